@@ -1,0 +1,35 @@
+"""Runs the named benchmarks, or all of them, and prints their figures."""
+
+import argparse
+import tempfile
+from pathlib import Path
+
+from benchmarks import traces
+from benchmarks.bench import Bench
+
+SUITES = {"traces": traces.orders, "scale": traces.scale, "startup": traces.startup}
+
+parser = argparse.ArgumentParser(prog="scripts/bench", description=__doc__)
+parser.add_argument("suites", nargs="*", metavar="SUITE", help=", ".join(SUITES))
+parser.add_argument("--runs", type=int, default=5, help="timed runs of each command")
+parser.add_argument(
+    "--kit",
+    type=Path,
+    default=Path(__file__).resolve().parents[3] / "shared" / "tools",
+    help="the folder with workloads.py and reference.py",
+)
+parser.add_argument(
+    "--work",
+    type=Path,
+    default=Path(tempfile.gettempdir()) / "streamer-bench",
+    help="where workloads are made and kept (15 GB)",
+)
+args = parser.parse_args()
+if unknown := set(args.suites) - set(SUITES):
+    parser.error(f"no such suite: {', '.join(unknown)}")
+if not (args.kit / "workloads.py").exists():
+    parser.error("name the folder that holds workloads.py and reference.py with --kit")
+args.work.mkdir(parents=True, exist_ok=True)
+for name in args.suites or SUITES:
+    print(f"\n## {name}", flush=True)
+    SUITES[name](Bench(args.kit.resolve(), args.work.resolve(), args.runs))

@@ -1,0 +1,64 @@
+"""Making workloads, and measuring whole processes."""
+
+import json
+import os
+import statistics
+import subprocess
+import sys
+import time
+from collections.abc import Callable, Mapping, Sequence
+from contextlib import suppress
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import psutil
+
+Command = Sequence[str | int | Path]
+STREAMER = Path(sys.executable).with_name("streamer")
+
+
+@dataclass
+class Bench:
+    kit: Path
+    work: Path
+    runs: int
+
+    def workload(self, kind: str, size: int, suffix: str) -> tuple[Path, Any]:
+        """The file, and the right answer for it."""
+        path = self.work / f"{kind}-{size}{suffix}"
+        answer = Path(f"{path}.expected")
+        if not answer.exists():
+            run([sys.executable, self.kit / "workloads.py", kind, path, "--rows", size])
+        return path, json.loads(answer.read_text())
+
+    def seconds(
+        self, commands: Mapping[str, Command], reset: Callable[[], object], runs: int | None = None
+    ) -> dict[str, float]:
+        """The median wall time of each command. They take turns, each after `reset` and a sync."""
+        times: dict[str, list[float]] = {name: [] for name in commands}
+        for _ in range(runs or self.runs):
+            for name, command in commands.items():
+                reset()
+                os.sync()
+                began = time.perf_counter()
+                run(command)
+                times[name].append(time.perf_counter() - began)
+        return {name: statistics.median(values) for name, values in times.items()}
+
+
+def run(command: Command) -> bytes:
+    return subprocess.run(list(map(str, command)), check=True, stdout=subprocess.PIPE).stdout
+
+
+def peak_megabytes(command: Command) -> float:
+    """The most resident memory that a process and its children held together, in one untimed run."""
+    peak = 0
+    process = psutil.Popen(list(map(str, command)), stdout=subprocess.DEVNULL)
+    while process.poll() is None:
+        with suppress(psutil.NoSuchProcess):
+            peak = max(peak, sum(p.memory_info().rss for p in [process, *process.children(recursive=True)]))
+        time.sleep(0.005)
+    if process.returncode:
+        raise SystemExit(f"{command} failed")
+    return peak / 1e6

@@ -1,0 +1,80 @@
+"""Trace logs to JSON, beside the reference script."""
+
+import json
+import random
+import sys
+from collections import defaultdict
+from pathlib import Path
+
+from benchmarks.bench import STREAMER, Bench, Command, peak_megabytes, run
+
+LINES = 4_748_712
+
+
+def _streamer(bench: Bench, log: Path, *options: str) -> Command:
+    return [STREAMER, "-q", "-i", log, "-o", bench.work / "out.jsonl", *options]
+
+
+def _clear(bench: Bench) -> None:
+    (bench.work / "out.jsonl").unlink(missing_ok=True)
+
+
+def _checked_peak(bench: Bench, command: Command, answer: object) -> float:
+    peak = peak_megabytes(command)
+    digest = json.loads(run([sys.executable, bench.kit / "workloads.py", "digest", bench.work / "out.jsonl"]))
+    if digest != answer:
+        raise SystemExit(f"wrong output from {command}: {digest}, not {answer}")
+    return peak
+
+
+def _reordered(log: Path) -> dict[str, Path]:
+    split, shuffled = log.with_suffix(".split"), log.with_suffix(".shuffled")
+    if not shuffled.exists():
+        lines = log.read_bytes().splitlines(keepends=True)
+        services = defaultdict(list)
+        for line in lines:
+            services[line.split()[3].decode()].append(line)
+        split.mkdir(exist_ok=True)
+        for service, own in services.items():
+            (split / f"{service}.log").write_bytes(b"".join(own))
+        random.Random(1).shuffle(lines)
+        shuffled.write_bytes(b"".join(lines))
+    return {"as logged": log, "one file per service": split, "shuffled": shuffled}
+
+
+def orders(bench: Bench) -> None:
+    log, answer = bench.workload("traces", LINES, ".log")
+    for order, path in _reordered(log).items():
+        files = sorted(path.iterdir()) if path.is_dir() else [path]
+        ours = {"streamer": _streamer(bench, path)}
+        if path == log:
+            ours["no workers"] = _streamer(bench, path, "-m", "single")
+        reference = [sys.executable, bench.kit / "reference.py", bench.work / "out.jsonl", *files]
+        times = bench.seconds({"reference": reference, **ours}, lambda: _clear(bench))
+        print(f"{order}: reference {times['reference']:.2f} s")
+        for name, command in ours.items():
+            peak = _checked_peak(bench, command, answer)
+            ratio = times["reference"] / times[name]
+            print(f"  {name}: {times[name]:.2f} s, {ratio:.1f} times as fast, {peak:.0f} MB, digest right")
+
+
+def scale(bench: Bench) -> None:
+    small, _ = bench.workload("traces", LINES, ".log")
+    large, answer = bench.workload("traces", 10 * LINES, ".log")
+    times = bench.seconds(
+        {"1": _streamer(bench, small), "10": _streamer(bench, large)}, lambda: _clear(bench)
+    )
+    peak = _checked_peak(bench, _streamer(bench, large), answer)
+    ratio = times["10"] / times["1"]
+    print(f"ten times the lines: {times['10']:.1f} s, {ratio:.1f} times as long, {peak:.0f} MB, digest right")
+
+
+def startup(bench: Bench) -> None:
+    log, _ = bench.workload("traces", 389, ".log")
+    commands = {"click": [sys.executable, "-c", "import click"], "streamer": _streamer(bench, log)}
+    times = bench.seconds(commands, lambda: _clear(bench), runs=4 * bench.runs)
+    workers = json.loads(run(_streamer(bench, log, "--stats", "-")))["workers"]
+    ratio = times["streamer"] / times["click"]
+    print(
+        f"389 lines: {1000 * times['streamer']:.0f} ms, {ratio:.1f} times `import click`, {workers} workers"
+    )

@@ -1,0 +1,1 @@
+"""Streams of lines into records people can trust."""

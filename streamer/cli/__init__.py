@@ -1,0 +1,1 @@
+"""Options to a job; progress and summary."""

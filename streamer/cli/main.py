@@ -1,0 +1,75 @@
+"""The commands, and the exit status of each way to end."""
+
+import os
+import sys
+from contextlib import suppress
+from typing import Any, NoReturn
+
+import click
+
+from streamer.cli.options import JobCommand, job_options
+from streamer.cli.terminal import say
+from streamer.errors import OutputClosedError, StreamerError, UsageError
+from streamer.version import VERSION
+
+
+class _Commands(click.Group):
+    def parse_args(self, ctx: click.Context, args: list[str]) -> list[str]:
+        wants_group = args[0] in (*self.commands, "-h", "--help", "--version") if args else os.isatty(0)
+        return super().parse_args(ctx, args if wants_group else ["traces", *args])
+
+
+@click.group(
+    cls=_Commands, context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 100}
+)
+@click.version_option(VERSION, message="streamer %(version)s")
+def streamer() -> None:
+    """Turn streams of lines into records you can trust.
+
+    The default command is traces: see "streamer traces --help".
+
+    \b
+        streamer -i app.log -o traces.jsonl
+    """
+
+
+@streamer.command(cls=JobCommand)
+@job_options
+def traces(**options: Any) -> int:
+    """Turn service logs into JSON call trees, one a line.
+
+    A log line is START END TRACE SERVICE CALLER->SPAN.
+    """
+    from streamer.cli.session import run_from_options
+    from streamer.job import TracesJob
+
+    return run_from_options(TracesJob, options)
+
+
+def _status() -> int:
+    try:
+        return int(streamer.main(prog_name="streamer", standalone_mode=False) or 0)
+    except click.exceptions.NoArgsIsHelpError as error:
+        error.show()
+        return 2
+    except click.ClickException as error:
+        command = error.ctx.command_path if isinstance(error, click.UsageError) and error.ctx else "streamer"
+        say(f"error: {error.format_message()} (see {command} --help)")
+        return 2
+    except (click.Abort, KeyboardInterrupt):
+        say("interrupted")
+        return 130
+    except OutputClosedError:
+        return 141
+    except StreamerError as error:
+        say(f"error: {error}")
+        return 2 if isinstance(error, UsageError) else 1
+
+
+def main() -> NoReturn:
+    status = _status()
+    for stream in (sys.stdout, sys.stderr):
+        with suppress(OSError, AttributeError):
+            stream.flush()
+    # All is cleaned up by now, but a thread may still be stuck writing to a pipe that nobody reads.
+    os._exit(status)

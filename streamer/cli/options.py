@@ -1,0 +1,81 @@
+"""The options that commands share. Defaults are the Job's, so they are only described here."""
+
+import re
+from collections.abc import Callable
+from itertools import islice
+from typing import Any, TypeVar
+
+import click
+
+F = TypeVar("F", bound=Callable[..., Any])
+
+_JOB = [
+    click.option(
+        "-i",
+        "--input",
+        multiple=True,
+        metavar="INPUT",
+        help="A file, .gz, folder, quoted glob, or - for stdin (the default). Repeatable.",
+    ),
+    click.option("--include", multiple=True, metavar="GLOB", help="Read only these files of a folder."),
+    click.option("--exclude", multiple=True, metavar="GLOB", help="Skip these files of a folder."),
+    click.option("--encoding", metavar="NAME", help="The input's encoding. [default: utf-8]"),
+    click.option(
+        "-o", "--output", metavar="OUTPUT", help="A JSON Lines file, .gz, DIR/, or - (the default)."
+    ),
+    click.option("--force", is_flag=True, help="Overwrite a file that is not JSON Lines."),
+    click.option("--dry-run", is_flag=True, help="Check everything; write only rejects and stats."),
+    click.option("--rejects", metavar="PATH", help="Where rejects go. [default: beside the output]"),
+    click.option("--max-rejects", type=int, metavar="N", help="Fail, and publish nothing, past N rejects."),
+    click.option("--stats", metavar="PATH", help="Write the final counts as JSON."),
+    click.option(
+        "-m",
+        "--mode",
+        metavar="MODE",
+        help="conservative or single: no workers. balanced: all cores but two. "
+        "aggressive or max: every core (the default).",
+    ),
+    click.option("--workers", type=int, metavar="N", help="Worker processes; overrides the mode."),
+    click.option("--buffer-size", type=int, metavar="N", help="Ids held in memory. [default: 100000]"),
+    click.option("--evict-batch", type=int, metavar="N", help="Ids evicted at a time. [default: 100]"),
+    click.option(
+        "--chunk-size", type=int, metavar="BYTES", help="Input parsed at a time. [default: 1048576]"
+    ),
+    click.option("--temp-dir", metavar="DIR", help="Where temporary files go. [default: $TMPDIR]"),
+    click.option("-q", "--quiet", is_flag=True, help="Show only errors."),
+    click.option(
+        "--log-level",
+        type=click.Choice(["debug", "info", "warning", "error"], case_sensitive=False),
+        default="info",
+        help="The least severe message to log. [default: info]",
+    ),
+    click.option("--log-file", metavar="PATH", help="Also append the log here, as JSON Lines."),
+]
+
+
+class JobCommand(click.Command):
+    """Takes a bare argument for an --input, so that inputs keep the order they were given in."""
+
+    def parse_args(self, ctx: click.Context, args: list[str]) -> list[str]:
+        options = [option for option in self.params if isinstance(option, click.Option)]
+        valued = {name for option in options if not option.is_flag for name in option.opts}
+        spelled_out = []
+        rest = iter(args)
+        for arg in rest:
+            if arg == "--":
+                spelled_out += [f"--input={path}" for path in rest]
+            elif arg == "-" or not arg.startswith("-"):
+                spelled_out.append(f"--input={arg}")
+            else:
+                has_value = arg in valued or (re.fullmatch(r"-q+\w", arg) and f"-{arg[-1]}" in valued)
+                spelled_out += [arg, *islice(rest, 1 if has_value else 0)]
+        return super().parse_args(ctx, spelled_out)
+
+    def collect_usage_pieces(self, ctx: click.Context) -> list[str]:
+        return [*super().collect_usage_pieces(ctx), "[INPUT]..."]
+
+
+def job_options(command: F) -> F:
+    for option in reversed(_JOB):
+        command = option(command)
+    return command

@@ -1,0 +1,64 @@
+"""One run from the command line: its log, its signals and its display."""
+
+import logging
+import os
+import signal
+from collections.abc import AsyncIterator
+from typing import Any
+
+import anyio
+
+from streamer.cli.logs import log_to_file, log_to_terminal
+from streamer.cli.report import show_progress, summary
+from streamer.engine.stats import Progress, Stats
+from streamer.errors import StreamerError, UsageError, first_failure
+from streamer.job import TracesJob
+from streamer.outputs import descriptor_of
+from streamer.runner import Plan, plan, run
+
+log = logging.getLogger("streamer")
+
+
+def run_from_options(kind: type[TracesJob], options: dict[str, Any]) -> int:
+    """Returns the exit status, or raises a StreamerError."""
+    quiet, log_file = options.pop("quiet"), options.pop("log_file")
+    log_to_terminal(options.pop("log_level"), quiet)
+    if not options["input"] and os.isatty(0):
+        raise UsageError("there is no input; name a file with -i, or pipe one in")
+    job = kind(**{name: value for name, value in options.items() if value not in (None, ())})
+    planned = plan(job, log_file)
+    if log_file:  # Only now is it known to be no input.
+        log_to_file(log_file)
+    # A bar would tear records that are written to the same terminal.
+    shares_terminal = not job.dry_run and (fd := descriptor_of(job.output)) is not None and os.isatty(fd)
+    try:
+        with first_failure():
+            outcome = anyio.run(_run, planned, os.isatty(2) and not quiet and not shares_terminal)
+    except StreamerError as error:
+        log.critical("%s", error)
+        raise
+    if isinstance(outcome, signal.Signals):
+        log.error("interrupted by %s; nothing was published", outcome.name)
+        return 128 + outcome
+    for line in summary(outcome):
+        log.info("%s", line)
+    return 0
+
+
+async def _run(planned: Plan, wants_bar: bool) -> Stats | signal.Signals:
+    outcome: Stats | signal.Signals
+    progress = Progress()
+
+    async def stop_on(signals: AsyncIterator[signal.Signals]) -> None:
+        nonlocal outcome
+        outcome = await anext(signals)
+        tasks.cancel_scope.cancel()
+
+    with anyio.open_signal_receiver(signal.SIGINT, signal.SIGTERM) as signals:
+        async with anyio.create_task_group() as tasks:
+            tasks.start_soon(stop_on, signals)
+            if wants_bar:
+                tasks.start_soon(show_progress, progress)
+            outcome = await run(planned, progress)
+            tasks.cancel_scope.cancel()
+    return outcome

@@ -1,0 +1,1 @@
+"""The pipeline. It knows sources, formats and sinks only through `protocols`."""

@@ -1,0 +1,15 @@
+"""What the stages of one running job share."""
+
+from typing import NamedTuple
+
+from streamer.engine.pool import Pool
+from streamer.engine.stats import Progress
+from streamer.engine.tally import Tally
+from streamer.job import Job
+
+
+class Context(NamedTuple):
+    job: Job
+    pool: Pool
+    tally: Tally
+    progress: Progress

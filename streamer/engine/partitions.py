@@ -1,0 +1,111 @@
+"""Splitting more data than fits in memory, by key, into parts that do."""
+
+from collections.abc import AsyncGenerator, AsyncIterable, AsyncIterator, Callable, Iterator
+from contextlib import aclosing
+from typing import NamedTuple
+
+from streamer.engine.dealing import FAN_OUT, Block, Dealt
+from streamer.engine.scratch import Scratch
+
+PART_BYTES = 1 << 20  # small buckets are put together until they are this large
+MAX_PART_BYTES = 8 << 20  # a larger bucket is split again, unless it has only one key
+_PENDING_BYTES = 16 << 20
+
+
+class _Extent(NamedTuple):
+    offset: int
+    text_size: int
+    numbers_size: int
+
+
+class Part:
+    """All the records of some keys, each key's in the order they came. Valid until the next part."""
+
+    def __init__(self, file: Scratch, extents: list[_Extent]) -> None:
+        self._file = file
+        self._extents = extents
+        self.records = sum(extent.numbers_size for extent in extents) // 8
+        self.size = sum(extent.text_size for extent in extents) + 8 * self.records
+
+    async def whole(self) -> Block:
+        return await self._read(self._extents)
+
+    async def blocks(self) -> AsyncIterator[Block]:
+        run: list[_Extent] = []
+        size = 0
+        for extent in self._extents:
+            run.append(extent)
+            size += extent.text_size + extent.numbers_size
+            if size >= PART_BYTES or extent is self._extents[-1]:
+                yield await self._read(run)
+                run, size = [], 0
+
+    async def _read(self, extents: list[_Extent]) -> Block:
+        texts = [(offset, size) for offset, size, _ in extents]
+        numbers = [(offset + skip, size) for offset, skip, size in extents]
+        pieces = await self._file.read(texts + numbers)
+        return Block(b"".join(pieces[: len(texts)]), b"".join(pieces[len(texts) :]))
+
+
+class _Buckets:
+    def __init__(self, file: Scratch) -> None:
+        self.some_keys: set[int] = set()
+        self._file = file
+        self._extents: list[list[_Extent]] = [[] for _ in range(FAN_OUT)]
+        self._pending: list[Dealt] = []
+        self._pending_bytes = 0
+
+    async def add(self, dealt: Dealt) -> None:
+        if len(self.some_keys) < 2:
+            self.some_keys |= dealt.some_keys
+        self._pending.append(dealt)
+        self._pending_bytes += sum(map(len, dealt.texts)) + sum(map(len, dealt.numbers)) + 16 * FAN_OUT
+        if self._pending_bytes >= _PENDING_BYTES:
+            await self.flush()
+
+    async def flush(self) -> None:
+        texts = zip(*(dealt.texts for dealt in self._pending), strict=True)
+        numbers = zip(*(dealt.numbers for dealt in self._pending), strict=True)
+        self._pending, self._pending_bytes = [], 0
+        for extents, text_pieces, number_pieces in zip(self._extents, texts, numbers, strict=False):
+            if numbers_size := sum(map(len, number_pieces)):
+                offset = await self._file.append(text_pieces + number_pieces)
+                extents.append(_Extent(offset, sum(map(len, text_pieces)), numbers_size))
+
+    def parts(self) -> Iterator[Part]:
+        """A part is past MAX_PART_BYTES only if it is a single bucket."""
+        small = Part(self._file, [])
+        for extents in self._extents:
+            bucket = Part(self._file, extents)
+            if bucket.size >= PART_BYTES:
+                yield bucket
+            elif (small := Part(self._file, small._extents + extents)).size >= PART_BYTES:
+                yield small
+                small = Part(self._file, [])
+        if small.size:
+            yield small
+
+
+async def partition(
+    dealt: AsyncIterable[Dealt],
+    deal_again: Callable[[AsyncIterable[Block], int], AsyncIterable[Dealt]],
+    temp_dir: str | None,
+    level: int = 0,
+) -> AsyncGenerator[Part]:
+    """Stores all that was dealt, then gives parts that are within MAX_PART_BYTES or have one key.
+
+    `deal_again(blocks, level)` deals a part that is too large by that byte of its keys.
+    """
+    with Scratch.temporary(temp_dir) as file:
+        buckets = _Buckets(file)
+        async for block in dealt:
+            await buckets.add(block)
+        await buckets.flush()
+        for part in buckets.parts():
+            if part.size <= MAX_PART_BYTES or len(buckets.some_keys) == 1:
+                yield part
+                continue
+            again = deal_again(part.blocks(), level + 1)
+            async with aclosing(partition(again, deal_again, temp_dir, level + 1)) as parts:
+                async for smaller in parts:
+                    yield smaller

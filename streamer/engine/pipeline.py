@@ -1,0 +1,110 @@
+"""The graph of tasks:
+
+    sources ─▶ chunks ─▶ parse (pool) ─▶ FIFO keyed by id ─▶ processor (pool) ─▶ draft ─▶ sink
+                 └─▶ spool ─▶ second pass, for ids that the FIFO could not settle ──┘
+
+Every stream is bounded, so a slow stage slows the readers. Calls to the pool travel down the
+streams in input order, so the output does not depend on which worker finishes first.
+"""
+
+from collections.abc import AsyncIterable, Iterable, Sequence
+from contextlib import ExitStack, aclosing
+
+import anyio
+from anyio.abc import ObjectSendStream
+
+from streamer.engine.buffer import Buffer, Eviction, Rendered
+from streamer.engine.chunks import Chunk, cut_lines
+from streamer.engine.context import Context
+from streamer.engine.ledger import Ledger
+from streamer.engine.pool import Call
+from streamer.engine.protocols import GroupFormat, Sink, Source
+from streamer.engine.records import Grouped
+from streamer.engine.regroup import regroup
+from streamer.engine.scratch import Scratch
+from streamer.engine.spool import Spool
+
+_Evicted = tuple[Eviction, Call[Grouped] | None]
+
+
+async def run_grouped(context: Context, sources: Sequence[Source], format: GroupFormat, sink: Sink) -> None:
+    """Writes to `sink` what grouping all the input in memory would give. The caller commits."""
+    with ExitStack() as files:
+
+        def scratch() -> Scratch:
+            return files.enter_context(Scratch.temporary(context.job.temp_dir))
+
+        draft = sink.draft or scratch()
+        spool = Spool(scratch())
+        ledger = Ledger(draft, scratch(), scratch(), context.tally)
+        send, chunks = anyio.create_memory_object_stream[Chunk](2)
+        with send, chunks:
+            async with anyio.create_task_group() as tasks:
+                tasks.start_soon(_read, context, sources, spool, send)
+                await _first_pass(context, format, chunks, ledger)
+                if not ledger.is_scattered:
+                    await ledger.find_repeats(context.pool, context.job.temp_dir)
+                await ledger.take_back()
+                if ledger.is_scattered:
+                    await regroup(context, format, spool.from_start(chunks), None, draft)
+                elif ledger.unsettled:
+                    wanted = await ledger.unsettled_chunks()
+                    await regroup(context, format, spool.replay(wanted), wanted, draft)
+        if draft is not sink.draft:
+            await _deliver(context, draft, sink)
+
+
+async def _read(
+    context: Context, sources: Sequence[Source], spool: Spool, send: ObjectSendStream[Chunk]
+) -> None:
+    sizes = [source.size for source in sources if source.size is not None]
+    context.progress.begin("reading", sum(sizes) if len(sizes) == len(sources) else None)
+    async with send:
+        for source in sources:
+            before, opens_source = context.progress.done, True
+            async with aclosing(source.blocks(context.job.chunk_size)) as blocks:
+                async for cut in cut_lines(blocks):
+                    await send.send(await spool.record(source, cut, opens_source))
+                    context.progress.done, opens_source = before + source.position, False
+
+
+async def _first_pass(
+    context: Context, format: GroupFormat, chunks: AsyncIterable[Chunk], ledger: Ledger
+) -> None:
+    """Groups in the FIFO. Stops early, and leaves the rest of `chunks`, if the input is scattered."""
+    job, pool, tally, _ = context
+    buffer = Buffer(job.buffer_size, job.evict_batch)
+    send, evicted = anyio.create_memory_object_stream[_Evicted](pool.window)
+
+    async def evict(evictions: Iterable[Eviction]) -> None:
+        for eviction in evictions:
+            joined = eviction.joined
+            call = Call(format.group, joined, False, size=len(joined.data))
+            await send.send((eviction, await pool.submit(call) if joined.data else None))
+
+    async def fill() -> None:
+        calls = ((c, Call(format.group, c.lines, False, size=len(c.data))) async for c in chunks)
+        with send:
+            async for chunk, grouped in pool.map(calls):
+                if ledger.is_scattered:
+                    return
+                await tally.admit(chunk, grouped.lines, len(grouped.members), grouped.rejects)
+                await ledger.note_chunk(grouped.keys)
+                await evict(buffer.add(chunk.lines, grouped))
+            await evict(buffer.drain())
+
+    with send, evicted:
+        async with anyio.create_task_group() as tasks:
+            tasks.start_soon(fill)
+            async for eviction, call in evicted:
+                await ledger.write(eviction.single)
+                if call:
+                    grouped = await call.result()
+                    await ledger.write(Rendered(grouped.entries, [grouped.output]))
+
+
+async def _deliver(context: Context, draft: Scratch, sink: Sink) -> None:
+    context.progress.begin("writing", draft.size)
+    async for block in draft.blocks():
+        await sink.write([block])
+        context.progress.done += len(block)

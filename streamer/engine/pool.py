@@ -1,0 +1,151 @@
+"""The process pool.
+
+Neither stock pool fits: `ProcessPoolExecutor` leaves workers behind a killed parent, and both it
+and `anyio.to_process` move data through pipes, which costs more than parsing it.
+"""
+
+import os
+import signal
+import socket
+import subprocess
+import sys
+import tempfile
+from collections import deque
+from collections.abc import AsyncIterable, AsyncIterator, Callable
+from contextlib import ExitStack, asynccontextmanager
+from typing import Any, BinaryIO, Generic, TypeVar
+
+import anyio
+from anyio.abc import TaskGroup
+
+from streamer.engine import worker
+from streamer.errors import StreamerError, explained
+
+T = TypeVar("T")
+Tag = TypeVar("Tag")
+
+_BOOT = "import sys; sys.path[:] = sys.argv[3:]; from streamer.engine.worker import main; main()"
+
+
+class Call(Generic[T]):
+    """A function with its arguments and, once it has run, its result."""
+
+    def __init__(self, function: Callable[..., T], *args: object, size: int) -> None:
+        self.size = size  # about how many bytes it works on
+        self._work: tuple[Callable[..., T], tuple[object, ...]] | None = function, args
+        self._done = anyio.Event()
+
+    def take_work(self) -> tuple[Callable[..., T], tuple[object, ...]]:
+        work, self._work = self._work, None
+        assert work is not None
+        return work
+
+    def settle(self, result: T, error: Exception | None = None) -> None:
+        self._result, self._error = result, error
+        self._done.set()
+
+    async def result(self) -> T:
+        await self._done.wait()
+        if self._error:
+            raise self._error
+        return self._result
+
+
+class _Worker:
+    def __init__(self, cleanup: ExitStack) -> None:
+        with explained("start a worker", "try fewer with --workers"):
+            self._mailbox = cleanup.enter_context(_memory_file())
+            self._bell, far_end = socket.socketpair()
+            cleanup.enter_context(self._bell)
+            with far_end:
+                fds = far_end.fileno(), self._mailbox.fileno()
+                self._process = subprocess.Popen(
+                    [sys.executable, "-c", _BOOT, *map(str, fds), *sys.path],
+                    stdin=subprocess.PIPE,
+                    stdout=subprocess.DEVNULL,
+                    pass_fds=fds,
+                    process_group=0,  # Ctrl-C is for the parent alone.
+                )
+        cleanup.enter_context(self._process)
+        cleanup.callback(self._process.kill)
+
+    async def run(self, call: Call[Any]) -> None:
+        with explained("hand work to a worker"):
+            worker.post(self._mailbox, call.take_work())
+        try:
+            self._bell.send(b".")
+            await anyio.wait_readable(self._bell)
+            answered = bool(self._bell.recv(1))
+        except ConnectionError:
+            answered = False
+        if not answered:
+            raise StreamerError(self._obituary())
+        call.settle(*worker.collect(self._mailbox))
+
+    def _obituary(self) -> str:
+        status = self._process.wait()
+        cause = signal.strsignal(-status) if status < 0 else f"exit status {status}"
+        return f"worker {self._process.pid} died ({cause}); if memory ran out, try fewer --workers"
+
+
+def _memory_file() -> BinaryIO:
+    if hasattr(os, "memfd_create"):
+        return open(os.memfd_create("streamer"), "r+b", buffering=0)
+    return tempfile.TemporaryFile(buffering=0)
+
+
+class Pool:
+    """Runs calls in up to `size` processes, which start when they are first needed.
+
+    Calls run in this process if `size` is 0, and while all of them so far have worked on less
+    than `inline_bytes`: a small job is done before a worker could start.
+    """
+
+    def __init__(self, tasks: TaskGroup, size: int, inline_bytes: int) -> None:
+        self.size = size
+        self.started = 0
+        self.window = 2 * size + 1  # calls in flight that keep every worker busy
+        self._tasks = tasks
+        self._inline_bytes = inline_bytes
+        self._send, self._receive = anyio.create_memory_object_stream[Call[Any]](self.window)
+
+    async def submit(self, call: Call[T]) -> Call[T]:
+        self._inline_bytes -= call.size
+        if not self.size or self._inline_bytes > 0:
+            await anyio.lowlevel.checkpoint()
+            call.settle(worker.call(*call.take_work()))
+            return call
+        if self.started < self.size and not self._send.statistics().tasks_waiting_receive:
+            self.started += 1
+            self._tasks.start_soon(self._serve)
+        await self._send.send(call)
+        return call
+
+    async def map(self, calls: AsyncIterable[tuple[Tag, Call[T]]]) -> AsyncIterator[tuple[Tag, T]]:
+        """Each tag with its call's result, in order, with at most `window` calls in flight."""
+        running: deque[tuple[Tag, Call[T]]] = deque()
+        async for tag, call in calls:
+            running.append((tag, await self.submit(call)))
+            if len(running) >= self.window:
+                tag, call = running.popleft()
+                yield tag, await call.result()
+        for tag, call in running:
+            yield tag, await call.result()
+
+    async def _serve(self) -> None:
+        with ExitStack() as cleanup:
+            process = _Worker(cleanup)
+            while True:
+                await process.run(await self._receive.receive())
+
+
+@asynccontextmanager
+async def open_pool(size: int, inline_bytes: int) -> AsyncIterator[Pool]:
+    """A pool whose workers are all gone when the block ends. A worker's death ends the block."""
+    async with anyio.create_task_group() as tasks:
+        pool = Pool(tasks, size, inline_bytes)
+        with pool._send, pool._receive:
+            try:
+                yield pool
+            finally:
+                tasks.cancel_scope.cancel()

@@ -1,0 +1,67 @@
+"""All that the engine knows of sources, formats and sinks."""
+
+from collections.abc import AsyncGenerator, Sequence
+from typing import Protocol, runtime_checkable
+
+from streamer.engine.records import Grouped, Keyed, Lines, Piece
+from streamer.engine.scratch import Scratch
+
+
+class Source(Protocol):
+    """One input, as a stream of bytes."""
+
+    @property
+    def name(self) -> str:
+        """What rejects and messages call it."""
+
+    @property
+    def size(self) -> int | None:
+        """The `position` that it will end at, if that is known."""
+
+    @property
+    def position(self) -> int:
+        """How many bytes have been taken from storage, before any inflating or decoding."""
+
+    def blocks(self, size: int) -> AsyncGenerator[bytes]:
+        """The content, in blocks of about `size` bytes that do not depend on timing."""
+
+
+@runtime_checkable
+class Rereadable(Protocol):
+    """A source whose content need not be copied to be read a second time."""
+
+    async def read_at(self, offset: int, size: int) -> bytes: ...
+
+
+class GroupFormat(Protocol):
+    """Turns the lines that share an id into one line of output.
+
+    Its methods run in workers: they do no I/O, and the format can be pickled.
+    """
+
+    def find_keys(self, lines: Lines) -> Keyed:
+        """Checks each line and hashes its id."""
+
+    def group(self, lines: Lines, final: bool) -> Grouped:
+        """Checks, groups and renders.
+
+        `final` promises that no id here has lines elsewhere. Without it, a group that would
+        have rejects is left unrendered and unreported, since later lines may yet mend it.
+        """
+
+
+class Sink(Protocol):
+    """Takes output, and then `prepare` and `commit` publish it. `close` without them aborts."""
+
+    @property
+    def draft(self) -> Scratch | None:
+        """The file that `write` appends to, if output can still be taken back out of it."""
+
+    async def write(self, pieces: Sequence[Piece]) -> None: ...
+
+    async def prepare(self) -> None:
+        """Does all that is slow or likely to fail, so that several sinks can commit together."""
+
+    async def commit(self) -> None: ...
+
+    async def close(self) -> None: ...

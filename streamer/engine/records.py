@@ -1,0 +1,83 @@
+"""The values that travel between the event loop and the workers.
+
+They are columns of bytes and arrays, never an object for each line: pickling those would cost
+more than parsing them.
+
+A *place* is one integer that says where a line was read: its chunk's number, shifted left by
+`PLACE_BITS`, plus its index in that chunk. A *key* is the 64-bit hash of an id. Two ids may share
+a key: that only brings their lines together, and formats tell them apart by the id itself.
+"""
+
+from __future__ import annotations
+
+from array import array
+from collections.abc import Sequence
+from typing import Literal, NamedTuple
+
+MAX_RECORD_BYTES = 16 << 20
+MAX_GROUP_RECORDS = 1_000_000
+EXCERPT_BYTES = 4096
+PLACE_BITS = 32
+
+Reason = Literal["malformed", "invalid", "duplicate", "conflict", "orphan", "late", "too_long", "refused"]
+Piece = bytes | memoryview
+
+
+class Reject(NamedTuple):
+    place: int
+    reason: Reason
+    message: str
+    text: str
+    column: str | None = None
+    rival: int | None = None  # the place of the record that was kept instead
+
+
+def reject_text(record: bytes) -> str:
+    """A record as a reject shows it: no line end, and `\\xff` for a byte that is not text."""
+    return record.rstrip(b"\r\n").decode(errors="backslashreplace")
+
+
+def excerpt(record: bytes) -> str:
+    """As much of `reject_text` as fits in `EXCERPT_BYTES`."""
+    return reject_text(record[: EXCERPT_BYTES + 3]).encode()[:EXCERPT_BYTES].decode(errors="ignore")
+
+
+class Lines(NamedTuple):
+    """Whole lines of UTF-8, each with its line end, and the place of each."""
+
+    data: bytes
+    places: Sequence[int]
+
+
+class Keyed(NamedTuple):
+    """Lines that a format has checked and found the ids of."""
+
+    lines: int  # blank ones too
+    good: array[int]  # the indexes of the lines that are records
+    keys: array[int]  # one for each of those
+    rejects: list[Reject]
+
+
+# The columns of `Grouped.entries`. A group that is not rendered has zeros after its key.
+KEY, SIZE, RECORDS, DEPTH = range(4)
+ENTRY_WIDTH = 4
+
+
+class Grouped(NamedTuple):
+    """Lines grouped by id, in the order of each id's first line."""
+
+    entries: array[int]  # ENTRY_WIDTH numbers for each group
+    output: bytes
+    output_bounds: array[int]  # group i is rendered at output[output_bounds[i]:output_bounds[i + 1]]
+    line_bounds: array[int]  # likewise, where each line lies in the input
+    members: array[int]  # line indexes, group after group
+    member_bounds: array[int]  # likewise, where each group lies in `members`
+    rejects: list[Reject]
+
+    @property
+    def lines(self) -> int:
+        return len(self.line_bounds) - 1
+
+    @property
+    def keys(self) -> array[int]:
+        return self.entries[KEY::ENTRY_WIDTH]

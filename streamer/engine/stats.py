@@ -1,0 +1,29 @@
+"""A job's counts."""
+
+import msgspec
+
+
+class Stats(msgspec.Struct, kw_only=True, omit_defaults=True):
+    """When a job has finished, `read == written + sum(rejected.values())`."""
+
+    read: int
+    written: int
+    rejected: dict[str, int]
+    seconds: float
+    workers: int  # the processes that were started
+    traces: int | None = None
+    mean_spans: float | None = None
+    mean_depth: float | None = None
+    rejects_file: str | None = None
+
+
+class Progress:
+    """How far a running job is. The job changes it, and a display may read it at any time."""
+
+    def __init__(self) -> None:
+        self.begin("starting", None)
+
+    def begin(self, phase: str, total: int | None) -> None:
+        self.phase = phase
+        self.total = total  # bytes, if known
+        self.done = 0

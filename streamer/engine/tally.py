@@ -1,0 +1,101 @@
+"""Accounting for every record: it is counted as written, or it goes to the rejects."""
+
+from array import array
+from collections import Counter
+from collections.abc import Sequence
+
+import msgspec
+
+from streamer.engine.chunks import Chunk
+from streamer.engine.protocols import Sink
+from streamer.engine.records import (
+    DEPTH,
+    ENTRY_WIDTH,
+    MAX_RECORD_BYTES,
+    PLACE_BITS,
+    RECORDS,
+    Reject,
+    excerpt,
+)
+from streamer.errors import RejectedError
+
+
+class RejectRecord(msgspec.Struct, omit_defaults=True, gc=False):
+    """A line of the rejects file."""
+
+    source: str
+    line: int
+    reason: str
+    message: str
+    text: str
+    column: str | None = None
+
+
+_encode_lines = msgspec.json.Encoder().encode_lines
+
+
+class Tally:
+    def __init__(self, rejects: Sink, max_rejects: int | None) -> None:
+        self.read = 0
+        self.written = 0
+        self.groups = 0
+        self.depths = 0
+        self.rejected: Counter[str] = Counter()
+        self.first_reject: RejectRecord | None = None
+        self._rejects = rejects
+        self._max_rejects = max_rejects
+        self._chunks: list[tuple[str, int]] = []  # each one's source and first line
+        self._next_line = 1
+
+    async def admit(self, chunk: Chunk, lines: int, good: int, rejects: Sequence[Reject]) -> None:
+        """Counts a chunk's lines. Chunks first come in order; one that comes again is passed over."""
+        if chunk.number < len(self._chunks):
+            return
+        if chunk.too_long:
+            message = f"the line is longer than {MAX_RECORD_BYTES >> 20} MiB"
+            lines, rejects = 1, [Reject(chunk.number << PLACE_BITS, "too_long", message, excerpt(chunk.data))]
+        first_line = 1 if chunk.opens_source else self._next_line
+        self._chunks.append((chunk.source.name, first_line))
+        self._next_line = first_line + lines
+        self.read += good + len(rejects)
+        await self.reject(rejects)
+
+    async def reject(self, rejects: Sequence[Reject]) -> None:
+        if not rejects:
+            return
+        records = [self._record(reject) for reject in rejects]
+        self.first_reject = self.first_reject or records[0]
+        self.rejected.update(reject.reason for reject in rejects)
+        await self._rejects.write([_encode_lines(records)])
+        if self._max_rejects is not None and self.rejected.total() > self._max_rejects:
+            raise RejectedError(
+                f"more rejects than --max-rejects {self._max_rejects}. {self.describe_first()}"
+            )
+
+    def describe_first(self) -> str:
+        first = self.first_reject
+        assert first is not None
+        return f"The first is {first.source}:{first.line}, {first.reason}: {first.message}"
+
+    def count_written(self, entries: "array[int]", sign: int = 1) -> int:
+        """Returns how many of these groups were rendered."""
+        depths = entries[DEPTH::ENTRY_WIDTH].tolist()
+        rendered = len(depths) - depths.count(0)
+        self.groups += sign * rendered
+        self.depths += sign * sum(depths)
+        self.written += sign * sum(entries[RECORDS::ENTRY_WIDTH])
+        return rendered
+
+    def forget_written(self) -> None:
+        self.written = self.groups = self.depths = 0
+
+    def locate(self, place: int) -> tuple[str, int]:
+        number, index = divmod(place, 1 << PLACE_BITS)
+        source, first_line = self._chunks[number]
+        return source, first_line + index
+
+    def _record(self, reject: Reject) -> RejectRecord:
+        message = reject.message
+        if reject.rival is not None:
+            message += " at {}:{}".format(*self.locate(reject.rival))
+        return RejectRecord(*self.locate(reject.place), reject.reason, message, reject.text, reject.column)

@@ -1,0 +1,67 @@
+"""What to run. Fields are named after the command line's long options."""
+
+import codecs
+
+import msgspec
+
+from streamer.engine.cores import usable_cores
+from streamer.engine.records import MAX_RECORD_BYTES
+from streamer.errors import UsageError
+
+MODES = ("conservative", "single", "balanced", "aggressive", "max")
+
+
+class Job(msgspec.Struct, frozen=True, kw_only=True):
+    """The options that every kind of job has."""
+
+    input: tuple[str, ...] = ("-",)
+    include: tuple[str, ...] = ()
+    exclude: tuple[str, ...] = ()
+    encoding: str = "utf-8"
+    output: str = "-"
+    force: bool = False
+    dry_run: bool = False
+    rejects: str | None = None
+    max_rejects: int | None = None
+    stats: str | None = None
+    mode: str = "aggressive"
+    workers: int | None = None
+    buffer_size: int = 100_000
+    evict_batch: int = 100
+    chunk_size: int = 1 << 20
+    temp_dir: str | None = None
+
+    def __post_init__(self) -> None:
+        least = {"workers": 0, "max_rejects": 0, "buffer_size": 1, "evict_batch": 1, "chunk_size": 1}
+        for name, minimum in least.items():
+            if (value := getattr(self, name)) is not None and value < minimum:
+                raise UsageError(f"--{name.replace('_', '-')} must be at least {minimum}, not {value}")
+        if self.chunk_size > MAX_RECORD_BYTES:
+            raise UsageError(f"--chunk-size must be at most {MAX_RECORD_BYTES}")
+        if self.mode.lower() not in MODES:
+            raise UsageError(f"--mode must be one of {', '.join(MODES)}, not {self.mode}")
+        try:
+            "".encode(self.encoding)
+        except (LookupError, ValueError):
+            raise UsageError(
+                f"--encoding {self.encoding} is no text encoding; try cp1252 or utf-16"
+            ) from None
+
+    @property
+    def is_utf8(self) -> bool:
+        return codecs.lookup(self.encoding).name in ("utf-8", "utf-8-sig")
+
+    def worker_count(self) -> int:
+        if self.workers is not None:
+            return self.workers
+        match self.mode.lower():
+            case "conservative" | "single":
+                return 0
+            case "balanced":
+                return max(1, usable_cores() - 2)
+            case _:
+                return usable_cores()
+
+
+class TracesJob(Job, frozen=True, kw_only=True):
+    """Service logs to call trees."""

@@ -1,0 +1,129 @@
+"""Where a job writes, and the checks that keep it from destroying anything."""
+
+import gzip
+import os
+import stat
+import zlib
+from collections.abc import Mapping
+from datetime import UTC, datetime
+
+from streamer.errors import UsageError, explained
+from streamer.job import Job
+from streamer.names import display_name, is_url
+
+_OTHER_FORMATS = (
+    *(".csv", ".tsv", ".parquet", ".avro", ".orc", ".arrow", ".feather", ".xls", ".xlsx", ".ods"),
+    *(".xml", ".html", ".yaml", ".yml", ".sql", ".db", ".sqlite", ".sqlite3", ".duckdb"),
+    *(".zip", ".tar", ".tgz", ".bz2", ".xz", ".zst", ".7z"),
+)
+
+
+def is_folder(output: str) -> bool:
+    return output.endswith("/") or (output != "-" and os.path.isdir(output))
+
+
+def output_file(job: Job, name_in_folder: str) -> str:
+    """The path of the job's JSON Lines, or `-`."""
+    if is_url(job.output):
+        raise UsageError(f"cannot write to {display_name(job.output)}: an output is a file, a folder or -")
+    if not job.output:
+        raise UsageError("--output is empty; name a file, a folder or -")
+    if is_folder(job.output):
+        return os.path.join(job.output, name_in_folder)
+    if job.output.lower().removesuffix(".gz").endswith(_OTHER_FORMATS):
+        raise UsageError(
+            f"{display_name(job.output)} names a format that streamer does not write; use .jsonl"
+        )
+    return job.output
+
+
+def descriptor_of(path: str) -> int | None:
+    """The open descriptor that a path such as `-` or /dev/stdout stands for."""
+    if path == "-":
+        return 1
+    for _ in range(40):  # the kernel's own limit on links
+        folder, name = os.path.split(os.path.abspath(path))
+        if name.isdigit() and os.path.realpath(folder) == os.path.realpath("/dev/fd"):
+            return int(name)
+        if not os.path.islink(path):
+            break
+        path = os.path.join(folder, os.readlink(path))
+    return None
+
+
+def is_stream(path: str) -> bool:
+    """Whether the path is written through, where a regular file would be replaced."""
+    return descriptor_of(path) is not None or (os.path.exists(path) and not os.path.isfile(path))
+
+
+def default_rejects(job: Job) -> str | None:
+    """The rejects file that belongs to the output, and is replaced only together with it."""
+    if job.rejects or job.dry_run or is_folder(job.output) or is_stream(job.output):
+        return None
+    return f"{job.output}.rejects.jsonl"
+
+
+def stamped_rejects(job: Job) -> str:
+    """A new name for a rejects file, beside the output or in the working directory."""
+    if is_folder(job.output):
+        base = os.path.normpath(job.output)
+        base = os.path.join(base, "streamer") if os.path.basename(base) in ("", ".", "..") else base
+    else:
+        base = "streamer" if is_stream(job.output) else job.output
+    if job.dry_run and not os.path.isdir(os.path.dirname(base) or "."):
+        base = os.path.basename(base)
+    return f"{base}.{datetime.now(UTC):%Y%m%dT%H%M%S.%fZ}.rejects.jsonl"
+
+
+def starts_like_json_lines(path: str) -> bool:
+    """True of an empty file too."""
+    opener = gzip.open if path.lower().endswith(".gz") else open
+    with explained(f"check {display_name(path)}"), opener(path, "rb") as file:
+        try:
+            start = file.read(8).removeprefix(b"\xef\xbb\xbf")
+        except (gzip.BadGzipFile, EOFError, zlib.error):
+            return False
+    return not start or start.startswith((b'{"', b"{}"))
+
+
+class OwnFiles:
+    """The regular files that a job will write, by the option that names each."""
+
+    def __init__(self, paths: Mapping[str, str | None]) -> None:
+        self._existing: dict[tuple[int, int], tuple[str, str]] = {}
+        options: dict[str, str] = {}
+        for option, path in paths.items():
+            if path is None:
+                continue
+            if (
+                not is_stream(path)
+                and (other := options.setdefault(os.path.realpath(path), option)) != option
+            ):
+                raise UsageError(
+                    f"{other} and {option} are both {display_name(path)}; give each its own file"
+                )
+            try:
+                status = os.stat(path if (fd := descriptor_of(path)) is None else fd)
+            except OSError:
+                continue
+            if stat.S_ISREG(status.st_mode):
+                self._existing[status.st_dev, status.st_ino] = option, path
+
+    def refuse_as_input(self, path: str, status: os.stat_result) -> None:
+        if own := self._existing.get((status.st_dev, status.st_ino)):
+            name = "standard input" if path == "-" else display_name(path)
+            raise UsageError(f"{name} is an input and also the {own[0]}; write to another file")
+
+    def holds(self, path: str, status: os.stat_result) -> bool:
+        """Whether a file that a search found is one of ours. It is an error if it cannot have been."""
+        is_own = (status.st_dev, status.st_ino) in self._existing
+        if is_own and not starts_like_json_lines(path):
+            self.refuse_as_input(path, status)
+        return is_own
+
+    def refuse_foreign(self) -> None:
+        """Stops the job if it would overwrite a file that no earlier run can have written."""
+        for option, path in self._existing.values():
+            if not is_stream(path) and not starts_like_json_lines(path):
+                name = display_name(path)
+                raise UsageError(f"{option} {name} exists and is not JSON Lines; use --force to overwrite it")

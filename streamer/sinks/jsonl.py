@@ -1,0 +1,59 @@
+"""JSON Lines to a file, a gzip file, a stream or nowhere."""
+
+from collections.abc import Sequence
+
+from anyio import to_thread
+
+from streamer.engine.protocols import Sink
+from streamer.engine.records import Piece
+from streamer.outputs import is_stream
+from streamer.sinks.atomic import AtomicFile
+from streamer.sinks.stream import Stream
+
+
+def open_jsonl(path: str) -> Sink:
+    sink: Sink = Stream(path) if is_stream(path) else AtomicFile(path)
+    return Gzipped(sink) if path.lower().endswith(".gz") else sink
+
+
+class Gzipped:
+    """Compresses into another sink. The header has no name or time, so runs give the same bytes."""
+
+    draft = None
+
+    def __init__(self, inner: Sink) -> None:
+        from isal import isal_zlib
+
+        self._inner = inner
+        self._compressor = isal_zlib.compressobj(wbits=31)
+
+    async def write(self, pieces: Sequence[Piece]) -> None:
+        await self._inner.write([await to_thread.run_sync(self._compressor.compress, b"".join(pieces))])
+
+    async def prepare(self) -> None:
+        await self._inner.write([self._compressor.flush()])
+        await self._inner.prepare()
+
+    async def commit(self) -> None:
+        await self._inner.commit()
+
+    async def close(self) -> None:
+        await self._inner.close()
+
+
+class Discard:
+    """The output of a dry run."""
+
+    draft = None
+
+    async def write(self, pieces: Sequence[Piece]) -> None:
+        pass
+
+    async def prepare(self) -> None:
+        pass
+
+    async def commit(self) -> None:
+        pass
+
+    async def close(self) -> None:
+        pass

@@ -1,0 +1,100 @@
+"""From what the user typed to the sources to read."""
+
+import glob
+import logging
+import os
+import stat
+from collections.abc import Iterator, Sequence
+from fnmatch import fnmatchcase
+
+from streamer.engine.protocols import Source
+from streamer.errors import StreamerError, UsageError, explained
+from streamer.job import Job
+from streamer.names import display_name, is_url
+from streamer.outputs import OwnFiles
+from streamer.sources.file import FileSource
+from streamer.sources.filters import Decoded, Gunzipped
+from streamer.sources.pipe import PipeSource
+
+log = logging.getLogger(__name__)
+
+_NEVER = (".*", "*.tmp", "*.part", "*.rejects.jsonl")
+
+
+def find_sources(job: Job, own: OwnFiles) -> list[Source]:
+    """The job's inputs, in reading order. Each file's size is fixed here."""
+    if job.input.count("-") > 1:
+        raise UsageError("standard input (-) can be read only once")
+    return [_source(job, *found) for given in job.input for found in _expand(job, given, own)]
+
+
+def _source(job: Job, path: str, status: os.stat_result) -> Source:
+    is_file = stat.S_ISREG(status.st_mode) and path != "-"
+    source: Source = FileSource(path, status) if is_file else PipeSource(path)
+    if path.lower().endswith(".gz"):
+        source = Gunzipped(source)
+    return source if job.is_utf8 else Decoded(source, job.encoding)
+
+
+def _expand(job: Job, given: str, own: OwnFiles) -> list[tuple[str, os.stat_result]]:
+    if is_url(given):
+        raise UsageError(f"cannot read {display_name(given)}: inputs are files, folders, globs or -")
+    search = _Search(job, own)
+    if given != "-" and not os.path.lexists(given) and glob.escape(given) != given:
+        found = [
+            file for path in sorted(glob.glob(given, recursive=True)) for file in search.visit(path, path)
+        ]
+    else:
+        with explained(f"read {display_name(given)}"):
+            status = os.fstat(0) if given == "-" else os.stat(given)
+        if not stat.S_ISDIR(status.st_mode) or given == "-":
+            own.refuse_as_input(given, status)
+            return [(given, status)]
+        found = list(search.walk(given, "", status))
+    if not found:
+        hint = "; check --include and --exclude" if job.include or job.exclude else ""
+        raise StreamerError(f"found no files to read in {display_name(given)}{hint}")
+    return found
+
+
+class _Search:
+    """Finds each file under one directory or glob once, however many links lead to it."""
+
+    def __init__(self, job: Job, own: OwnFiles) -> None:
+        self._job = job
+        self._own = own
+        self._seen: set[tuple[int, int]] = set()
+
+    def walk(
+        self, folder: str, relative: str, status: os.stat_result
+    ) -> Iterator[tuple[str, os.stat_result]]:
+        self._seen.add((status.st_dev, status.st_ino))
+        with explained(f"read {display_name(folder)}"):
+            names = sorted(os.listdir(folder))
+        for name in names:
+            yield from self.visit(os.path.join(folder, name), os.path.join(relative, name))
+
+    def visit(self, path: str, relative: str) -> Iterator[tuple[str, os.stat_result]]:
+        if _matches(os.path.basename(relative), _NEVER) or _matches(relative, self._job.exclude):
+            return
+        if not os.path.exists(path) and os.path.islink(path):
+            log.warning("skipped %s, a link that leads nowhere", display_name(path))
+            return
+        with explained(f"read {display_name(path)}"):
+            status = os.stat(path)
+        if (status.st_dev, status.st_ino) in self._seen:
+            return
+        if stat.S_ISDIR(status.st_mode):
+            yield from self.walk(path, relative, status)
+        elif (
+            stat.S_ISREG(status.st_mode)
+            and (not self._job.include or _matches(relative, self._job.include))
+            and not self._own.holds(path, status)
+        ):
+            self._seen.add((status.st_dev, status.st_ino))
+            yield path, status
+
+
+def _matches(path: str, patterns: Sequence[str]) -> bool:
+    """Whether a pattern fits the whole path or its last part."""
+    return any(fnmatchcase(name, pattern) for pattern in patterns for name in (path, os.path.basename(path)))

@@ -1,0 +1,55 @@
+"""Standard input, a named pipe or a device: input that can be read only once."""
+
+import logging
+import os
+import stat
+from collections.abc import AsyncGenerator
+
+import anyio
+from anyio import to_thread
+
+from streamer.errors import explained
+from streamer.names import display_name
+
+log = logging.getLogger(__name__)
+
+QUIET_SECONDS = 5.0
+
+
+class PipeSource:
+    size = None
+
+    def __init__(self, path: str) -> None:
+        self.name = "stdin" if path == "-" else display_name(path)
+        self.position = 0
+        self._path = path
+        self._has_hinted = False
+
+    async def blocks(self, size: int) -> AsyncGenerator[bytes]:
+        with explained(f"read {self.name}"):
+            # Without O_NONBLOCK, opening a named pipe would wait for a writer, deaf to Ctrl-C.
+            fd = os.dup(0) if self._path == "-" else os.open(self._path, os.O_RDONLY | os.O_NONBLOCK)
+            try:
+                mode = os.fstat(fd).st_mode
+                can_stall = stat.S_ISFIFO(mode) or stat.S_ISSOCK(mode) or os.isatty(fd)
+                block = bytearray()
+                while piece := await self._read(fd, size - len(block), can_stall):
+                    self.position += len(piece)
+                    block += piece
+                    if len(block) == size:
+                        yield bytes(block)
+                        block.clear()
+                yield bytes(block)
+            finally:
+                os.close(fd)
+
+    async def _read(self, fd: int, size: int, can_stall: bool) -> bytes:
+        if not can_stall:
+            return await to_thread.run_sync(os.read, fd, size)
+        with anyio.move_on_after(None if self._has_hinted else QUIET_SECONDS) as quiet:
+            await anyio.wait_readable(fd)
+        if quiet.cancelled_caught:
+            self._has_hinted = True
+            log.warning("%s is open but quiet, and output is complete only when input ends", self.name)
+            await anyio.wait_readable(fd)
+        return os.read(fd, size)

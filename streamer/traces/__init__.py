@@ -1,0 +1,1 @@
+"""Span lines to call trees. No I/O."""
