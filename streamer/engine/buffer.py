@@ -5,7 +5,6 @@ from bisect import bisect_left
 from collections import deque
 from collections.abc import Iterator
 from itertools import compress, count
-from typing import NamedTuple
 
 from streamer.engine.records import ENTRY_WIDTH, Grouped, Lines, Piece
 
@@ -33,24 +32,22 @@ class _Batch:
         return self.grouped.members[bounds[index] : bounds[index + 1]]
 
 
-class Rendered(NamedTuple):
-    """Groups and their output, in the same order."""
-
-    entries: "array[int]"
-    pieces: list[Piece]
-
-
 class Eviction:
-    """Ids that left the buffer."""
+    """Ids that left the buffer, oldest first, with their entries and output.
+
+    An id with one fragment comes as it was rendered ahead. One with several leaves a gap, which
+    reads as an unrendered group unless `fill_gaps` is given a rendering of the `joined` lines.
+    """
 
     def __init__(self) -> None:
-        self.single = Rendered(array("Q"), [])  # those with one fragment, as it was rendered ahead
+        self.entries = array("Q")
+        self.pieces: list[Piece] = []
+        self._gaps: list[tuple[int, int]] = []  # into entries and pieces
         self._lines: list[bytes] = []
         self._places = array("Q")
 
     @property
     def joined(self) -> Lines:
-        """The lines of the ids with several fragments, which must be rendered again."""
         return Lines(b"".join(self._lines), self._places)
 
     @property
@@ -59,18 +56,29 @@ class Eviction:
 
     def add_single(self, batch: _Batch, start: int, stop: int) -> None:
         entries, output, bounds = batch.grouped[:3]
-        self.single.entries.extend(entries[start * ENTRY_WIDTH : stop * ENTRY_WIDTH])
-        self.single.pieces.append(memoryview(output)[bounds[start] : bounds[stop]])
+        self.entries += entries[start * ENTRY_WIDTH : stop * ENTRY_WIDTH]
+        self.pieces.append(memoryview(output)[bounds[start] : bounds[stop]])
 
     def add_joined(self, key: int, fragments: list[tuple[_Batch, int]]) -> None:
         parts = [(batch, batch.members(index)) for batch, index in fragments]
-        if sum(len(members) for _, members in parts) > MAX_JOINED_LINES:
-            self.single.entries.extend((key, 0, 0, 0))
-            return
-        for batch, members in parts:
-            (data, places), bounds = batch.lines, batch.grouped.line_bounds
-            self._lines += [data[bounds[line] : bounds[line + 1]] for line in members]
-            self._places.extend(map(places.__getitem__, members))
+        if sum(len(members) for _, members in parts) <= MAX_JOINED_LINES:
+            self._gaps.append((len(self.entries), len(self.pieces)))
+            self.pieces.append(b"")
+            for batch, members in parts:
+                (data, places), bounds = batch.lines, batch.grouped.line_bounds
+                self._lines += [data[bounds[line] : bounds[line + 1]] for line in members]
+                self._places.extend(map(places.__getitem__, members))
+        self.entries.extend((key, 0, 0, 0))
+
+    def fill_gaps(self, grouped: Grouped) -> None:
+        if grouped.keys.tolist() != [self.entries[entry] for entry, _ in self._gaps]:
+            return  # Two ids share a key. The second pass will sort them out.
+        entries, output, bounds = grouped[:3]
+        for index, (entry, piece) in enumerate(self._gaps):
+            self.entries[entry : entry + ENTRY_WIDTH] = entries[
+                index * ENTRY_WIDTH : (index + 1) * ENTRY_WIDTH
+            ]
+            self.pieces[piece] = output[bounds[index] : bounds[index + 1]]
 
 
 class Buffer:

@@ -6,7 +6,7 @@ from contextlib import aclosing
 from itertools import accumulate, compress, count
 from operator import not_
 
-from streamer.engine.buffer import Rendered
+from streamer.engine.buffer import Eviction
 from streamer.engine.dealing import Block, Dealt, deal_keys, repeated_keys
 from streamer.engine.partitions import Part, partition
 from streamer.engine.pool import Call, Pool
@@ -38,12 +38,12 @@ class Ledger:
         """Call for each chunk, in order."""
         self._chunk_ranges.append((await self._chunk_keys.append([keys.tobytes()]), 8 * len(keys)))
 
-    async def write(self, rendered: Rendered) -> None:
-        entries = rendered.entries
+    async def write(self, eviction: Eviction) -> None:
+        entries = eviction.entries
         if self._tally.count_written(entries) < len(entries) // ENTRY_WIDTH:
             self.unsettled.update(compress(entries[KEY::ENTRY_WIDTH], map(not_, entries[SIZE::ENTRY_WIDTH])))
         await self._entries.append([entries.tobytes()])
-        await self._draft.append(rendered.pieces)
+        await self._draft.append(eviction.pieces)
 
     async def find_repeats(self, pool: Pool, temp_dir: str | None) -> None:
         """Adds to `unsettled` the ids that were evicted more than once."""

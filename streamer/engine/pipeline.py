@@ -13,7 +13,7 @@ from contextlib import ExitStack, aclosing
 import anyio
 from anyio.abc import ObjectSendStream
 
-from streamer.engine.buffer import Buffer, Eviction, Rendered
+from streamer.engine.buffer import Buffer, Eviction
 from streamer.engine.chunks import Chunk, cut_lines
 from streamer.engine.context import Context
 from streamer.engine.ledger import Ledger
@@ -97,10 +97,9 @@ async def _first_pass(
         async with anyio.create_task_group() as tasks:
             tasks.start_soon(fill)
             async for eviction, call in evicted:
-                await ledger.write(eviction.single)
                 if call:
-                    grouped = await call.result()
-                    await ledger.write(Rendered(grouped.entries, [grouped.output]))
+                    eviction.fill_gaps(await call.result())
+                await ledger.write(eviction)
 
 
 async def _deliver(context: Context, draft: Scratch, sink: Sink) -> None:

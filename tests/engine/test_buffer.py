@@ -15,17 +15,17 @@ def roots(numbers):
     return "".join(span_line(f"t{n}") for n in numbers)
 
 
-def single_keys(evictions):
-    return [key for eviction in evictions for key in eviction.single.entries[::ENTRY_WIDTH]]
+def evicted_keys(evictions):
+    return [key for eviction in evictions for key in eviction.entries[::ENTRY_WIDTH]]
 
 
 def test_the_oldest_hundred_leave_when_it_overflows():
     buffer = Buffer(capacity=250, evict_batch=100)
     assert add(buffer, roots(range(60))) == []
     assert add(buffer, roots(range(60, 250))) == []
-    assert single_keys(add(buffer, roots([250]))) == [xxh64_intdigest(f"t{n}".encode()) for n in range(100)]
+    assert evicted_keys(add(buffer, roots([250]))) == [xxh64_intdigest(f"t{n}".encode()) for n in range(100)]
     assert len(buffer) == 151
-    assert len(single_keys(add(buffer, roots(range(300, 500))))) == 200
+    assert len(evicted_keys(add(buffer, roots(range(300, 500))))) == 200
 
 
 def test_fragments_of_an_id_leave_together_and_count_once():
@@ -34,8 +34,8 @@ def test_fragments_of_an_id_leave_together_and_count_once():
     assert add(buffer, span_line("c") + span_line("a", "a", "x")) == []
     [eviction] = add(buffer, span_line("d"))
     assert eviction.joined.data.decode() == span_line("a") + span_line("a", "a", "x")
-    assert single_keys([eviction]) == [xxh64_intdigest(b"b")]
-    assert single_keys(buffer.drain()) == [xxh64_intdigest(b"c"), xxh64_intdigest(b"d")]
+    assert evicted_keys([eviction]) == [xxh64_intdigest(b"a"), xxh64_intdigest(b"b")]
+    assert evicted_keys(buffer.drain()) == [xxh64_intdigest(b"c"), xxh64_intdigest(b"d")]
 
 
 def test_bytes_are_bounded_even_for_one_id():

@@ -61,6 +61,19 @@ def test_a_job_never_reads_its_own_files():
         assert read_jsonl("stats.json")[0]["read"] == 10
 
 
+@pytest.mark.parametrize("chunk_size", [100, 1 << 20])
+def test_line_ends_and_a_byte_order_mark_change_no_byte(chunk_size):
+    for data in (
+        b"\xef\xbb\xbf" + SHOP,
+        SHOP.rstrip(),
+        SHOP.replace(b"\n", b"\r\n"),
+        SHOP.replace(b"\n", b"\r"),
+    ):
+        Path("a.log").write_bytes(data)
+        run_traces("a.log", chunk_size=chunk_size)
+        assert Path("out.jsonl").read_bytes() == TREES
+
+
 def test_gzip_with_several_members_and_padding():
     Path("a.LOG.GZ").write_bytes(
         gzip.compress(SHOP[:100]) + gzip.compress(b"") + gzip.compress(SHOP[100:]) + bytes(99)
