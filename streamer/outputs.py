@@ -75,15 +75,20 @@ def stamped_rejects(job: Job) -> str:
     return f"{base}.{datetime.now(UTC):%Y%m%dT%H%M%S.%fZ}.rejects.jsonl"
 
 
-def starts_like_json_lines(path: str) -> bool:
-    """True of an empty file too."""
+def first_bytes(path: str) -> bytes | None:
+    """How a file starts, or None if it is not the gzip that its name promises."""
     opener = gzip.open if path.lower().endswith(".gz") else open
     with explained(f"check {display_name(path)}"), opener(path, "rb") as file:
         try:
-            start = file.read(8).removeprefix(b"\xef\xbb\xbf")
+            return file.read(8192).removeprefix(b"\xef\xbb\xbf")
         except (gzip.BadGzipFile, EOFError, zlib.error):
-            return False
-    return not start or start.startswith((b'{"', b"{}"))
+            return None
+
+
+def starts_like_json_lines(path: str) -> bool:
+    """True of an empty file too."""
+    start = first_bytes(path)
+    return start is not None and start[:2] in (b"", b'{"', b"{}")
 
 
 class OwnFiles:
@@ -95,15 +100,16 @@ class OwnFiles:
         for option, path in paths.items():
             if path is None:
                 continue
-            if (
-                not is_stream(path)
-                and (other := options.setdefault(os.path.realpath(path), option)) != option
-            ):
+            if not path or is_folder(path):
+                raise UsageError(f"{option} needs the name of a file, not '{display_name(path)}'")
+            fd = descriptor_of(path)
+            target = os.path.realpath(path) if fd is None else str(fd)
+            if (fd == 1 or not is_stream(path)) and (other := options.setdefault(target, option)) != option:
                 raise UsageError(
                     f"{other} and {option} are both {display_name(path)}; give each its own file"
                 )
             try:
-                status = os.stat(path if (fd := descriptor_of(path)) is None else fd)
+                status = os.stat(path if fd is None else fd)
             except OSError:
                 continue
             if stat.S_ISREG(status.st_mode):
@@ -126,4 +132,6 @@ class OwnFiles:
         for option, path in self._existing.values():
             if not is_stream(path) and not starts_like_json_lines(path):
                 name = display_name(path)
-                raise UsageError(f"{option} {name} exists and is not JSON Lines; use --force to overwrite it")
+                raise UsageError(
+                    f"{option} {name} exists and is not JSON Lines; use --force to write to it anyway"
+                )

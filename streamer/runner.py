@@ -36,7 +36,8 @@ def plan(job: TracesJob, log_file: str | None = None) -> Plan:
     """Finds the inputs and checks that the job would destroy nothing. It writes nothing."""
     path = output_file(job, "traces.jsonl")
     rejects = job.rejects or default_rejects(job)
-    own = OwnFiles({"--output": path, "--rejects": rejects, "--stats": job.stats, "--log-file": log_file})
+    written = None if job.dry_run and path == "-" else path
+    own = OwnFiles({"--output": written, "--rejects": rejects, "--stats": job.stats, "--log-file": log_file})
     sources = find_sources(job, own)
     if not job.force:
         own.refuse_foreign()
@@ -66,7 +67,7 @@ async def run(planned: Plan, progress: Progress | None = None) -> Stats:
                     await run_grouped(context, sources, TraceFormat(), output)
             if tally.read and not tally.written:
                 raise RejectedError(
-                    f"none of the {tally.read:,} lines was accepted. {tally.describe_first()}"
+                    f"no record was accepted, of {tally.read:,} read. {tally.describe_first()}"
                 )
         except RejectedError as error:
             await rejects.publish_alone()

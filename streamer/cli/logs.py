@@ -2,6 +2,7 @@
 
 import json
 import logging
+import sys
 from datetime import UTC, datetime
 
 from streamer.cli.terminal import say
@@ -16,6 +17,15 @@ class _Terminal(logging.Handler):
             say(level + record.getMessage())
 
 
+class _File(logging.FileHandler):
+    _has_failed = False
+
+    def handleError(self, record: logging.LogRecord) -> None:
+        if not self._has_failed:
+            say(f"warning: cannot write the log to {self.baseFilename}: {sys.exception()}")
+        self._has_failed = True
+
+
 class _JsonLines(logging.Formatter):
     def format(self, record: logging.LogRecord) -> str:
         entry = {
@@ -28,7 +38,6 @@ class _JsonLines(logging.Formatter):
 
 
 def log_to_terminal(level: str, quiet: bool) -> None:
-    logging.raiseExceptions = False
     logger = logging.getLogger("streamer")
     logger.setLevel(level.upper())
     logger.addHandler(_Terminal(logging.ERROR if quiet else logging.NOTSET))
@@ -36,6 +45,6 @@ def log_to_terminal(level: str, quiet: bool) -> None:
 
 def log_to_file(path: str) -> None:
     with explained(f"write {display_name(path)}"):
-        handler = logging.FileHandler(path)
+        handler = _File(path)
     handler.setFormatter(_JsonLines())
     logging.getLogger("streamer").addHandler(handler)

@@ -69,6 +69,10 @@ class JobCommand(click.Command):
             else:
                 has_value = arg in valued or (re.fullmatch(r"-q+\w", arg) and f"-{arg[-1]}" in valued)
                 spelled_out += [arg, *islice(rest, 1 if has_value else 0)]
+        _, _, order = self.make_parser(ctx).parse_args(spelled_out[:])
+        for option in options:
+            if order.count(option) > 1 and not (option.multiple or option.is_flag):
+                raise click.UsageError(f"{option.opts[-1]} is given more than once", ctx)
         return super().parse_args(ctx, spelled_out)
 
     def collect_usage_pieces(self, ctx: click.Context) -> list[str]:

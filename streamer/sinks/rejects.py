@@ -1,6 +1,7 @@
 """The rejects file."""
 
 import os
+import re
 from collections.abc import Sequence
 
 from streamer.engine.protocols import Sink
@@ -8,7 +9,7 @@ from streamer.engine.records import Piece
 from streamer.errors import StreamerError, explained
 from streamer.job import Job
 from streamer.names import display_name
-from streamer.outputs import default_rejects, is_stream, stamped_rejects
+from streamer.outputs import default_rejects, first_bytes, is_stream, stamped_rejects
 from streamer.sinks.jsonl import open_jsonl
 
 
@@ -40,7 +41,7 @@ class RejectsFile:
     async def commit(self) -> None:
         if self._sink and not self.is_empty:
             await self._sink.commit()
-        elif os.path.exists(self.path) and not is_stream(self.path):
+        elif os.path.isfile(self.path) and not is_stream(self.path) and _holds_rejects(self.path):
             with explained(f"remove the earlier rejects in {display_name(self.path)}"):
                 os.unlink(os.path.realpath(self.path))
 
@@ -61,3 +62,7 @@ class RejectsFile:
     async def close(self) -> None:
         if self._sink:
             await self._sink.close()
+
+
+def _holds_rejects(path: str) -> bool:
+    return bool(re.match(rb'{"source":".*","line":\d+,"reason":', first_bytes(path) or b""))

@@ -22,8 +22,6 @@ class Stream:
         with explained(self._action):
             if (fd := descriptor_of(path)) is not None:
                 self._fd = os.dup(fd)
-            elif os.path.isdir(path):
-                self._fd = os.open(path, os.O_WRONLY)
 
     async def write(self, pieces: Sequence[Piece]) -> None:
         # The reader may take for ever, so Ctrl-C does not wait for the thread.

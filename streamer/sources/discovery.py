@@ -3,9 +3,11 @@
 import glob
 import logging
 import os
+import re
 import stat
 from collections.abc import Iterator, Sequence
 from fnmatch import fnmatchcase
+from pathlib import PurePath
 
 from streamer.engine.protocols import Source
 from streamer.errors import StreamerError, UsageError, explained
@@ -41,11 +43,9 @@ def _expand(job: Job, given: str, own: OwnFiles) -> list[tuple[str, os.stat_resu
         raise UsageError(f"cannot read {display_name(given)}: inputs are files, folders, globs or -")
     search = _Search(job, own)
     if given != "-" and not os.path.lexists(given) and glob.escape(given) != given:
-        found = [
-            file for path in sorted(glob.glob(given, recursive=True)) for file in search.visit(path, path)
-        ]
+        found = list(search.match(given))
     else:
-        with explained(f"read {display_name(given)}"):
+        with explained(f"read {display_name(given)}", "see streamer --help" if given.isalpha() else ""):
             status = os.fstat(0) if given == "-" else os.stat(given)
         if not stat.S_ISDIR(status.st_mode) or given == "-":
             own.refuse_as_input(given, status)
@@ -64,6 +64,15 @@ class _Search:
         self._job = job
         self._own = own
         self._seen: set[tuple[int, int]] = set()
+
+    def match(self, pattern: str) -> Iterator[tuple[str, os.stat_result]]:
+        base = os.path.dirname(re.split(r"[*?[]", pattern)[0]) or "."
+        for path in sorted(glob.glob(pattern, recursive=True)):
+            relative = os.path.relpath(path, base)
+            if not any(
+                _matches(str(folder), self._job.exclude) for folder in PurePath(relative).parents[:-1]
+            ):
+                yield from self.visit(path, "" if relative == "." else relative)
 
     def walk(
         self, folder: str, relative: str, status: os.stat_result
@@ -96,5 +105,8 @@ class _Search:
 
 
 def _matches(path: str, patterns: Sequence[str]) -> bool:
-    """Whether a pattern fits the whole path or its last part."""
-    return any(fnmatchcase(name, pattern) for pattern in patterns for name in (path, os.path.basename(path)))
+    """Whether a pattern fits the whole path or its last parts. `**/` may stand for no folder."""
+    parts = path.split("/")
+    tails = ["/".join(parts[first:]) for first in range(len(parts))]
+    spellings = {os.path.normpath(p) for pattern in patterns for p in (pattern, pattern.replace("**/", ""))}
+    return any(fnmatchcase(tail, pattern) for pattern in spellings for tail in tails)

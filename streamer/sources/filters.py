@@ -45,7 +45,7 @@ class Gunzipped(_Filter):
                     elif not data:
                         break
         if not member.eof:
-            raise StreamerError(f"{self.name} is truncated: it ends in the middle of its gzip data")
+            raise StreamerError(f"{self.name} is truncated: it ends before its gzip data does")
 
 
 def _keep_undecodable(error: UnicodeError) -> tuple[str, int]:

@@ -48,8 +48,8 @@ def read_spans(lines: Lines) -> tuple[dict[str, list[Span]], list[Reject]]:
 
 def _problem(raw: bytes) -> str | None:
     """Why a line is no span, or None if it is blank."""
-    if raw.startswith(b"\x1f\x8b"):
-        return "this looks like gzip data; give the file a name that ends in .gz"
+    if raw.startswith((b"\x1f\x8b", b"BZh9", b"\xfd7zXZ", b"\x28\xb5\x2f\xfd")):
+        return "this looks like compressed data; unpack it first, or if it is gzip, name it *.gz"
     try:
         line = raw.decode()
     except UnicodeDecodeError:

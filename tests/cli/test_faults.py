@@ -43,13 +43,16 @@ def _nothing_changes(_work_in_a_new_folder):
         (["big.log", "-m", "fast"], 2, "--mode must be one of"),
         (["big.log", "--buffer-size", "0"], 2, "at least 1"),
         (["big.log", "--encoding", "base64"], 2, "no text encoding"),
+        (["big.log", "--rejects", "new/"], 2, "--rejects needs the name of a file"),
+        (["big.log", "-o", "-", "--rejects", "/dev/stdout"], 2, "--output and --rejects are both"),
+        (["big.log", "-o", "a", "-o", "b"], 2, "--output is given more than once"),
         (["big.log", "--bogus"], 2, "No such option"),
         (["\x1bcx\n.log"], 1, r"cannot read \x1bcx\n.log"),
         (["big.log", "-o", "ftp://me:p@ss/w?rd@host/db?token=1"], 2, "ftp://host/db:"),
     ],
 )
 def test_mistakes(args, status, message):
-    [line] = cli("-o", "out.jsonl", *args, status=status).stderr.splitlines()
+    [line] = cli(*args, *([] if "-o" in args else ["-o", "out.jsonl"]), status=status).stderr.splitlines()
     assert message in line
 
 

@@ -78,6 +78,12 @@ def test_rejects_come_and_go_with_their_output():
     assert not Path("out.jsonl.rejects.jsonl").exists()
 
 
+def test_a_clean_run_removes_only_a_file_of_rejects():
+    Path("app.jsonl").write_text('{"level":"info"}\n')
+    run_traces(SHOP, rejects="app.jsonl")
+    assert read_jsonl("app.jsonl") == [{"level": "info"}]
+
+
 def test_a_dry_run_writes_only_rejects_and_stats():
     stats = run_traces(DAMAGED, output="new/", dry_run=True, stats="stats.json")
     assert files_here() == [stats.rejects_file, "stats.json"]

@@ -48,6 +48,18 @@ def test_include_exclude_and_globs():
         run_traces("d/*.gz")
 
 
+@pytest.mark.parametrize("given", ["d", "d/**/*.log", "d/**"])
+def test_patterns_as_people_spell_them(given):
+    make_logs("d/a.log", "d/x/old/b.log")
+    for pattern in ("old", "old/", "old/*", "**/old/**", "./x/old"):
+        run_traces(given, exclude=(pattern,))
+        assert ids() == ["d/a.log"]
+    run_traces(given, include=("**/*.log",))
+    assert len(ids()) == 2
+    run_traces(given, include=("old/*",))
+    assert ids() == ["d/x/old/b.log"]
+
+
 def test_inputs_keep_the_order_given():
     make_logs("a", "b", "c", "d", "-e")
     cli("c", "-i", "a", "d", "-qo", "out.jsonl", "--input=b", "--", "-e")
