@@ -28,7 +28,7 @@ class Job(msgspec.Struct, frozen=True, kw_only=True):
     workers: int | None = None
     buffer_size: int = 100_000
     evict_batch: int = 100
-    chunk_size: int = 1 << 20
+    chunk_size: int = 2 << 20
     temp_dir: str | None = None
 
     def __post_init__(self) -> None:

@@ -11,11 +11,12 @@ import msgspec
 from streamer.engine.context import Context
 from streamer.engine.pipeline import run_grouped
 from streamer.engine.pool import open_pool
-from streamer.engine.protocols import Sink, Source
+from streamer.engine.protocols import GroupFormat, Sink, Source
 from streamer.engine.stats import Progress, Stats
 from streamer.engine.tally import Tally
 from streamer.errors import RejectedError, explained, first_failure
 from streamer.job import TracesJob
+from streamer.kernel import kernel_in_use
 from streamer.names import display_name
 from streamer.outputs import OwnFiles, default_rejects, is_folder, output_file
 from streamer.sinks.jsonl import Discard, open_jsonl
@@ -64,7 +65,7 @@ async def run(planned: Plan, progress: Progress | None = None) -> Stats:
             with first_failure():
                 async with open_pool(job.worker_count(), job.chunk_size) as pool:
                     context = Context(job, pool, tally, progress or Progress())
-                    await run_grouped(context, sources, TraceFormat(), output)
+                    await run_grouped(context, sources, _trace_format(), output)
             if tally.read and not tally.written:
                 raise RejectedError(
                     f"no record was accepted, of {tally.read:,} read. {tally.describe_first()}"
@@ -81,6 +82,7 @@ async def run(planned: Plan, progress: Progress | None = None) -> Stats:
             rejected=dict(sorted(tally.rejected.items())),
             seconds=round(time.monotonic() - began, 3),
             workers=pool.started,
+            kernel=kernel_in_use(),
             traces=tally.groups,
             mean_spans=round(tally.written / (tally.groups or 1), 2),
             mean_depth=round(tally.depths / (tally.groups or 1), 2),
@@ -92,6 +94,14 @@ async def run(planned: Plan, progress: Progress | None = None) -> Stats:
             for sink in (output, rejects, stats_file):
                 await sink.commit()
     return stats
+
+
+def _trace_format() -> GroupFormat:
+    if kernel_in_use() == "python":
+        return TraceFormat()
+    from streamer.traces.compiled import CompiledTraceFormat
+
+    return CompiledTraceFormat()
 
 
 def _make_folder(path: str, cleanup: AsyncExitStack) -> None:

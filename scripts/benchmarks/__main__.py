@@ -7,7 +7,7 @@ from pathlib import Path
 from benchmarks import traces
 from benchmarks.bench import Bench
 
-SUITES = {"traces": traces.orders, "scale": traces.scale, "startup": traces.startup}
+SUITES = {"traces": traces.orders, "serial": traces.serial, "scale": traces.scale, "startup": traces.startup}
 
 parser = argparse.ArgumentParser(prog="scripts/bench", description=__doc__)
 parser.add_argument("suites", nargs="*", metavar="SUITE", help=", ".join(SUITES))

@@ -62,3 +62,14 @@ def peak_megabytes(command: Command) -> float:
     if process.returncode:
         raise SystemExit(f"{command} failed")
     return peak / 1e6
+
+
+def cpu_seconds(command: Command) -> tuple[float, float, float]:
+    """The processor time of a process's main thread, its other threads, and its children."""
+    process = psutil.Popen(list(map(str, command)))
+    os.waitid(os.P_PID, process.pid, os.WEXITED | os.WNOWAIT)  # A zombie still has its accounts.
+    [main] = process.threads()
+    times = process.cpu_times()
+    process.wait()
+    loop = main.user_time + main.system_time
+    return loop, times.user + times.system - loop, times.children_user + times.children_system

@@ -2,11 +2,12 @@
 
 import json
 import random
+import statistics
 import sys
 from collections import defaultdict
 from pathlib import Path
 
-from benchmarks.bench import STREAMER, Bench, Command, peak_megabytes, run
+from benchmarks.bench import STREAMER, Bench, Command, cpu_seconds, peak_megabytes, run
 
 LINES = 4_748_712
 
@@ -49,6 +50,7 @@ def orders(bench: Bench) -> None:
         ours = {"streamer": _streamer(bench, path)}
         if path == log:
             ours["no workers"] = _streamer(bench, path, "-m", "single")
+            ours["no kernel"] = ["env", "STREAMER_KERNEL=python", *ours["streamer"]]
         reference = [sys.executable, bench.kit / "reference.py", bench.work / "out.jsonl", *files]
         times = bench.seconds({"reference": reference, **ours}, lambda: _clear(bench))
         print(f"{order}: reference {times['reference']:.2f} s")
@@ -56,6 +58,18 @@ def orders(bench: Bench) -> None:
             peak = _checked_peak(bench, command, answer)
             ratio = times["reference"] / times[name]
             print(f"  {name}: {times[name]:.2f} s, {ratio:.1f} times as fast, {peak:.0f} MB, digest right")
+
+
+def serial(bench: Bench) -> None:
+    """Where the processor time goes. The event loop's share cannot be spread over more cores."""
+    log, _ = bench.workload("traces", LINES, ".log")
+    shares = []
+    for _ in range(bench.runs):
+        _clear(bench)
+        shares.append(cpu_seconds(_streamer(bench, log)))
+    loop, threads, workers = map(statistics.median, zip(*shares, strict=True))
+    print(f"event loop {loop:.2f} s, its I/O threads {threads:.2f} s, workers {workers:.2f} s")
+    print(f"serial share {loop / (loop + threads + workers):.0%}")
 
 
 def scale(bench: Bench) -> None:

@@ -10,6 +10,7 @@ import click
 from streamer.cli.options import JobCommand, job_options
 from streamer.cli.terminal import say
 from streamer.errors import OutputClosedError, StreamerError, UsageError
+from streamer.kernel import kernel_in_use
 from streamer.version import VERSION
 
 
@@ -22,7 +23,7 @@ class _Commands(click.Group):
 @click.group(
     cls=_Commands, context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 100}
 )
-@click.version_option(VERSION, message="streamer %(version)s")
+@click.version_option(VERSION, message=f"streamer %(version)s ({kernel_in_use()} kernel)")
 def streamer() -> None:
     """Turn streams of lines into records you can trust.
 

@@ -39,7 +39,7 @@ _JOB = [
     click.option("--buffer-size", type=int, metavar="N", help="Ids held in memory. [default: 100000]"),
     click.option("--evict-batch", type=int, metavar="N", help="Ids evicted at a time. [default: 100]"),
     click.option(
-        "--chunk-size", type=int, metavar="BYTES", help="Input parsed at a time. [default: 1048576]"
+        "--chunk-size", type=int, metavar="BYTES", help="Input parsed at a time. [default: 2097152]"
     ),
     click.option("--temp-dir", metavar="DIR", help="Where temporary files go. [default: $TMPDIR]"),
     click.option("-q", "--quiet", is_flag=True, help="Show only errors."),

@@ -10,6 +10,7 @@ import anyio
 
 from streamer.cli.logs import log_to_file, log_to_terminal
 from streamer.cli.report import show_progress, summary
+from streamer.engine.memory import keep_freed_memory
 from streamer.engine.stats import Progress, Stats
 from streamer.errors import StreamerError, UsageError, first_failure
 from streamer.job import TracesJob
@@ -26,6 +27,7 @@ def run_from_options(kind: type[TracesJob], options: dict[str, Any]) -> int:
     if not options["input"] and os.isatty(0):
         raise UsageError("there is no input; name a file with -i, or pipe one in")
     job = kind(**{name: value for name, value in options.items() if value not in (None, ())})
+    keep_freed_memory()
     planned = plan(job, log_file)
     if log_file:  # Only now is it known to be no input.
         log_to_file(log_file)

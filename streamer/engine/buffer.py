@@ -1,11 +1,11 @@
 """The bounded FIFO, keyed by id."""
 
 from array import array
-from bisect import bisect_left
 from collections import deque
 from collections.abc import Iterator
-from itertools import compress, count
+from heapq import heappop, heappush
 
+from streamer.engine.index import new_index
 from streamer.engine.records import ENTRY_WIDTH, Grouped, Lines, Piece
 
 MAX_BYTES = 128 << 20
@@ -13,18 +13,15 @@ MAX_BYTES = 128 << 20
 # second pass. That bounds what one call to the pool holds, and how long the event loop is busy.
 MAX_JOINED_LINES = 50_000
 
-_MOVED = -1  # in place of the key of a fragment that belongs to an older id
-
 
 class _Batch:
     """One chunk's groups. Each is a *fragment*: the lines that one id has in that chunk."""
 
-    def __init__(self, lines: Lines, grouped: Grouped) -> None:
+    def __init__(self, lines: Lines, grouped: Grouped, first: int) -> None:
         self.lines = lines
         self.grouped = grouped
-        self.keys = grouped.keys.tolist()
-        self.moved: list[int] = []
-        self.evicted = 0
+        self.first = first  # Fragments are numbered as they come.
+        self.stop = first + len(grouped.entries) // ENTRY_WIDTH
         self.size = len(lines.data) + len(grouped.output)
 
     def members(self, index: int) -> "array[int]":
@@ -93,60 +90,62 @@ class Buffer:
         self._max_bytes = max_bytes
         self._bytes = 0
         self._batches: deque[_Batch] = deque()
-        self._ids: set[int] = set()
-        self._later: dict[int, list[tuple[_Batch, int]]] = {_MOVED: []}  # fragments after an id's first
+        self._index = new_index()
+        self._ids = 0
+        self._oldest = self._next = 0  # the serial numbers of the fragments that are held
+        # For the first fragment of an id with several, the others; for each of those, None.
+        self._later: dict[int, list[tuple[_Batch, int]] | None] = {}
+        self._exceptions: list[int] = []  # a heap of the keys of `_later`
 
     def __len__(self) -> int:
-        return len(self._ids)
+        return self._ids
 
     def add(self, lines: Lines, grouped: Grouped) -> Iterator[Eviction]:
         """Takes in a chunk, and evicts as much as that makes necessary."""
-        batch = _Batch(lines, grouped._replace(rejects=[]))
-        keys = batch.keys
-        batch.moved = list(compress(count(), map(self._ids.__contains__, keys)))
-        self._ids.update(keys)
-        for index in batch.moved:
-            self._later.setdefault(keys[index], []).append((batch, index))
-            keys[index] = _MOVED
-        if keys:
-            self._batches.append(batch)
-            self._bytes += batch.size
-        yield from self._evict(len(self) - self._capacity)
+        if not grouped.entries:
+            return
+        batch = _Batch(lines, grouped._replace(rejects=[]), self._next)
+        known = self._index.admit(grouped.keys, batch.first, self._oldest)
+        for index, owner in known:
+            if not (others := self._later.get(owner)):
+                others = self._later[owner] = []
+                heappush(self._exceptions, owner)
+            others.append((batch, index))
+            self._later[batch.first + index] = None
+            heappush(self._exceptions, batch.first + index)
+        self._batches.append(batch)
+        self._next = batch.stop
+        self._ids += batch.stop - batch.first - len(known)
+        self._bytes += batch.size
+        if self._ids > self._capacity:
+            yield from self._evict(self._ids - self._capacity)
         while self._bytes > self._max_bytes:
-            yield from self._evict_oldest_batch()
+            yield from self._evict(self._batches[0].stop - self._oldest)
 
     def drain(self) -> Iterator[Eviction]:
         while self._batches:
-            yield from self._evict_oldest_batch()
-
-    def _evict_oldest_batch(self) -> Iterator[Eviction]:
-        return self._evict(max(1, len(self._batches[0].keys) - self._batches[0].evicted))
+            yield from self._evict(self._batches[0].stop - self._oldest)
 
     def _evict(self, least: int) -> Iterator[Eviction]:
         """Evicts whole multiples of `evict_batch`. They share an Eviction where they can."""
-        if least <= 0:
-            return
-        wanted = -(-least // self._evict_batch) * self._evict_batch
+        remaining = self._ids + least // -self._evict_batch * self._evict_batch
         eviction = Eviction()
-        while wanted and self._batches:
+        while self._ids > remaining and self._batches:
             batch = self._batches[0]
-            start = batch.evicted
-            stop = min(start + wanted, len(batch.keys))
-            wanted -= stop - start - (bisect_left(batch.moved, stop) - bisect_left(batch.moved, start))
-            keys = batch.keys[start:stop]
-            self._ids.difference_update(keys)
-            for index in list(compress(count(start), map(self._later.__contains__, keys))):
-                if start < index:
-                    eviction.add_single(batch, start, index)
-                start = index + 1
-                if (key := batch.keys[index]) != _MOVED:
-                    eviction.add_joined(key, [(batch, index), *self._later.pop(key, ())])
-                if eviction.is_full:
-                    yield eviction
-                    eviction = Eviction()
-            if start < stop:
-                eviction.add_single(batch, start, stop)
-            batch.evicted = stop
-            if stop == len(batch.keys):
+            index = self._oldest - batch.first
+            stop = min(batch.stop, self._oldest + self._ids - remaining, *self._exceptions[:1])
+            if stop > self._oldest:
+                eviction.add_single(batch, index, stop - batch.first)
+                self._ids -= stop - self._oldest
+                self._oldest = stop
+            else:
+                if others := self._later.pop(heappop(self._exceptions)):
+                    eviction.add_joined(batch.grouped.entries[index * ENTRY_WIDTH], [(batch, index), *others])
+                    self._ids -= 1
+                self._oldest += 1
+            if self._oldest == batch.stop:
                 self._bytes -= self._batches.popleft().size
+            if eviction.is_full:
+                yield eviction
+                eviction = Eviction()
         yield eviction

@@ -2,11 +2,11 @@
 
 import sys
 from array import array
-from collections import Counter
 from collections.abc import Set
 from itertools import compress
 from typing import TYPE_CHECKING, NamedTuple
 
+from streamer.engine.index import new_index
 from streamer.engine.records import MAX_GROUP_RECORDS, Grouped, Lines, Reject, excerpt
 
 if TYPE_CHECKING:
@@ -68,9 +68,7 @@ def deal_keys(keys: "array[int]", level: int) -> Dealt:
 
 
 def repeated_keys(keys: "array[int]") -> list[int]:
-    if len(set(keys)) == len(keys):
-        return []
-    return [key for key, times in Counter(keys).items() if times > 1]
+    return [keys[index] for index, _ in new_index().admit(keys, 0, 0)]
 
 
 def reject_too_many(lines: Lines) -> Grouped:

@@ -8,7 +8,7 @@ from operator import not_
 
 from streamer.engine.buffer import Eviction
 from streamer.engine.dealing import Block, Dealt, deal_keys, repeated_keys
-from streamer.engine.partitions import Part, partition
+from streamer.engine.partitions import MAX_PART_BYTES, Part, partition
 from streamer.engine.pool import Call, Pool
 from streamer.engine.records import ENTRY_WIDTH, KEY, SIZE
 from streamer.engine.scratch import Scratch
@@ -60,12 +60,18 @@ class Ledger:
             return None, Call(repeated_keys, array("Q", (await part.whole()).numbers), size=part.size)
 
         keys = (entries[KEY::ENTRY_WIDTH] async for entries in self._read_entries())
+        if self._entries.size // ENTRY_WIDTH <= MAX_PART_BYTES:
+            self._note_repeats(repeated_keys(array("Q", b"".join([some.tobytes() async for some in keys]))))
+            return
         async with aclosing(partition(deal(keys, 0), deal_again, temp_dir)) as parts:
             async for _, repeats in pool.map(await search(part) async for part in parts):
-                self._has_repeats |= bool(repeats)
-                self.unsettled.update(repeats)
+                self._note_repeats(repeats)
                 if self.is_scattered:
                     return
+
+    def _note_repeats(self, keys: list[int]) -> None:
+        self._has_repeats |= bool(keys)
+        self.unsettled.update(keys)
 
     async def take_back(self) -> None:
         """Removes from the draft what was written for unsettled ids: all of it if input is scattered."""

@@ -20,7 +20,7 @@ EXCERPT_BYTES = 4096
 PLACE_BITS = 32
 
 Reason = Literal["malformed", "invalid", "duplicate", "conflict", "orphan", "late", "too_long", "refused"]
-Piece = bytes | memoryview
+Piece = bytes | bytearray | memoryview
 
 
 class Reject(NamedTuple):
@@ -67,7 +67,7 @@ class Grouped(NamedTuple):
     """Lines grouped by id, in the order of each id's first line."""
 
     entries: array[int]  # ENTRY_WIDTH numbers for each group
-    output: bytes
+    output: bytes | bytearray
     output_bounds: array[int]  # group i is rendered at output[output_bounds[i]:output_bounds[i + 1]]
     line_bounds: array[int]  # likewise, where each line lies in the input
     members: array[int]  # line indexes, group after group

@@ -11,6 +11,7 @@ class Stats(msgspec.Struct, kw_only=True, omit_defaults=True):
     rejected: dict[str, int]
     seconds: float
     workers: int  # the processes that were started
+    kernel: str | None = None
     traces: int | None = None
     mean_spans: float | None = None
     mean_depth: float | None = None

@@ -13,6 +13,8 @@ import threading
 from collections.abc import Callable
 from typing import Any, BinaryIO
 
+from streamer.engine.memory import keep_freed_memory
+
 
 def post(mailbox: BinaryIO, value: object) -> None:
     mailbox.seek(0)
@@ -52,6 +54,7 @@ def _answer(mailbox: BinaryIO) -> None:
 
 
 def main() -> None:
+    keep_freed_memory()
     bell, mailbox_fd = map(int, sys.argv[1:3])
     threading.Thread(target=_exit_with_parent, daemon=True).start()
     with open(mailbox_fd, "r+b", buffering=0) as mailbox:

@@ -13,6 +13,22 @@ from streamer.engine.scratch import Scratch
 from streamer.errors import explained
 from streamer.names import display_name
 
+_WRITE_BEHIND_BYTES = 8 << 20
+
+
+class _Durable(Scratch):
+    """Sends data to the disk as it comes, so that little is left for the final fsync."""
+
+    _sent = 0
+
+    def _write(self, pieces: list[Piece], offset: int) -> int:
+        end = super()._write(pieces, offset)
+        self._sent = min(self._sent, offset)
+        if end - self._sent >= _WRITE_BEHIND_BYTES and hasattr(os, "posix_fadvise"):
+            os.posix_fadvise(self._file.fileno(), self._sent, end - self._sent, os.POSIX_FADV_DONTNEED)
+            self._sent = end
+        return end
+
 
 class AtomicFile:
     """A sink that replaces `path`, or the file that it links to, keeping its permissions.
@@ -33,7 +49,7 @@ class AtomicFile:
             self._is_named = unnamed is None
             flags = os.O_RDWR | os.O_CREAT | os.O_EXCL
             self._fd = os.open(self._temporary, flags, 0o666) if unnamed is None else unnamed
-            self.draft = Scratch(open(self._fd, "r+b", buffering=0), display_name(path))  # noqa: SIM115
+            self.draft = _Durable(open(self._fd, "r+b", buffering=0), display_name(path))  # noqa: SIM115
             _copy_access(path, self._fd)
 
     async def write(self, pieces: Sequence[Piece]) -> None:

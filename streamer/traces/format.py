@@ -16,11 +16,14 @@ _line_index = itemgetter(-1)
 class TraceFormat:
     def find_keys(self, lines: Lines) -> Keyed:
         traces, rejects = read_spans(lines)
-        good, keys = array("I"), array("Q")
+        count = len(lines.data.splitlines())
+        keys = [-1] * count
         for trace, spans in traces.items():
-            good.extend(map(_line_index, spans))
-            keys.extend([xxh64_intdigest(trace.encode())] * len(spans))
-        return Keyed(len(lines.data.splitlines()), good, keys, rejects)
+            key = xxh64_intdigest(trace.encode())
+            for span in spans:
+                keys[span[-1]] = key
+        good = array("I", [index for index, key in enumerate(keys) if key >= 0])
+        return Keyed(count, good, array("Q", map(keys.__getitem__, good)), rejects)
 
     def group(self, lines: Lines, final: bool) -> Grouped:
         traces, rejects = read_spans(lines)

@@ -15,7 +15,7 @@ from tests.model import span_line
 from tests.running import COMMAND, cli, files_here, wait_for
 
 EARLIER = '{"id":"earlier"}\n'
-LOG = "".join(span_line(f"t{n}") for n in range(60_000)).encode()
+LOG = "".join(span_line(f"t{n}") for n in range(100_000)).encode()
 
 
 @pytest.fixture(autouse=True)

@@ -51,7 +51,8 @@ def check(files, **tuning):
 
 
 @pytest.mark.parametrize("seed", range(120))
-def test_any_order_split_and_tuning(seed):
+def test_any_order_split_and_tuning(seed, monkeypatch):
+    monkeypatch.setenv("STREAMER_KERNEL", "compiled" if seed % 3 else "python")
     rng = random.Random(seed)
     check(random_files(rng), **random_tuning(rng))
 
@@ -65,6 +66,7 @@ def small_limits(monkeypatch):
         monkeypatch.setattr(buffer, "MAX_JOINED_LINES", rng.choice([2, 10, 1000]))
         monkeypatch.setattr(partitions, "PART_BYTES", 400)
         monkeypatch.setattr(partitions, "MAX_PART_BYTES", 1200)
+        monkeypatch.setattr(ledger, "MAX_PART_BYTES", 100)
         monkeypatch.setattr(partitions, "_PENDING_BYTES", 9000)
 
     return shrink
@@ -90,6 +92,7 @@ def test_any_number_of_workers_gives_the_same_bytes(seed, small_limits):
 def test_ids_that_share_a_key_stay_apart(seed, small_limits, monkeypatch):
     rng = random.Random(seed)
     small_limits(rng)
+    monkeypatch.setenv("STREAMER_KERNEL", "python")
     monkeypatch.setattr(trace_format, "xxh64_intdigest", lambda name: sum(name) % 7 << 24)
     check(random_files(rng), **random_tuning(rng))
 

@@ -1,0 +1,10 @@
+"""Builds the kernel, if there is a compiler. Everything else is in pyproject.toml."""
+
+from Cython.Build import cythonize
+from setuptools import Extension, setup
+
+names = ["streamer.traces._kernel", "streamer.engine._index"]
+kernels = cythonize([Extension(name, [name.replace(".", "/") + ".pyx"]) for name in names], build_dir="build")
+for kernel in kernels:
+    kernel.optional = True  # cythonize does not carry this over
+setup(ext_modules=kernels)

@@ -1,0 +1,3 @@
+from streamer.engine import index
+
+class KeyIndex(index.KeyIndex): ...

@@ -1,0 +1,16 @@
+from array import array
+from collections.abc import Callable
+
+class Scan:
+    line_bounds: array[int]
+    def __init__(
+        self,
+        data: bytes,
+        is_utf8: bool,
+        read_odd: Callable[[list[int], array[int]], dict[int, bytes]],
+        key_of: Callable[[bytes], int],
+    ) -> None: ...
+    def keys(self) -> tuple[array[int], array[int]]: ...
+    def render(
+        self, final: bool, build: Callable[[array[int], array[int]], tuple[bytes, int, int]]
+    ) -> tuple[array[int], bytearray, array[int], array[int], array[int], array[int]]: ...

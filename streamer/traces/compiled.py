@@ -1,0 +1,50 @@
+"""The same results as `TraceFormat`, with the kernel doing all that is ordinary."""
+
+from collections.abc import Sequence
+
+from xxhash import xxh64_intdigest
+
+from streamer.engine.records import DEPTH, RECORDS, Grouped, Keyed, Lines, Reject
+from streamer.traces._kernel import Scan
+from streamer.traces.format import TraceFormat
+from streamer.traces.spans import read_spans
+
+
+class CompiledTraceFormat:
+    def find_keys(self, lines: Lines) -> Keyed:
+        scan, rejects = _scan(lines)
+        return Keyed(len(scan.line_bounds) - 1, *scan.keys(), rejects)
+
+    def group(self, lines: Lines, final: bool) -> Grouped:
+        scan, rejects = _scan(lines)
+
+        def build(indexes: Sequence[int], bounds: Sequence[int]) -> tuple[bytes, int, int]:
+            grouped = TraceFormat().group(_only(lines, indexes, bounds), final)
+            rejects.extend(grouped.rejects)
+            return bytes(grouped.output), grouped.entries[RECORDS], grouped.entries[DEPTH]
+
+        return Grouped(*scan.render(final, build), sorted(rejects))
+
+
+def _scan(lines: Lines) -> tuple[Scan, list[Reject]]:
+    rejects: list[Reject] = []
+
+    def read_odd(indexes: Sequence[int], bounds: Sequence[int]) -> dict[int, bytes]:
+        traces, malformed = read_spans(_only(lines, indexes, bounds))
+        rejects.extend(malformed)
+        return {indexes[span[-1]]: trace.encode() for trace, spans in traces.items() for span in spans}
+
+    return Scan(lines.data, _is_utf8(lines.data), read_odd, xxh64_intdigest), rejects
+
+
+def _only(lines: Lines, indexes: Sequence[int], bounds: Sequence[int]) -> Lines:
+    # Each gets a new line end, or a CR might meet the LF of a blank line and pass for one CRLF.
+    chosen = [lines.data[bounds[index] : bounds[index + 1]].rstrip(b"\r\n") + b"\n" for index in indexes]
+    return Lines(b"".join(chosen), [lines.places[index] for index in indexes])
+
+
+def _is_utf8(data: bytes) -> bool:
+    try:
+        return data.isascii() or bool(data.decode())
+    except UnicodeDecodeError:
+        return False
