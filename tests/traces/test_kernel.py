@@ -32,7 +32,8 @@ def random_time(rng):
         rng.choice("+-") + number(0, 23, 24) + rng.choice(["", ":", number(0, 59, 60), ":" + number(59, 99)])
     )
     fraction = rng.choice(["", "", ".", ".5", ",25", ".0000009", ".999999999999"])
-    return f"{year}-{number(2, 2, 12, 0, 13)}-{number(28, 29, 30, 31, 0)}T{clock}{fraction}{rng.choice(['', 'Z', zone])}"
+    date = f"{year}-{number(2, 2, 12, 0, 13)}-{number(28, 29, 30, 31, 0)}"
+    return f"{date}T{clock}{fraction}{rng.choice(['', 'Z', zone])}"
 
 
 def random_lines(rng):
