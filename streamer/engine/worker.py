@@ -14,6 +14,7 @@ from collections.abc import Callable
 from typing import Any, BinaryIO
 
 from streamer.engine.memory import keep_freed_memory
+from streamer.errors import explained
 
 
 def post(mailbox: BinaryIO, value: object) -> None:
@@ -45,7 +46,9 @@ def _exit_with_parent() -> None:
 
 def _answer(mailbox: BinaryIO) -> None:
     try:
-        post(mailbox, (call(*collect(mailbox)), None))
+        result = call(*collect(mailbox))
+        with explained("return a worker's result"):
+            post(mailbox, (result, None))
     except Exception as error:
         import traceback
 

@@ -427,7 +427,7 @@ cdef class Scan:
         cdef array.array members, member_bounds
         members, member_bounds = self.gather()
         cdef uint32_t groups = len(self.group_keys), group, first, count, i
-        cdef array.array entries = array.clone(U64, 4 * <size_t>groups, zero=True)
+        cdef array.array entries = array.clone(U64, 4 * <size_t>groups, zero=groups > 0)
         cdef array.array output_bounds = array.clone(U64, groups + 1, zero=True)
         cdef bytearray output = bytearray()
         cdef size_t used = 0, room = len(self.data) + SPAN_MARKUP * <size_t>self.count

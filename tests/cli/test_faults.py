@@ -58,7 +58,7 @@ def test_mistakes(args, status, message):
 
 def test_a_write_that_fails_half_way():
     def limit_files():
-        resource.setrlimit(resource.RLIMIT_FSIZE, (4 << 20, 4 << 20))
+        resource.setrlimit(resource.RLIMIT_FSIZE, (8 << 20, 8 << 20))
 
     [line] = cli("big.log", "-o", "out.jsonl", status=1, preexec_fn=limit_files).stderr.splitlines()
     assert "cannot write out.jsonl: File too large" in line

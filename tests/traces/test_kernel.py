@@ -44,6 +44,8 @@ def random_lines(rng):
     lines.append(model.span_line("time", span="r").strip().encode())
     if rng.random() < 0.05:
         lines.append(model.span_line("long", service="x" * rng.randint(65_470, 65_500)).strip().encode())
+    if rng.random() < 0.1:
+        del lines[rng.randrange(3) :]
     if rng.random() < 0.3:
         lines = [model.mangle(rng, line) if line and rng.random() < 0.3 else line for line in lines]
     data = model.save(rng, model.reorder(rng, lines))
