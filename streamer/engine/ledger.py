@@ -13,6 +13,7 @@ from streamer.engine.pool import Call, Pool
 from streamer.engine.records import ENTRY_WIDTH, KEY, SIZE
 from streamer.engine.scratch import Scratch
 from streamer.engine.tally import Tally
+from streamer.kernel import kernel_in_use
 
 # Past this many unsettled ids, the input is taken to be scattered and all of it is grouped on disk.
 MAX_UNSETTLED = 50_000
@@ -60,7 +61,8 @@ class Ledger:
             return None, Call(repeated_keys, array("Q", (await part.whole()).numbers), size=part.size)
 
         keys = (entries[KEY::ENTRY_WIDTH] async for entries in self._read_entries())
-        if self._entries.size // ENTRY_WIDTH <= MAX_PART_BYTES:
+        overhead = 1 if kernel_in_use() == "compiled" else 8  # of a table of keys
+        if overhead * self._entries.size // ENTRY_WIDTH <= MAX_PART_BYTES:
             self._note_repeats(repeated_keys(array("Q", b"".join([some.tobytes() async for some in keys]))))
             return
         async with aclosing(partition(deal(keys, 0), deal_again, temp_dir)) as parts:

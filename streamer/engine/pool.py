@@ -4,21 +4,20 @@ Neither stock pool fits: `ProcessPoolExecutor` leaves workers behind a killed pa
 and `anyio.to_process` move data through pipes, which costs more than parsing it.
 """
 
-import os
 import signal
 import socket
 import subprocess
 import sys
-import tempfile
 from collections import deque
 from collections.abc import AsyncIterable, AsyncIterator, Callable
-from contextlib import ExitStack, asynccontextmanager
-from typing import Any, BinaryIO, Generic, TypeVar
+from contextlib import ExitStack, asynccontextmanager, closing
+from typing import Any, Generic, TypeVar
 
 import anyio
 from anyio.abc import TaskGroup
 
 from streamer.engine import worker
+from streamer.engine.mailbox import Mailbox
 from streamer.errors import StreamerError, explained
 
 T = TypeVar("T")
@@ -54,11 +53,11 @@ class Call(Generic[T]):
 class _Worker:
     def __init__(self, cleanup: ExitStack) -> None:
         with explained("start a worker", "try fewer with --workers"):
-            self._mailbox = cleanup.enter_context(_memory_file())
+            self._mailbox = cleanup.enter_context(closing(Mailbox.create()))
             self._bell, far_end = socket.socketpair()
             cleanup.enter_context(self._bell)
             with far_end:
-                fds = far_end.fileno(), self._mailbox.fileno()
+                fds = far_end.fileno(), self._mailbox.fd
                 self._process = subprocess.Popen(
                     [sys.executable, "-c", _BOOT, *map(str, fds), *sys.path],
                     stdin=subprocess.PIPE,
@@ -71,7 +70,7 @@ class _Worker:
 
     async def run(self, call: Call[Any]) -> None:
         with explained("hand work to a worker"):
-            worker.post(self._mailbox, call.take_work())
+            self._mailbox.post(call.take_work())
         try:
             self._bell.send(b".")
             await anyio.wait_readable(self._bell)
@@ -80,18 +79,12 @@ class _Worker:
             answered = False
         if not answered:
             raise StreamerError(self._obituary())
-        call.settle(*worker.collect(self._mailbox))
+        call.settle(*self._mailbox.collect())
 
     def _obituary(self) -> str:
         status = self._process.wait()
         cause = signal.strsignal(-status) if status < 0 else f"exit status {status}"
         return f"worker {self._process.pid} died ({cause}); if memory ran out, try fewer --workers"
-
-
-def _memory_file() -> BinaryIO:
-    if hasattr(os, "memfd_create"):
-        return open(os.memfd_create("streamer"), "r+b", buffering=0)
-    return tempfile.TemporaryFile(buffering=0)
 
 
 class Pool:

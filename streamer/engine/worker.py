@@ -1,31 +1,19 @@
 """The worker process: runs one call at a time until the parent goes away.
 
-A call and then its result lie pickled in the *mailbox*, a file in memory that both sides have
-open. One byte on the *bell*, a socket, hands the mailbox over. For a megabyte that is several
-times as fast as a pipe.
+A call and then its result lie in a mailbox. One byte on the *bell*, a socket, hands that over.
 """
 
 import gc
 import os
-import pickle
 import sys
 import threading
 from collections.abc import Callable
-from typing import Any, BinaryIO
+from contextlib import suppress
+from typing import Any
 
+from streamer.engine.mailbox import Mailbox
 from streamer.engine.memory import keep_freed_memory
 from streamer.errors import explained
-
-
-def post(mailbox: BinaryIO, value: object) -> None:
-    mailbox.seek(0)
-    pickle.dump(value, mailbox, pickle.HIGHEST_PROTOCOL)
-    mailbox.flush()
-
-
-def collect(mailbox: BinaryIO) -> Any:
-    mailbox.seek(0)
-    return pickle.load(mailbox)
 
 
 def call(function: Callable[..., Any], args: tuple[Any, ...]) -> Any:
@@ -44,27 +32,25 @@ def _exit_with_parent() -> None:
     os._exit(0)
 
 
-def _answer(mailbox: BinaryIO) -> None:
+def _answer(mailbox: Mailbox) -> None:
     try:
-        result = call(*collect(mailbox))
+        result = call(*mailbox.collect())
         with explained("return a worker's result"):
-            post(mailbox, (result, None))
+            mailbox.post((result, None))
     except Exception as error:
         import traceback
 
         error.add_note(f"In a worker:\n{traceback.format_exc()}")
-        post(mailbox, (None, error))
+        mailbox.post((None, error))
 
 
 def main() -> None:
     keep_freed_memory()
     bell, mailbox_fd = map(int, sys.argv[1:3])
     threading.Thread(target=_exit_with_parent, daemon=True).start()
-    with open(mailbox_fd, "r+b", buffering=0) as mailbox:
-        try:
-            while os.read(bell, 1):
-                _answer(mailbox)
-                os.write(bell, b".")
-        except ConnectionError:
-            pass
+    mailbox = Mailbox(mailbox_fd)
+    with suppress(ConnectionError):
+        while os.read(bell, 1):
+            _answer(mailbox)
+            os.write(bell, b".")
     os._exit(0)
