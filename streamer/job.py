@@ -8,6 +8,7 @@ from streamer.engine.cores import usable_cores
 from streamer.engine.records import MAX_RECORD_BYTES
 from streamer.errors import UsageError
 
+POLICIES = ("fail", "append", "update", "replace")
 MODES = ("conservative", "single", "balanced", "aggressive", "max")
 
 
@@ -20,6 +21,8 @@ class Job(msgspec.Struct, frozen=True, kw_only=True):
     encoding: str = "utf-8"
     output: str = "-"
     force: bool = False
+    if_exists: str | None = None
+    table_prefix: str = ""
     dry_run: bool = False
     rejects: str | None = None
     max_rejects: int | None = None
@@ -40,6 +43,8 @@ class Job(msgspec.Struct, frozen=True, kw_only=True):
             raise UsageError(f"--chunk-size must be at most {MAX_RECORD_BYTES}")
         if self.mode.lower() not in MODES:
             raise UsageError(f"--mode must be one of {', '.join(MODES)}, not {self.mode}")
+        if self.if_exists not in (None, *POLICIES):
+            raise UsageError(f"--if-exists must be one of {', '.join(POLICIES)}, not {self.if_exists}")
         try:
             "".encode(self.encoding)
         except (LookupError, ValueError):
@@ -65,3 +70,30 @@ class Job(msgspec.Struct, frozen=True, kw_only=True):
 
 class TracesJob(Job, frozen=True, kw_only=True):
     """Service logs to call trees."""
+
+
+class CsvJob(Job, frozen=True, kw_only=True):
+    """CSV files to validated rows."""
+
+    schema: str | None = None
+    key: tuple[str, ...] = ()
+    table: str | None = None
+    delimiter: str | None = None
+    skip_lines: int | None = None
+    no_header: bool = False
+    no_trim: bool = False
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        if self.separator is not None and (len(self.separator) != 1 or self.separator in '"\r\n\0'):
+            raise UsageError("--delimiter must be one character, or the word tab")
+        if self.skip_lines is not None and self.skip_lines < 0:
+            raise UsageError("--skip-lines must be at least 0")
+
+    @property
+    def separator(self) -> str | None:
+        return "\t" if self.delimiter in ("tab", "TAB", "\\t") else self.delimiter
+
+
+class SchemaJob(CsvJob, frozen=True, kw_only=True):
+    """CSV files to a proposal for their Table Schema."""

@@ -4,30 +4,41 @@ import gzip
 import os
 import stat
 import zlib
-from collections.abc import Mapping
+from collections.abc import Iterable
 from datetime import UTC, datetime
+from typing import Literal
 
 from streamer.errors import UsageError, explained
 from streamer.job import Job
 from streamer.names import display_name, is_url
 
+_SQLITE = (".db", ".sqlite", ".sqlite3")
 _OTHER_FORMATS = (
+    *_SQLITE,  # when gzipped
     *(".csv", ".tsv", ".parquet", ".avro", ".orc", ".arrow", ".feather", ".xls", ".xlsx", ".ods"),
-    *(".xml", ".html", ".yaml", ".yml", ".sql", ".db", ".sqlite", ".sqlite3", ".duckdb"),
+    *(".xml", ".html", ".yaml", ".yml", ".sql", ".duckdb"),
     *(".zip", ".tar", ".tgz", ".bz2", ".xz", ".zst", ".7z"),
 )
 
 
 def is_folder(output: str) -> bool:
-    return output.endswith("/") or (output != "-" and os.path.isdir(output))
+    return not is_url(output) and (output.endswith("/") or (output != "-" and os.path.isdir(output)))
+
+
+def database_kind(output: str) -> Literal["mysql", "sqlite"] | None:
+    if is_url(output):
+        return "mysql" if output.lower().startswith("mysql://") else None
+    return "sqlite" if output.lower().endswith(_SQLITE) and not is_folder(output) else None
 
 
 def output_file(job: Job, name_in_folder: str) -> str:
     """The path of the job's JSON Lines, or `-`."""
     if is_url(job.output):
-        raise UsageError(f"cannot write to {display_name(job.output)}: an output is a file, a folder or -")
+        raise UsageError(f"cannot write to {display_name(job.output)}: the only URLs for output are mysql://")
     if not job.output:
         raise UsageError("--output is empty; name a file, a folder or -")
+    if job.if_exists in ("append", "update"):
+        raise UsageError(f"--if-exists {job.if_exists} needs a database; a JSON file is replaced whole")
     if is_folder(job.output):
         return os.path.join(job.output, name_in_folder)
     if job.output.lower().removesuffix(".gz").endswith(_OTHER_FORMATS):
@@ -58,7 +69,13 @@ def is_stream(path: str) -> bool:
 
 def default_rejects(job: Job) -> str | None:
     """The rejects file that belongs to the output, and is replaced only together with it."""
-    if job.rejects or job.dry_run or is_folder(job.output) or is_stream(job.output):
+    if (
+        job.rejects
+        or job.dry_run
+        or database_kind(job.output)
+        or is_folder(job.output)
+        or is_stream(job.output)
+    ):
         return None
     return f"{job.output}.rejects.jsonl"
 
@@ -69,7 +86,7 @@ def stamped_rejects(job: Job) -> str:
         base = os.path.normpath(job.output)
         base = os.path.join(base, "streamer") if os.path.basename(base) in ("", ".", "..") else base
     else:
-        base = "streamer" if is_stream(job.output) else job.output
+        base = "streamer" if is_url(job.output) or is_stream(job.output) else job.output
     if job.dry_run and not os.path.isdir(os.path.dirname(base) or "."):
         base = os.path.basename(base)
     return f"{base}.{datetime.now(UTC):%Y%m%dT%H%M%S.%fZ}.rejects.jsonl"
@@ -85,19 +102,22 @@ def first_bytes(path: str) -> bytes | None:
             return None
 
 
-def starts_like_json_lines(path: str) -> bool:
-    """True of an empty file too."""
+def _may_be_ours(path: str) -> bool:
+    """Whether a file is empty, starts like JSON Lines, or is the database that its name promises."""
     start = first_bytes(path)
+    if database_kind(path):
+        return not start or start.startswith(b"SQLite format 3\0")
     return start is not None and start[:2] in (b"", b'{"', b"{}")
 
 
 class OwnFiles:
-    """The regular files that a job will write, by the option that names each."""
+    """The regular files that a job will write, by the option that names each, and its output folder."""
 
-    def __init__(self, paths: Mapping[str, str | None]) -> None:
+    def __init__(self, paths: Iterable[tuple[str, str | None]], folder: str | None = None) -> None:
         self._existing: dict[tuple[int, int], tuple[str, str]] = {}
+        self._folder = folder and os.path.realpath(folder)
         options: dict[str, str] = {}
-        for option, path in paths.items():
+        for option, path in paths:
             if path is None:
                 continue
             if not path or is_folder(path):
@@ -123,14 +143,16 @@ class OwnFiles:
     def holds(self, path: str, status: os.stat_result) -> bool:
         """Whether a file that a search found is one of ours. It is an error if it cannot have been."""
         is_own = (status.st_dev, status.st_ino) in self._existing
-        if is_own and not starts_like_json_lines(path):
+        if is_own and not _may_be_ours(path):
             self.refuse_as_input(path, status)
-        return is_own
+        return is_own or (path.endswith(".jsonl") and os.path.dirname(os.path.realpath(path)) == self._folder)
 
     def refuse_foreign(self) -> None:
         """Stops the job if it would overwrite a file that no earlier run can have written."""
         for option, path in self._existing.values():
-            if not is_stream(path) and not starts_like_json_lines(path):
+            if is_stream(path) or (option == "--output" and database_kind(path)):
+                continue
+            if database_kind(path) or not _may_be_ours(path):
                 name = display_name(path)
                 raise UsageError(
                     f"{option} {name} exists and is not JSON Lines; use --force to write to it anyway"

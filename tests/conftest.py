@@ -1,4 +1,11 @@
+import os
+import secrets
+import tempfile
+from urllib.parse import urlsplit
+
 import pytest
+
+from tests import databases
 
 
 @pytest.fixture
@@ -11,3 +18,32 @@ def _work_in_a_new_folder(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     monkeypatch.setenv("TMPDIR", str(tmp_path))
     monkeypatch.setattr("tempfile.tempdir", None)
+
+
+@pytest.fixture(scope="session")
+def server():
+    """A server of our own, which a test may stop if it starts it again."""
+    with tempfile.TemporaryDirectory(dir="/tmp") as folder:  # A socket's path must be short.
+        running = databases.Server(folder)
+        yield running
+        running.stop()
+
+
+@pytest.fixture
+def own_mysql(server):
+    return databases.MySql(server.url, f"streamer_test_{secrets.token_hex(4)}")
+
+
+@pytest.fixture
+def mysql(request):
+    if not (url := os.environ.get("STREAMER_TEST_MYSQL_URL")):
+        yield request.getfixturevalue("own_mysql")
+        return
+    database = databases.MySql("mysql://" + urlsplit(url).netloc, f"streamer_test_{secrets.token_hex(4)}")
+    yield database
+    database.sql(f"DROP DATABASE {database.name}")
+
+
+@pytest.fixture(params=["sqlite", "mysql"])
+def db(request):
+    return databases.Sqlite() if request.param == "sqlite" else request.getfixturevalue("mysql")

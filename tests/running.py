@@ -9,8 +9,9 @@ from pathlib import Path
 import anyio
 import pytest
 
-from streamer.job import TracesJob
-from streamer.runner import plan, run
+from streamer.job import CsvJob, TracesJob
+from streamer.runs.plan import plan
+from streamer.runs.run import run
 
 ROOT = Path(__file__).parent.parent
 FIXTURES = ROOT / "fixtures"
@@ -28,6 +29,31 @@ def run_traces(*inputs, **options):
     """In this process."""
     options = {"output": "out.jsonl", "workers": 0} | options
     return anyio.run(run, plan(TracesJob(input=tuple(map(str, inputs)), **options)))
+
+
+def run_csv(*inputs, schema=None, **options):
+    """In this process. A schema may be given as its document, or as a list of its fields."""
+    if isinstance(schema, list | dict):
+        Path("schema.json").write_text(json.dumps({"fields": schema} if isinstance(schema, list) else schema))
+        schema = "schema.json"
+    options = {
+        "output": "out.jsonl",
+        "rejects": "rejects.jsonl",
+        "workers": 0,
+        "schema": schema and str(schema),
+    } | options
+    return anyio.run(run, plan(CsvJob(input=tuple(map(str, inputs)), **options)))
+
+
+def load(text, name="t.csv", **options):
+    Path(name).write_bytes(text.encode() if isinstance(text, str) else text)
+    return run_csv(name, **options)
+
+
+def rejected(*keys):
+    """Some keys of each reject of `run_csv`, in line order."""
+    rejects = sorted(read_jsonl("rejects.jsonl"), key=lambda reject: reject["line"])
+    return [tuple(reject.get(key) for key in keys or ("line", "reason")) for reject in rejects]
 
 
 def cli(*args, status=0, **options):

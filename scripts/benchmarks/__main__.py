@@ -4,10 +4,17 @@ import argparse
 import tempfile
 from pathlib import Path
 
-from benchmarks import traces
+from benchmarks import tables, traces
 from benchmarks.bench import Bench
 
-SUITES = {"traces": traces.orders, "serial": traces.serial, "scale": traces.scale, "startup": traces.startup}
+SUITES = {
+    "traces": traces.orders,
+    "serial": traces.serial,
+    "scale": traces.scale,
+    "startup": traces.startup,
+    "mysql": tables.mysql,
+    "csv-memory": tables.memory,
+}
 
 parser = argparse.ArgumentParser(prog="scripts/bench", description=__doc__)
 parser.add_argument("suites", nargs="*", metavar="SUITE", help=", ".join(SUITES))

@@ -7,7 +7,7 @@ from typing import Any, NoReturn
 
 import click
 
-from streamer.cli.options import JobCommand, job_options
+from streamer.cli.options import DIALECT, INPUT, OUTPUT, RUNNING, VALIDATION, JobCommand, with_options
 from streamer.cli.terminal import say
 from streamer.errors import OutputClosedError, StreamerError, UsageError
 from streamer.kernel import kernel_in_use
@@ -31,11 +31,12 @@ def streamer() -> None:
 
     \b
         streamer -i app.log -o traces.jsonl
+        streamer csv -i people.csv --schema people.json -o people.db
     """
 
 
 @streamer.command(cls=JobCommand)
-@job_options
+@with_options(INPUT, OUTPUT, RUNNING)
 def traces(**options: Any) -> int:
     """Turn service logs into JSON call trees, one a line.
 
@@ -45,6 +46,26 @@ def traces(**options: Any) -> int:
     from streamer.job import TracesJob
 
     return run_from_options(TracesJob, options)
+
+
+@streamer.command(cls=JobCommand)
+@with_options(INPUT, DIALECT, VALIDATION, OUTPUT, RUNNING)
+def csv(**options: Any) -> int:
+    """Turn CSV files into validated rows, in JSON, SQLite or MySQL."""
+    from streamer.cli.session import run_from_options
+    from streamer.job import CsvJob
+
+    return run_from_options(CsvJob, options)
+
+
+@streamer.command(cls=JobCommand)
+@with_options(INPUT, DIALECT, RUNNING)
+def schema(**options: Any) -> int:
+    """Read CSV files whole, and print a Table Schema that loses nothing."""
+    from streamer.cli.session import run_from_options
+    from streamer.job import SchemaJob
+
+    return run_from_options(SchemaJob, options | {"rejects": os.devnull})
 
 
 def _status() -> int:

@@ -9,7 +9,7 @@ import click
 
 F = TypeVar("F", bound=Callable[..., Any])
 
-_JOB = [
+INPUT = [
     click.option(
         "-i",
         "--input",
@@ -20,14 +20,31 @@ _JOB = [
     click.option("--include", multiple=True, metavar="GLOB", help="Read only these files of a folder."),
     click.option("--exclude", multiple=True, metavar="GLOB", help="Skip these files of a folder."),
     click.option("--encoding", metavar="NAME", help="The input's encoding. [default: utf-8]"),
+]
+OUTPUT = [
     click.option(
-        "-o", "--output", metavar="OUTPUT", help="A JSON Lines file, .gz, DIR/, or - (the default)."
+        "-o",
+        "--output",
+        metavar="OUTPUT",
+        help="A JSON Lines file, .gz, DIR/, a SQLite .db, mysql://USER@HOST/DB, or - (the default).",
     ),
-    click.option("--force", is_flag=True, help="Overwrite a file that is not JSON Lines."),
+    click.option(
+        "--if-exists",
+        metavar="POLICY",
+        help="For a table with rows: fail (default), append, update or replace.",
+    ),
+    click.option("--table-prefix", metavar="TEXT", help="Put this before every table's name."),
+    click.option(
+        "--force",
+        is_flag=True,
+        help="Overwrite a file that is not JSON Lines, or replace a table with far fewer rows.",
+    ),
     click.option("--dry-run", is_flag=True, help="Check everything; write only rejects and stats."),
     click.option("--rejects", metavar="PATH", help="Where rejects go. [default: beside the output]"),
     click.option("--max-rejects", type=int, metavar="N", help="Fail, and publish nothing, past N rejects."),
     click.option("--stats", metavar="PATH", help="Write the final counts as JSON."),
+]
+RUNNING = [
     click.option(
         "-m",
         "--mode",
@@ -50,6 +67,25 @@ _JOB = [
         help="The least severe message to log. [default: info]",
     ),
     click.option("--log-file", metavar="PATH", help="Also append the log here, as JSON Lines."),
+]
+DIALECT = [
+    click.option(
+        "--delimiter", metavar="CHAR", help="The separator, or tab. [default: what the header shows]"
+    ),
+    click.option(
+        "--skip-lines", type=int, metavar="N", help="Lines above the header. [default: titles are found]"
+    ),
+    click.option("--no-header", is_flag=True, help="The first line is data; names come from the schema."),
+    click.option("--no-trim", is_flag=True, help="Keep the spaces around values."),
+    click.option(
+        "--table", metavar="NAME", help="Take all inputs as one table. [default: one for each file]"
+    ),
+]
+VALIDATION = [
+    click.option("--schema", metavar="PATH", help="A Table Schema or Data Package. [default: all is text]"),
+    click.option(
+        "--key", multiple=True, metavar="COLUMN", help="The primary key. Repeat it for several columns."
+    ),
 ]
 
 
@@ -79,7 +115,10 @@ class JobCommand(click.Command):
         return [*super().collect_usage_pieces(ctx), "[INPUT]..."]
 
 
-def job_options(command: F) -> F:
-    for option in reversed(_JOB):
-        command = option(command)
-    return command
+def with_options(*groups: list[Callable[[Any], Any]]) -> Callable[[F], F]:
+    def decorate(command: F) -> F:
+        for option in reversed([option for group in groups for option in group]):
+            command = option(command)
+        return command
+
+    return decorate

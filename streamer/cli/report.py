@@ -1,8 +1,11 @@
 """The progress bar and the closing summary."""
 
+import os
+
 import anyio
 
 from streamer.engine.stats import Progress, Stats
+from streamer.job import Job
 
 _REFRESH_SECONDS = 0.25
 
@@ -35,14 +38,25 @@ async def show_progress(progress: Progress) -> None:
             await anyio.sleep(_REFRESH_SECONDS)
 
 
-def summary(stats: Stats) -> list[str]:
-    lines = [f"read {_counted(stats.read, 'line')} and wrote {_counted(stats.traces or 0, 'trace')}"]
-    if stats.traces:
-        lines[0] += f" (mean size {stats.mean_spans:.1f} spans, mean depth {stats.mean_depth:.1f})"
+def summary(job: Job, stats: Stats) -> list[str]:
+    wrote = "would write" if job.dry_run else "wrote"
+    if stats.traces is not None:
+        lines = [f"read {_counted(stats.read, 'line')} and {wrote} {_counted(stats.traces, 'trace')}"]
+        if stats.traces:
+            lines[0] += f" (mean size {stats.mean_spans:.1f} spans, mean depth {stats.mean_depth:.1f})"
+    else:
+        lines = [f"read {_counted(stats.read, 'row')}"]
+        if stats.tables is not None:
+            lines[0] += f" and {wrote} {stats.written:,} to {_counted(len(stats.tables), 'table')}"
     lines[0] += f" in {stats.seconds:.2f} s"
+    if stats.padded:
+        lines.append(f"padded {_counted(stats.padded, 'short row')} with nulls")
+    for source, columns in (stats.ignored_columns or {}).items():
+        lines.append(f"left out of {source}: {', '.join(columns)}")
     if stats.rejected:
         reasons = ", ".join(f"{count:,} {reason}" for reason, count in stats.rejected.items())
-        lines.append(f"rejected {reasons}: see {stats.rejects_file}")
+        where = "" if stats.rejects_file == os.devnull else f": see {stats.rejects_file}"
+        lines.append(f"rejected {reasons}{where}")
     return lines
 
 

@@ -13,14 +13,15 @@ from streamer.cli.report import show_progress, summary
 from streamer.engine.memory import keep_freed_memory
 from streamer.engine.stats import Progress, Stats
 from streamer.errors import StreamerError, UsageError, first_failure
-from streamer.job import TracesJob
+from streamer.job import Job
 from streamer.outputs import descriptor_of
-from streamer.runner import Plan, plan, run
+from streamer.runs.plan import Plan, plan
+from streamer.runs.run import run
 
 log = logging.getLogger("streamer")
 
 
-def run_from_options(kind: type[TracesJob], options: dict[str, Any]) -> int:
+def run_from_options(kind: type[Job], options: dict[str, Any]) -> int:
     """Returns the exit status, or raises a StreamerError."""
     quiet, log_file = options.pop("quiet"), options.pop("log_file")
     log_to_terminal(options.pop("log_level"), quiet)
@@ -42,7 +43,7 @@ def run_from_options(kind: type[TracesJob], options: dict[str, Any]) -> int:
     if isinstance(outcome, signal.Signals):
         log.error("interrupted by %s; nothing was published", outcome.name)
         return 128 + outcome
-    for line in summary(outcome):
+    for line in summary(job, outcome):
         log.info("%s", line)
     return 0
 

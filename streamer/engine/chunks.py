@@ -20,7 +20,7 @@ class Cut(NamedTuple):
 class Chunk(NamedTuple):
     number: int  # from 0, over all sources
     source: Source
-    opens_source: bool
+    first_line: int | None  # None if it goes on from the chunk before
     data: bytes
     too_long: bool = False
 

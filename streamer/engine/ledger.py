@@ -10,7 +10,7 @@ from streamer.engine.buffer import Eviction
 from streamer.engine.dealing import Block, Dealt, deal_keys, repeated_keys
 from streamer.engine.partitions import MAX_PART_BYTES, Part, partition
 from streamer.engine.pool import Call, Pool
-from streamer.engine.records import ENTRY_WIDTH, KEY, SIZE
+from streamer.engine.records import DEPTH, ENTRY_WIDTH, KEY, RECORDS, SIZE
 from streamer.engine.scratch import Scratch
 from streamer.engine.tally import Tally
 from streamer.kernel import kernel_in_use
@@ -87,9 +87,8 @@ class Ledger:
                 for index in compress(count(), map(self.unsettled.__contains__, entries[KEY::ENTRY_WIDTH])):
                     if size := offsets[index + 1] - offsets[index]:
                         holes.append((offsets[index], size))
-                        self._tally.count_written(
-                            entries[index * ENTRY_WIDTH : (index + 1) * ENTRY_WIDTH], -1
-                        )
+                        entry = index * ENTRY_WIDTH
+                        self._tally.take_back(entries[entry + RECORDS], entries[entry + DEPTH])
                 offset = offsets[-1]
             await self._draft.remove(holes)
 

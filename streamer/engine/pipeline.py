@@ -1,4 +1,4 @@
-"""The graph of tasks:
+"""The graph of tasks, for records that are grouped by id:
 
     sources ─▶ chunks ─▶ parse (pool) ─▶ FIFO keyed by id ─▶ processor (pool) ─▶ draft ─▶ sink
                  └─▶ spool ─▶ second pass, for ids that the FIFO could not settle ──┘
@@ -11,14 +11,14 @@ from collections.abc import AsyncIterable, Iterable, Sequence
 from contextlib import ExitStack, aclosing
 
 import anyio
-from anyio.abc import ObjectSendStream
 
 from streamer.engine.buffer import Buffer, Eviction
-from streamer.engine.chunks import Chunk, cut_lines
+from streamer.engine.chunks import Chunk
 from streamer.engine.context import Context
 from streamer.engine.ledger import Ledger
 from streamer.engine.pool import Call
 from streamer.engine.protocols import GroupFormat, Sink, Source
+from streamer.engine.reader import reading
 from streamer.engine.records import Grouped
 from streamer.engine.regroup import regroup
 from streamer.engine.scratch import Scratch
@@ -37,35 +37,18 @@ async def run_grouped(context: Context, sources: Sequence[Source], format: Group
         draft = sink.draft or scratch()
         spool = Spool(scratch())
         ledger = Ledger(draft, scratch(), scratch(), context.tally)
-        send, chunks = anyio.create_memory_object_stream[Chunk](2)
-        with send, chunks:
-            async with anyio.create_task_group() as tasks:
-                tasks.start_soon(_read, context, sources, spool, send)
-                await _first_pass(context, format, chunks, ledger)
-                if not ledger.is_scattered:
-                    await ledger.find_repeats(context.pool, context.job.temp_dir)
-                await ledger.take_back()
-                if ledger.is_scattered:
-                    await regroup(context, format, spool.from_start(chunks), None, draft)
-                elif ledger.unsettled:
-                    wanted = await ledger.unsettled_chunks()
-                    await regroup(context, format, spool.replay(wanted), wanted, draft)
+        async with reading(context, sources) as inputs, aclosing(spool.record(inputs)) as chunks:
+            await _first_pass(context, format, chunks, ledger)
+            if not ledger.is_scattered:
+                await ledger.find_repeats(context.pool, context.job.temp_dir)
+            await ledger.take_back()
+            if ledger.is_scattered:
+                await regroup(context, format, spool.from_start(chunks), None, draft)
+            elif ledger.unsettled:
+                wanted = await ledger.unsettled_chunks()
+                await regroup(context, format, spool.replay(wanted), wanted, draft)
         if draft is not sink.draft:
             await _deliver(context, draft, sink)
-
-
-async def _read(
-    context: Context, sources: Sequence[Source], spool: Spool, send: ObjectSendStream[Chunk]
-) -> None:
-    sizes = [source.size for source in sources if source.size is not None]
-    context.progress.begin("reading", sum(sizes) if len(sizes) == len(sources) else None)
-    async with send:
-        for source in sources:
-            before, opens_source = context.progress.done, True
-            async with aclosing(source.blocks(context.job.chunk_size)) as blocks:
-                async for cut in cut_lines(blocks):
-                    await send.send(await spool.record(source, cut, opens_source))
-                    context.progress.done, opens_source = before + source.position, False
 
 
 async def _first_pass(

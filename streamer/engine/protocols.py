@@ -3,7 +3,7 @@
 from collections.abc import AsyncGenerator, Sequence
 from typing import Protocol, runtime_checkable
 
-from streamer.engine.records import Grouped, Keyed, Lines, Piece
+from streamer.engine.records import Grouped, Keyed, Lines, Parsed, Piece, T
 from streamer.engine.scratch import Scratch
 
 
@@ -48,6 +48,16 @@ class GroupFormat(Protocol):
         `final` promises that no id here has lines elsewhere. Without it, a group that would
         have rejects is left unrendered and unreported, since later lines may yet mend it.
         """
+
+
+class RecordParser(Protocol[T]):
+    """Reads records that may span lines. `parse` runs in workers."""
+
+    def likely_end(self, data: bytes) -> int:
+        """A guess, never 0, at where the last whole record in these lines ends."""
+
+    def parse(self, lines: Lines, is_last: bool) -> Parsed[T]:
+        """With `is_last`, no record is left unfinished, so it consumes something if it can."""
 
 
 class Sink(Protocol):

@@ -12,7 +12,7 @@ from __future__ import annotations
 
 from array import array
 from collections.abc import Sequence
-from typing import Literal, NamedTuple
+from typing import Any, Generic, Literal, NamedTuple, TypeVar
 
 MAX_RECORD_BYTES = 16 << 20
 MAX_GROUP_RECORDS = 1_000_000
@@ -20,6 +20,7 @@ EXCERPT_BYTES = 4096
 PLACE_BITS = 32
 
 Reason = Literal["malformed", "invalid", "duplicate", "conflict", "orphan", "late", "too_long", "refused"]
+T = TypeVar("T")
 Piece = bytes | bytearray | memoryview
 
 
@@ -47,6 +48,21 @@ class Lines(NamedTuple):
 
     data: bytes
     places: Sequence[int]
+
+
+class Parsed(NamedTuple, Generic[T]):
+    """What came of the first `consumed` bytes of some lines. The rest must be given again."""
+
+    consumed: int
+    lines: int
+    good: int
+    rejects: list[Reject]
+    result: T
+    is_undecodable: bool = False  # then the job must stop, and `lines` is the index of the line at fault
+
+    @staticmethod
+    def undecodable(lines: Lines, error: UnicodeDecodeError) -> Parsed[Any]:
+        return Parsed(0, len(lines.data[: error.start + 1].splitlines()) - 1, 0, [], None, True)
 
 
 class Keyed(NamedTuple):

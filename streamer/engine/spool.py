@@ -1,6 +1,6 @@
 """The way back to any chunk that has been read."""
 
-from collections.abc import AsyncIterable, AsyncIterator, Iterable
+from collections.abc import AsyncGenerator, AsyncIterable, AsyncIterator, Iterable
 from typing import NamedTuple
 
 from xxhash import xxh3_64_intdigest
@@ -25,18 +25,24 @@ class Spool:
     def __init__(self, copies: Scratch) -> None:
         self._copies = copies
         self._entries: list[_Entry] = []
-        self._numbered = 0
         self._is_recording = True
 
-    async def record(self, source: Source, cut: Cut, opens_source: bool) -> Chunk:
-        chunk = Chunk(self._numbered, source, opens_source, cut.data, cut.too_long)
-        self._numbered += 1
-        if self._is_recording:
-            origin = source if isinstance(source, Rereadable) else None
-            offset = cut.offset if origin else await self._copies.append([cut.data])
-            checksum = xxh3_64_intdigest(cut.data)
-            self._entries.append(_Entry(chunk._replace(data=b""), origin, offset, len(cut.data), checksum))
-        return chunk
+    async def record(self, inputs: AsyncIterable[tuple[Source, Cut | None]]) -> AsyncGenerator[Chunk]:
+        number, first_line = 0, 1
+        async for source, cut in inputs:
+            if cut is None:
+                first_line = 1
+                continue
+            chunk = Chunk(number, source, first_line or None, cut.data, cut.too_long)
+            number, first_line = number + 1, 0
+            if self._is_recording:
+                origin = source if isinstance(source, Rereadable) else None
+                offset = cut.offset if origin else await self._copies.append([cut.data])
+                checksum = xxh3_64_intdigest(cut.data)
+                self._entries.append(
+                    _Entry(chunk._replace(data=b""), origin, offset, len(cut.data), checksum)
+                )
+            yield chunk
 
     async def replay(self, numbers: Iterable[int]) -> AsyncIterator[Chunk]:
         for number in numbers:
@@ -52,13 +58,7 @@ class Spool:
     async def from_start(self, rest: AsyncIterable[Chunk]) -> AsyncIterator[Chunk]:
         """Every chunk, once more and for the last time: those already taken, then `rest`."""
         self._is_recording = False
-        replayed = False
-        async for chunk in rest:
-            if not replayed:
-                async for earlier in self.replay(range(chunk.number)):
-                    yield earlier
-                replayed = True
+        async for chunk in self.replay(range(len(self._entries))):
             yield chunk
-        if not replayed:
-            async for earlier in self.replay(range(len(self._entries))):
-                yield earlier
+        async for chunk in rest:
+            yield chunk

@@ -15,6 +15,9 @@ class Stats(msgspec.Struct, kw_only=True, omit_defaults=True):
     traces: int | None = None
     mean_spans: float | None = None
     mean_depth: float | None = None
+    tables: dict[str, int] | None = None  # the rows written to each
+    padded: int | None = None
+    ignored_columns: dict[str, list[str]] | None = None  # by input
     rejects_file: str | None = None
 
 

@@ -4,6 +4,7 @@ from array import array
 from collections import Counter
 from collections.abc import Sequence
 
+import anyio
 import msgspec
 
 from streamer.engine.chunks import Chunk
@@ -44,18 +45,19 @@ class Tally:
         self.first_reject: RejectRecord | None = None
         self._rejects = rejects
         self._max_rejects = max_rejects
-        self._chunks: list[tuple[str, int]] = []  # each one's source and first line
+        self._chunks: dict[int, tuple[str, int]] = {}  # each one's source and first line
         self._next_line = 1
+        self._writing = anyio.Lock()
 
     async def admit(self, chunk: Chunk, lines: int, good: int, rejects: Sequence[Reject]) -> None:
         """Counts a chunk's lines. Chunks first come in order; one that comes again is passed over."""
-        if chunk.number < len(self._chunks):
+        if chunk.number in self._chunks:
             return
         if chunk.too_long:
             message = f"the line is longer than {MAX_RECORD_BYTES >> 20} MiB"
             lines, rejects = 1, [Reject(chunk.number << PLACE_BITS, "too_long", message, excerpt(chunk.data))]
-        first_line = 1 if chunk.opens_source else self._next_line
-        self._chunks.append((chunk.source.name, first_line))
+        first_line = chunk.first_line or self._next_line
+        self._chunks[chunk.number] = chunk.source.name, first_line
         self._next_line = first_line + lines
         self.read += good + len(rejects)
         await self.reject(rejects)
@@ -66,25 +68,36 @@ class Tally:
         records = [self._record(reject) for reject in rejects]
         self.first_reject = self.first_reject or records[0]
         self.rejected.update(reject.reason for reject in rejects)
-        await self._rejects.write([_encode_lines(records)])
+        async with self._writing:
+            await self._rejects.write([_encode_lines(records)])
         if self._max_rejects is not None and self.rejected.total() > self._max_rejects:
             raise RejectedError(
                 f"more rejects than --max-rejects {self._max_rejects}. {self.describe_first()}"
             )
+
+    def require_some_written(self) -> None:
+        if self.read and not self.written:
+            raise RejectedError(f"no record was accepted, of {self.read:,} read. {self.describe_first()}")
 
     def describe_first(self) -> str:
         first = self.first_reject
         assert first is not None
         return f"The first is {first.source}:{first.line}, {first.reason}: {first.message}"
 
-    def count_written(self, entries: "array[int]", sign: int = 1) -> int:
+    def count_written(self, entries: "array[int]") -> int:
         """Returns how many of these groups were rendered."""
         depths = entries[DEPTH::ENTRY_WIDTH].tolist()
         rendered = len(depths) - depths.count(0)
-        self.groups += sign * rendered
-        self.depths += sign * sum(depths)
-        self.written += sign * sum(entries[RECORDS::ENTRY_WIDTH])
+        self.groups += rendered
+        self.depths += sum(depths)
+        self.written += sum(entries[RECORDS::ENTRY_WIDTH])
         return rendered
+
+    def take_back(self, records: int, depth: int) -> None:
+        """Uncounts one group."""
+        self.groups -= 1
+        self.depths -= depth
+        self.written -= records
 
     def forget_written(self) -> None:
         self.written = self.groups = self.depths = 0

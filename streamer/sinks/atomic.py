@@ -63,6 +63,7 @@ class AtomicFile:
                 # Giving any dir_fd selects linkat, which alone can follow the link.
                 os.link(f"/proc/self/fd/{self._fd}", self._temporary, src_dir_fd=self._fd)
                 self._is_named = True
+        self.draft.close()
 
     async def commit(self) -> None:
         with explained(self._action):

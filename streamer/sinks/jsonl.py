@@ -6,6 +6,7 @@ from anyio import to_thread
 
 from streamer.engine.protocols import Sink
 from streamer.engine.records import Piece
+from streamer.engine.scratch import Scratch
 from streamer.outputs import is_stream
 from streamer.sinks.atomic import AtomicFile
 from streamer.sinks.stream import Stream
@@ -42,9 +43,10 @@ class Gzipped:
 
 
 class Discard:
-    """The output of a dry run."""
+    """Publishes nothing. Given a `draft`, it leaves the output there for the caller."""
 
-    draft = None
+    def __init__(self, draft: Scratch | None = None) -> None:
+        self.draft = draft
 
     async def write(self, pieces: Sequence[Piece]) -> None:
         pass

@@ -11,7 +11,7 @@ from pathlib import PurePath
 
 from streamer.engine.protocols import Source
 from streamer.errors import StreamerError, UsageError, explained
-from streamer.job import Job
+from streamer.job import CsvJob, Job
 from streamer.names import display_name, is_url
 from streamer.outputs import OwnFiles
 from streamer.sources.file import FileSource
@@ -20,6 +20,7 @@ from streamer.sources.pipe import PipeSource
 
 log = logging.getLogger(__name__)
 
+_TABLE_SUFFIXES = (".csv", ".tsv", ".txt")
 _NEVER = (".*", "*.tmp", "*.part", "*.rejects.jsonl")
 
 
@@ -32,7 +33,7 @@ def find_sources(job: Job, own: OwnFiles) -> list[Source]:
 
 def _source(job: Job, path: str, status: os.stat_result) -> Source:
     is_file = stat.S_ISREG(status.st_mode) and path != "-"
-    source: Source = FileSource(path, status) if is_file else PipeSource(path)
+    source: Source = FileSource(path, status, not isinstance(job, CsvJob)) if is_file else PipeSource(path)
     if path.lower().endswith(".gz"):
         source = Gunzipped(source)
     return source if job.is_utf8 else Decoded(source, job.encoding)
@@ -52,7 +53,9 @@ def _expand(job: Job, given: str, own: OwnFiles) -> list[tuple[str, os.stat_resu
             return [(given, status)]
         found = list(search.walk(given, "", status))
     if not found:
-        hint = "; check --include and --exclude" if job.include or job.exclude else ""
+        hint = (
+            "; check --include and --exclude" if job.include or job.exclude or isinstance(job, CsvJob) else ""
+        )
         raise StreamerError(f"found no files to read in {display_name(given)}{hint}")
     return found
 
@@ -63,9 +66,11 @@ class _Search:
     def __init__(self, job: Job, own: OwnFiles) -> None:
         self._job = job
         self._own = own
+        self._takes_any = False
         self._seen: set[tuple[int, int]] = set()
 
     def match(self, pattern: str) -> Iterator[tuple[str, os.stat_result]]:
+        self._takes_any = not pattern.endswith(("*", "/"))  # as in *.dat
         base = os.path.dirname(re.split(r"[*?[]", pattern)[0]) or "."
         for path in sorted(glob.glob(pattern, recursive=True)):
             relative = os.path.relpath(path, base)
@@ -95,13 +100,15 @@ class _Search:
             return
         if stat.S_ISDIR(status.st_mode):
             yield from self.walk(path, relative, status)
-        elif (
-            stat.S_ISREG(status.st_mode)
-            and (not self._job.include or _matches(relative, self._job.include))
-            and not self._own.holds(path, status)
-        ):
+        elif stat.S_ISREG(status.st_mode) and self._is_wanted(relative) and not self._own.holds(path, status):
             self._seen.add((status.st_dev, status.st_ino))
             yield path, status
+
+    def _is_wanted(self, relative: str) -> bool:
+        if self._job.include:
+            return _matches(relative, self._job.include)
+        is_table = relative.lower().removesuffix(".gz").endswith(_TABLE_SUFFIXES)
+        return is_table or self._takes_any or not isinstance(self._job, CsvJob)
 
 
 def _matches(path: str, patterns: Sequence[str]) -> bool:

@@ -12,9 +12,13 @@ from streamer.names import display_name
 
 
 class FileSource:
-    """The file as far as it went when `status` was taken, however much it has grown since."""
+    """The file as far as it went when `status` was taken, however much it has grown since.
 
-    def __init__(self, path: str, status: os.stat_result) -> None:
+    Unless it `may_grow`, any change before it has been read to its end is an error.
+    """
+
+    def __init__(self, path: str, status: os.stat_result, may_grow: bool) -> None:
+        self._may_grow = may_grow
         self.name = display_name(path)
         self.size = status.st_size
         self.position = 0
@@ -28,6 +32,11 @@ class FileSource:
                     raise StreamerError(f"{self.name} was truncated while it was read; run the job again")
                 self.position += len(block)
                 yield block
+            now = os.fstat(file.fileno())
+            if not self._may_grow and (now.st_size, now.st_mtime_ns) != (self.size, self._status.st_mtime_ns):
+                raise StreamerError(
+                    f"{self.name} changed while it was read; run the job again when it is complete"
+                )
 
     async def read_at(self, offset: int, size: int) -> bytes:
         async with self._open() as file:

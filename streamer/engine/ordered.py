@@ -1,0 +1,156 @@
+"""The graph of tasks, for records that need no grouping:
+
+    sources ─▶ chunks ─▶ parse (pool) ─▶ FIFO of whole batches ─▶ consumer
+
+A batch is due as soon as those before it have left, so the FIFO is the pool's window of calls.
+A record may span lines, and so chunks. Each chunk is parsed as if it began a record; if the one
+before turns out to have left a record unfinished, the two are joined and parsed again.
+"""
+
+from collections.abc import AsyncIterator, Awaitable, Callable, Sequence
+from itertools import count
+from typing import Generic, NamedTuple, Protocol
+
+from streamer.engine.chunks import Chunk, Cut
+from streamer.engine.context import Context
+from streamer.engine.pool import Call
+from streamer.engine.protocols import RecordParser, Source
+from streamer.engine.reader import Input, reading
+from streamer.engine.records import MAX_RECORD_BYTES, Lines, Parsed, T
+from streamer.errors import StreamerError
+
+HEAD_BYTES = 1 << 20
+
+
+class Consumer(Protocol[T]):
+    """Takes the records of one source."""
+
+    @property
+    def parser(self) -> RecordParser[T]: ...
+
+    @property
+    def header_lines(self) -> int:
+        """How many lines come before the records."""
+
+    async def take(self, lines: Lines, result: T) -> None: ...
+
+    async def end(self) -> None:
+        """Called when the source has been read whole and has passed its checks."""
+
+
+# Given a source and the text that it starts with. It may run before earlier sources have ended.
+Begin = Callable[[Source, str], Awaitable[Consumer[T]]]
+
+
+class _Piece(NamedTuple, Generic[T]):
+    consumer: Consumer[T]
+    chunk: Chunk
+    is_last: bool  # no record goes on past it: a line that is too long follows, or the source ends
+    too_long: Cut | None = None
+
+
+def _undecodable(source: Source, line: int, encoding: str) -> StreamerError:
+    return StreamerError(
+        f"{source.name}:{line} has bytes that are not {encoding} text; "
+        "name the file's encoding with --encoding, such as cp1252 or utf-16"
+    )
+
+
+async def run_ordered(
+    context: Context, sources: Sequence[Source], begin: Begin[T], head_lines: int = 0
+) -> None:
+    """`begin` sees at least `head_lines` lines and then HEAD_BYTES more, if the source has them."""
+    job, pool, tally, _ = context
+    numbers = count()
+
+    def parsing(piece: _Piece[T]) -> Call[Parsed[T]]:
+        return Call(piece.consumer.parser.parse, piece.chunk.lines, piece.is_last, size=len(piece.chunk.data))
+
+    async def pieces(inputs: AsyncIterator[Input]) -> AsyncIterator[_Piece[T]]:
+        for source in sources:
+            head = await _read_head(inputs, head_lines)
+            consumer = await begin(source, _head_text(source, head, job.encoding))
+            held, first_line = b"", consumer.header_lines + 1
+            async for cut in _after_header(head, consumer.header_lines, inputs):
+                if cut is None or cut.too_long:
+                    yield _Piece(consumer, Chunk(next(numbers), source, first_line or None, held), True, cut)
+                    held = b""
+                else:
+                    data = held + cut.data
+                    end = consumer.parser.likely_end(data)
+                    yield _Piece(
+                        consumer, Chunk(next(numbers), source, first_line or None, data[:end]), False
+                    )
+                    held = data[end:]
+                first_line = 0
+
+    async def parse_again(piece: _Piece[T], data: bytes) -> tuple[_Piece[T], Parsed[T]]:
+        piece = piece._replace(chunk=Chunk(next(numbers), piece.chunk.source, None, data))
+        return piece, await (await pool.submit(parsing(piece))).result()
+
+    async def deliver(piece: _Piece[T], parsed: Parsed[T]) -> bytes:
+        """Returns the start of a record that is not finished."""
+        while True:
+            chunk = piece.chunk
+            await tally.admit(chunk, parsed.lines, parsed.good, parsed.rejects)
+            if parsed.is_undecodable:
+                raise _undecodable(
+                    chunk.source, tally.locate(chunk.lines.places[parsed.lines])[1], job.encoding
+                )
+            await piece.consumer.take(chunk.lines, parsed.result)
+            rest = chunk.data[parsed.consumed :]
+            if not rest or not parsed.consumed:
+                return rest
+            piece, parsed = await parse_again(piece, rest)
+
+    async with reading(context, sources) as inputs:
+        unfinished = b""
+        async for piece, parsed in pool.map((piece, parsing(piece)) async for piece in pieces(inputs)):
+            if unfinished:
+                piece, parsed = await parse_again(piece, unfinished + piece.chunk.data)
+            unfinished = await deliver(piece, parsed)
+            if piece.too_long:
+                await tally.admit(
+                    Chunk(next(numbers), piece.chunk.source, None, piece.too_long.data, True), 0, 0, ()
+                )
+            elif piece.is_last:
+                await piece.consumer.end()
+
+
+async def _read_head(inputs: AsyncIterator[Input], lines: int) -> list[Cut | None]:
+    head: list[Cut | None] = []
+    size = 0
+    async for _, cut in inputs:
+        head.append(cut)
+        if cut is None or cut.too_long:
+            break
+        if lines > 0:
+            lines -= len(cut.data.splitlines())
+        elif (size := size + len(cut.data)) >= HEAD_BYTES:
+            break
+    return head
+
+
+def _head_text(source: Source, head: list[Cut | None], encoding: str) -> str:
+    data = b"".join(cut.data for cut in head if cut and not cut.too_long)
+    if head[-1] and head[-1].too_long and not data.strip():
+        raise StreamerError(f"the first line of {source.name} is longer than {MAX_RECORD_BYTES >> 20} MiB")
+    try:
+        return data.decode()
+    except UnicodeDecodeError as error:
+        raise _undecodable(source, Parsed.undecodable(Lines(data, ()), error).lines + 1, encoding) from None
+
+
+async def _after_header(
+    head: list[Cut | None], lines: int, inputs: AsyncIterator[Input]
+) -> AsyncIterator[Cut | None]:
+    """The rest of the source, and then None."""
+    while True:
+        cut = head.pop(0) if head else (await anext(inputs))[1]
+        if cut and lines and not cut.too_long:
+            skipped = cut.data.splitlines(keepends=True)[:lines]
+            lines -= len(skipped)
+            cut = cut._replace(data=cut.data[sum(map(len, skipped)) :])
+        yield cut
+        if cut is None:
+            return

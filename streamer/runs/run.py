@@ -1,0 +1,128 @@
+"""The life of a run: open the sinks, do the work, and publish all of it or none."""
+
+import os
+import time
+from collections.abc import Awaitable, Callable
+from contextlib import AsyncExitStack, suppress
+from typing import Any, Protocol
+
+import anyio
+import msgspec
+
+from streamer.engine.context import Context
+from streamer.engine.pool import open_pool
+from streamer.engine.protocols import Sink
+from streamer.engine.stats import Progress, Stats
+from streamer.engine.tally import Tally
+from streamer.errors import RejectedError, explained, first_failure
+from streamer.job import CsvJob, Job, SchemaJob
+from streamer.names import display_name
+from streamer.outputs import is_folder
+from streamer.runs.plan import Plan
+from streamer.sinks.jsonl import Discard, open_jsonl
+from streamer.sinks.rejects import RejectsFile
+
+
+class Outputs:
+    """Opens a run's sinks, and closes them when it ends."""
+
+    def __init__(self, job: Job, cleanup: AsyncExitStack) -> None:
+        self._job = job
+        self.cleanup = cleanup
+
+    def records(self, path: str) -> Sink:
+        return Discard() if self._job.dry_run else self.file(path)
+
+    def file(self, path: str) -> Sink:
+        sink = open_jsonl(path)
+        self.cleanup.push_async_callback(sink.close)
+        return sink
+
+
+class Publishable(Protocol):
+    async def prepare(self) -> None: ...
+
+    async def commit(self) -> None: ...
+
+
+# A sink that holds all the records, and what gives the job's own stats once that has been prepared.
+Outcome = tuple[Publishable, Callable[[], dict[str, Any]]]
+Work = Callable[[Context, Plan, Outputs], Awaitable[Outcome]]
+
+
+async def run(planned: Plan, progress: Progress | None = None) -> Stats:
+    """Publishes the output, rejects and stats together, or raises and leaves the output as it was."""
+    job = planned.job
+    async with AsyncExitStack() as cleanup:
+        if is_folder(job.output) and not job.dry_run:
+            _make_folder(job.output, cleanup)
+        rejects = RejectsFile(job)
+        cleanup.push_async_callback(rejects.close)
+        try:
+            with first_failure():
+                async with AsyncExitStack() as sinks:
+                    stats = await _publish(planned, progress or Progress(), Outputs(job, sinks), rejects)
+        except RejectedError as error:
+            await rejects.publish_alone()
+            raise RejectedError(f"{error}. The rejects are in {display_name(rejects.path)}") from None
+    return stats
+
+
+async def _publish(planned: Plan, progress: Progress, outputs: Outputs, rejects: RejectsFile) -> Stats:
+    began, job = time.monotonic(), planned.job
+    stats_file = outputs.file(job.stats) if job.stats else Discard()
+    tally = Tally(rejects, job.max_rejects)
+    pool = await outputs.cleanup.enter_async_context(open_pool(job.worker_count(), job.chunk_size))
+    output, own_stats = await _work_of(job)(Context(job, pool, tally, progress), planned, outputs)
+    tally.require_some_written()
+    await output.prepare()
+    tally.require_some_written()  # A database may have refused the last of them.
+    await rejects.prepare()
+    stats = Stats(
+        read=tally.read,
+        written=tally.written,
+        rejected=dict(sorted(tally.rejected.items())),
+        seconds=round(time.monotonic() - began, 3),
+        workers=pool.started,
+        rejects_file=None if rejects.is_empty else display_name(rejects.path),
+        **own_stats(),
+    )
+    await stats_file.write([msgspec.json.encode(stats), b"\n"])
+    await stats_file.prepare()
+    with anyio.CancelScope(shield=True):
+        for sink in (output, rejects, stats_file):
+            await sink.commit()
+    return stats
+
+
+def _work_of(job: Job) -> Work:
+    """Each kind of job imports only what it needs."""
+    if isinstance(job, SchemaJob):
+        from streamer.runs.schema import infer_schema
+
+        return infer_schema
+    if isinstance(job, CsvJob):
+        from streamer.runs.csv import load_csv
+
+        return load_csv
+    from streamer.runs.traces import build_traces
+
+    return build_traces
+
+
+def _make_folder(path: str, cleanup: AsyncExitStack) -> None:
+    """Makes the folder and its parents. Those that stay empty are removed again."""
+    missing = []
+    folder = os.path.abspath(path)
+    while not os.path.lexists(folder):
+        missing.append(folder)
+        folder = os.path.dirname(folder)
+    for folder in reversed(missing):
+        with explained(f"make the folder {display_name(path)}"):
+            os.mkdir(folder)
+        cleanup.callback(_remove_if_empty, folder)
+
+
+def _remove_if_empty(folder: str) -> None:
+    with suppress(OSError):
+        os.rmdir(folder)

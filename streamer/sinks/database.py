@@ -1,0 +1,167 @@
+"""What SQLite and MySQL share: which tables may be written, and how."""
+
+import unicodedata
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Sequence
+from contextlib import AbstractAsyncContextManager
+from dataclasses import dataclass
+
+from streamer.errors import StreamerError, UsageError
+from streamer.job import Job
+from streamer.outputs import database_kind
+from streamer.sinks.tables import Refuse, Step
+from streamer.tables.columns import Column
+from streamer.tables.encodings import Encoding
+from streamer.tables.naming import distinct, listed
+from streamer.tables.table import Stored, Table, onto_stored
+
+
+@dataclass
+class Load:
+    table: Table
+    updates: bool
+    replaced: int = 0  # the rows that the table had
+
+    @property
+    def key_columns(self) -> list[str]:
+        return [self.table.columns[at].name for at in self.table.keys[0]]
+
+
+def _fold(name: str) -> str:
+    """MySQL takes column names that differ in case or accents for the same."""
+    return "".join(c for c in unicodedata.normalize("NFD", name) if not "\u0300" <= c <= "\u036f").casefold()
+
+
+class Database(ABC):
+    """A TableSink. All that it writes to one table is committed together."""
+
+    max_name = 1 << 30
+
+    def __init__(self, job: Job) -> None:
+        self._job = job
+        self._loads: dict[str, Load] = {}
+
+    async def stored_names(self, table: str) -> Sequence[str]:
+        stored = await self._describe(table)
+        return [column.name for column in stored.columns] if stored else ()
+
+    async def open(self, table: Table, may_drop: bool = False) -> tuple[Table, Encoding]:
+        if table.name != self.storable(table.name) or len(table.name) > self.max_name:
+            raise UsageError(f'the database cannot have a table named "{table.name}"; name it with --table')
+        names = distinct([self.storable(field.name) for field in table.fields], _fold, self.max_name)
+        if stored := await self._describe(table.name):
+            table = onto_stored(table, stored, names, may_drop)
+        else:
+            table = table._replace(columns=tuple(self._design(table, names)))
+        load = self._loads[table.name] = Load(table, self._job.if_exists == "update")
+        if load.updates:
+            _require_key(load)
+        if stored:
+            await self._make_way(load)
+        elif table.fields and not self._job.dry_run:
+            await self._create(load)
+        return table, self.encoding(table.columns)
+
+    async def write(self, steps: Sequence[Step], refuse: Refuse) -> None:
+        if not self._job.dry_run:
+            await self._store(steps, refuse)
+
+    async def prepare(self) -> None:
+        for name, load in self._loads.items():
+            if (
+                load.replaced
+                and not self._job.force
+                and 2 * (rows := await self._count(name)) < load.replaced
+            ):
+                raise StreamerError(
+                    f'table "{name}" has {load.replaced:,} rows and would be left with {rows:,}, '
+                    "which looks like a broken export; use --force if it is right"
+                )
+
+    async def _make_way(self, load: Load) -> None:
+        name, policy = load.table.name, self._job.if_exists or "fail"
+        if policy == "fail" and await self._count(name, most=1):
+            raise StreamerError(
+                f'table "{name}" already has rows; choose --if-exists append, update or replace'
+            )
+        if policy == "replace" and await self._count(name, most=1):
+            if followers := await self._cascades_to(name):
+                raise StreamerError(
+                    f'emptying table "{name}" would change {listed(followers)} through a foreign key; '
+                    "use --if-exists update"
+                )
+            if not self._job.dry_run:
+                load.replaced = await self._clear(name)
+
+    def storable(self, name: str) -> str:
+        return name.replace("\0", "_")
+
+    @abstractmethod
+    def encoding(self, columns: Sequence[Column]) -> Encoding: ...
+
+    @abstractmethod
+    async def commit(self) -> None: ...
+
+    @abstractmethod
+    def _design(self, table: Table, names: Sequence[str]) -> list[Column]:
+        """The columns of a new table."""
+
+    @abstractmethod
+    async def _describe(self, name: str) -> Stored | None:
+        """Raises if the table is one that cannot be loaded all or nothing."""
+
+    @abstractmethod
+    async def _cascades_to(self, name: str) -> list[str]:
+        """The other tables, with rows, that deleting from this one changes."""
+
+    @abstractmethod
+    async def _count(self, name: str, most: int = 1 << 62) -> int: ...
+
+    @abstractmethod
+    async def _clear(self, name: str) -> int:
+        """Deletes all rows, and says how many there were."""
+
+    @abstractmethod
+    async def _create(self, load: Load) -> None: ...
+
+    @abstractmethod
+    async def _store(self, steps: Sequence[Step], refuse: Refuse) -> None: ...
+
+
+def _require_key(load: Load) -> None:
+    table = load.table
+    if not table.keys:
+        raise UsageError(f'--if-exists update needs a key for table "{table.name}"; name one with --key')
+    if stored := table.stored:
+        indexes = [set(key) for key in (stored.primary_key, *stored.unique_keys)]
+        if set(load.key_columns) not in indexes:
+            raise UsageError(
+                f'--if-exists update needs a unique index on {listed(load.key_columns)} in table "{table.name}"'
+            )
+
+
+def bare(columns: Sequence[Column]) -> tuple[bool, ...]:
+    return tuple(column.kind in ("integer", "number") for column in columns)
+
+
+def definition(table: Table, quote: Callable[[str], str]) -> str:
+    """What stands between the brackets of CREATE TABLE."""
+    names = [quote(column.name) for column in table.columns]
+    parts = [
+        f"{name} {column.sql}{' NOT NULL' * field.required}"
+        for name, column, field in zip(names, table.columns, table.fields, strict=True)
+    ]
+    for number, key in enumerate(table.keys):
+        kind = "PRIMARY KEY" if table.has_primary_key and not number else "UNIQUE"
+        parts.append(f"{kind} ({', '.join(names[at] for at in key)})")
+    return ", ".join(parts)
+
+
+def open_database(job: Job) -> AbstractAsyncContextManager[Database]:
+    if database_kind(job.output) == "mysql":
+        from streamer.sinks.mysql.sink import open_mysql
+
+        return open_mysql(job)
+    from streamer.sinks.sqlite import open_sqlite
+
+    return open_sqlite(job)

@@ -1,0 +1,39 @@
+"""What a job needs from a sink that holds tables."""
+
+from collections.abc import Awaitable, Callable, Sequence
+from typing import NamedTuple, Protocol
+
+from streamer.tables.encodings import Encoding
+from streamer.tables.table import Table
+
+
+class Step(NamedTuple):
+    """Encoded lines for one table."""
+
+    table: str
+    data: bytes
+    deletes: bool = False  # then each line holds a value of the table's first column
+
+
+# Takes the units that the database would not have, by their index, each with its reason.
+Refuse = Callable[[list[tuple[int, str]]], Awaitable[None]]
+
+
+class TableSink(Protocol):
+    """Call `open` for each table, `write` any number of times, then `prepare` and `commit`."""
+
+    async def stored_names(self, table: str) -> Sequence[str]:
+        """The columns that a table of this name has already."""
+
+    async def open(self, table: Table, may_drop: bool = False) -> tuple[Table, Encoding]:
+        """Returns the table as it will be stored. `may_drop` lets that leave fields out."""
+
+    async def write(self, steps: Sequence[Step], refuse: Refuse) -> None:
+        """Line i of every step makes unit i, which is stored or refused whole.
+
+        For a table with rules of its own, `refuse` is called before this returns.
+        """
+
+    async def prepare(self) -> None: ...
+
+    async def commit(self) -> None: ...

@@ -1,0 +1,1 @@
+"""CSV, schemas and validation. No I/O."""

@@ -1,0 +1,166 @@
+"""The rules that split CSV text into records: RFC 4180, as spreadsheets write it."""
+
+import csv
+import io
+import re
+import sys
+from itertools import islice
+from typing import NamedTuple
+
+from streamer.engine.records import MAX_RECORD_BYTES, Reason
+
+_LINES_TO_LOOK_BACK = 1000
+
+
+class Dialect(NamedTuple):
+    separator: str = ","
+    trim: bool = True
+
+    @property
+    def spaces(self) -> str:
+        """A pattern for what may stand between a closing quote and the separator."""
+        return "" if self.separator == " " else " *"
+
+    @property
+    def skips_spaces(self) -> bool:
+        """Whether a quote after leading spaces still opens a quoted field."""
+        return self.trim and self.separator != " "
+
+
+class Broken(NamedTuple):
+    start: int
+    reason: Reason
+    message: str
+
+
+class Records(NamedTuple):
+    rows: list[list[str]]
+    starts: list[int]  # each row's first line
+    stops: dict[int, int]  # by first line, the line after each record that has several
+    broken: list[Broken]
+    lines: int  # how many were used: the rest are the start of an unfinished record
+
+
+def split_lines(text: str) -> list[str]:
+    """At LF, CRLF and CR alone, keeping the ends."""
+    return io.StringIO(text, newline="").readlines()
+
+
+def read_records(lines: list[str], dialect: Dialect, is_last: bool, most: int = sys.maxsize) -> Records:
+    """Every line must have its end. `is_last` says that no more follow. It stops after `most` records.
+
+    `csv` in strict mode agrees with `_read_record` wherever it succeeds, so it goes first.
+    """
+    rows: list[list[str]] = []
+    starts: list[int] = []
+    stops: dict[int, int] = {}
+    broken = []
+    at = 0
+    while at < len(lines) and len(rows) + len(broken) < most:
+        first = at
+        rest = map(lines.__getitem__, range(at, len(lines)))
+        reader = csv.reader(
+            rest, delimiter=dialect.separator, strict=True, skipinitialspace=dialect.skips_spaces
+        )
+        try:
+            for row in islice(reader, most - len(rows) - len(broken)):
+                if (stop := first + reader.line_num) > at + 1:
+                    if _size(lines, at, stop) > MAX_RECORD_BYTES:
+                        break
+                    stops[at] = stop
+                rows.append(row)
+                starts.append(at)
+                at = stop
+        except csv.Error:
+            pass
+        if at == len(lines) or len(rows) + len(broken) == most:
+            break
+        if not (record := _read_record(lines, at, dialect, is_last)):
+            break
+        fields, stop = record
+        if fields is None:
+            broken.append(Broken(at, "malformed", "a quoted field opens here and is not properly closed"))
+        elif _size(lines, at, stop) > MAX_RECORD_BYTES:
+            broken.append(Broken(at, "too_long", f"the record is longer than {MAX_RECORD_BYTES >> 20} MiB"))
+        else:
+            rows.append(fields)
+            starts.append(at)
+        if stop > at + 1:
+            stops[at] = stop
+        at = stop
+    return Records(rows, starts, stops, broken, at)
+
+
+def _size(lines: list[str], start: int, stop: int) -> int:
+    return len("".join(lines[start:stop]).rstrip("\r\n").encode())
+
+
+def _read_record(
+    lines: list[str], at: int, dialect: Dialect, is_last: bool
+) -> tuple[list[str] | None, int] | None:
+    """The fields (None if malformed) and the line to go on from; or None if more lines must decide."""
+    separator = re.escape(dialect.separator)
+    opens = re.compile(' *"' if dialect.skips_spaces else '"').match
+    closes = re.compile(rf'"{dialect.spaces}(?=[{separator}\r\n])').match
+    find_end = re.compile(rf"[{separator}\r\n]").search
+    fields = []
+    line, position, size = lines[at], 0, 0
+    while True:
+        quote, closing = position, None
+        if opening := opens(line, position):
+            first, parts, start = at, [], opening.end()
+            while (quote := _lone_quote(line, start)) < 0:
+                parts.append(line[start:])
+                size += len(line.encode())
+                at += 1
+                if size >= MAX_RECORD_BYTES or (at == len(lines) and is_last):
+                    return None, first + 1
+                if at == len(lines):
+                    return None
+                line, start = lines[at], 0
+            closing = closes(line, quote)
+            if parts and (not closing or size + len(line[:quote].encode()) >= MAX_RECORD_BYTES):
+                return None, first + 1
+        if closing:
+            fields.append(("".join(parts) + line[start:quote]).replace('""', '"'))
+            end = closing.end()
+        else:
+            found = find_end(line, quote)
+            assert found is not None
+            end = found.start()
+            fields.append(line[position:end])
+        if line[end] != dialect.separator:
+            return fields, at + 1
+        position = end + 1
+
+
+def _lone_quote(line: str, position: int) -> int:
+    while (position := line.find('"', position)) >= 0 and line[position + 1] == '"':
+        position += 2
+    return position
+
+
+def likely_end(data: bytes, dialect: Dialect) -> int:
+    """A guess at where the last whole record ends, from the quotes nearest the end of the data.
+
+    Counting quotes from the start would be misled for good by one stray quote. A wrong guess costs
+    only time, because the parser reports a record that it could not finish.
+    """
+    end = before = len(data)
+    separator = dialect.separator.encode()
+    for _ in range(_LINES_TO_LOOK_BACK):
+        if (quote := data.rfind(b'"', 0, before)) < 0:
+            break
+        before = data.rfind(b"\n", 0, quote) + 1
+        before = max(before, data.rfind(b"\r", before, quote) + 1)
+        leading, found, _ = data[before : quote + 1].replace(b'""', b"").rpartition(b'"')
+        if not found:
+            continue
+        leading = leading.rstrip(b" ")
+        if leading and not leading.endswith(separator):
+            break
+        is_closed = data[quote + 1 : quote + 5].startswith((separator, b"\r", b"\n"))
+        if is_closed and (not leading or leading.count(b'"') % 2):
+            break
+        end = before
+    return end or len(data)

@@ -1,0 +1,123 @@
+"""Exact duplicate detection, in 32 bytes a key.
+
+A row's *claim* on a key is the key's 128-bit digest, the 64-bit digest of the row, and its place.
+"""
+
+import struct
+from array import array
+from collections.abc import Iterable, Iterator, Sequence
+from itertools import repeat
+from typing import NamedTuple
+
+from xxhash import xxh3_64_digest, xxh3_128_digest
+
+from streamer.tables.values import Type, identity
+
+_CLAIM = struct.Struct("=16s8sQ")
+_SIZE = _CLAIM.size
+_NO_KEY = bytes(16)  # a key with a null in it is equal to no other
+_MOST_IN_BUCKET = 32
+
+
+class Lost(NamedTuple):
+    """A row whose key an earlier row holds."""
+
+    row: int
+    key: int  # which of the table's keys
+    is_identical: bool
+    rival: int
+
+
+def make_claims(
+    keys: Iterable[Sequence[tuple[Type, list[str]]]], rows: list[bytes], places: Sequence[int]
+) -> list[bytes]:
+    """For each key, given as its typed columns, the claims of all rows."""
+    digests = list(map(xxh3_64_digest, rows))
+    claims = []
+    for key in keys:
+        columns = [
+            [value and identity(type, value) for value in column]
+            if type in ("number", "time", "datetime")
+            else column
+            for type, column in key
+        ]
+        encoded = [map(str.encode, column) for column in columns]
+        texts = encoded[0] if len(key) == 1 else map(b"\xff".join, zip(*encoded, strict=True))
+        hashes: Iterable[bytes] = map(xxh3_128_digest, texts)
+        if any("" in column for column in columns):
+            hashes = [
+                digest if all(parts) else _NO_KEY for digest, *parts in zip(hashes, *columns, strict=True)
+            ]
+        claims.append(b"".join(map(_CLAIM.pack, hashes, digests, places)))
+    return claims
+
+
+class _Claims:
+    """A hash table whose buckets are strings of packed claims, searched with `bytes.find`."""
+
+    def __init__(self) -> None:
+        self._buckets = [b""] * (1 << 16)
+        self._count = 0
+
+    def get(self, claim: bytes) -> bytes | None:
+        bucket = self._buckets[self._slot(claim)]
+        at = bucket.find(claim[:16])
+        return None if at < 0 else bucket[at : at + _SIZE]
+
+    def add_free(self, claims: bytes) -> Iterator[int]:
+        """Adds each claim on a free key, and yields the indexes of the others."""
+        self._count += len(claims) // _SIZE
+        if self._count > _MOST_IN_BUCKET * len(self._buckets):
+            self._grow()
+        buckets, mask = self._buckets, len(self._buckets) - 1
+        for at, slot in zip(range(0, len(claims), _SIZE), array("I", claims)[:: _SIZE // 4], strict=True):
+            bucket = buckets[slot & mask]
+            if bucket.find(key := claims[at : at + 16]) >= 0:
+                self._count -= 1
+                yield at // _SIZE
+            elif key != _NO_KEY:
+                buckets[slot & mask] = bucket + claims[at : at + _SIZE]
+
+    def remove(self, claim: bytes) -> None:
+        slot = self._slot(claim)
+        self._buckets[slot] = self._buckets[slot].replace(claim, b"")
+
+    def _slot(self, claim: bytes) -> int:
+        return array("I", claim)[0] & len(self._buckets) - 1
+
+    def _grow(self) -> None:
+        buckets, size = self._buckets, len(self._buckets)
+        buckets += repeat(b"", 3 * size)
+        for index in range(size):
+            bucket, buckets[index] = buckets[index], b""
+            for at, slot in zip(range(0, len(bucket), _SIZE), array("I", bucket)[:: _SIZE // 4], strict=True):
+                buckets[slot & 4 * size - 1] += bucket[at : at + _SIZE]
+
+
+class KeySet:
+    """The keys that one table's rows hold. The first row wins, and only if all its keys are free."""
+
+    def __init__(self, keys: int) -> None:
+        self._tables = [_Claims() for _ in range(keys)]
+
+    def claim(self, claims: Sequence[bytes], rows: Iterable[int] | None = None) -> list[Lost]:
+        """Judges a batch's rows in order, or only those given."""
+        if rows is None and len(claims) == 1:  # The common case, in one tight loop.
+            rows = list(self._tables[0].add_free(claims[0]))
+        elif rows is None:
+            rows = range(len(claims[0]) // _SIZE)
+        return [lost for row in rows if (lost := self._claim_row(claims, row))]
+
+    def release(self, claims: Sequence[bytes], row: int) -> None:
+        """Frees the keys of a row that was not stored after all."""
+        for table, packed in zip(self._tables, claims, strict=True):
+            table.remove(packed[row * _SIZE : (row + 1) * _SIZE])
+
+    def _claim_row(self, claims: Sequence[bytes], row: int) -> Lost | None:
+        own = [packed[row * _SIZE : (row + 1) * _SIZE] for packed in claims]
+        for key, (table, claim) in enumerate(zip(self._tables, own, strict=True)):
+            if held := table.get(claim):
+                return Lost(row, key, held[16:24] == claim[16:24], _CLAIM.unpack(held)[2])
+        for table, claim in zip(self._tables, own, strict=True):
+            list(table.add_free(claim))
+        return None

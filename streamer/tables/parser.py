@@ -1,0 +1,86 @@
+"""A worker's job on a chunk of CSV."""
+
+from array import array
+from collections.abc import Callable
+from typing import Generic, NamedTuple, TypeVar
+
+from streamer.engine.records import Lines, Parsed
+from streamer.tables.cells import Cells
+from streamer.tables.checks import Rule, check
+from streamer.tables.dialect import Dialect, likely_end
+from streamer.tables.encodings import Encoding
+from streamer.tables.keys import make_claims
+from streamer.tables.table import Key
+from streamer.tables.values import Type
+
+T = TypeVar("T")
+
+
+class CsvParser(NamedTuple, Generic[T]):
+    """Splits a chunk into cells, and has `process` make something of them."""
+
+    dialect: Dialect
+    width: int
+    budget: int
+    process: Callable[[Cells, Lines], T]
+
+    def likely_end(self, data: bytes) -> int:
+        return likely_end(data, self.dialect)
+
+    def parse(self, lines: Lines, is_last: bool) -> Parsed[T]:
+        try:
+            cells = Cells(lines, self.dialect, self.width, is_last, self.budget)
+        except UnicodeDecodeError as error:
+            return Parsed.undecodable(lines, error)
+        result = self.process(cells, lines)
+        return Parsed(cells.consumed, cells.lines, len(cells.starts), sorted(cells.rejects), result)
+
+
+def refuse_all(cells: Cells, lines: Lines) -> None:
+    message = "no header was found at the start of the file; name its line with --skip-lines"
+    cells.rejects += [cells.text.reject(start, "malformed", message) for start in cells.starts]
+    cells.starts = ()
+
+
+class Rows(NamedTuple):
+    """A chunk's valid rows."""
+
+    data: bytes  # a line for each
+    starts: "array[int]"
+    stops: dict[int, int]
+    claims: list[bytes]
+    padded: int
+
+
+class Validator(NamedTuple):
+    rules: tuple[Rule, ...]
+    keys: tuple[Key, ...]
+    encoding: Encoding
+
+    def validate(self, cells: Cells, lines: Lines) -> Rows:
+        columns = []
+        invalid: set[int] = set()
+        for rule in self.rules:
+            given = [""] * len(cells.starts) if rule.position is None else cells.columns[rule.position]
+            values, problems = check(rule, given)
+            columns.append(values)
+            for row in problems.keys() - invalid:
+                name = rule.field.name
+                cells.rejects.append(
+                    cells.text.reject(cells.starts[row], "invalid", f"{name}: {problems[row]}", name)
+                )
+            invalid.update(problems)
+        cells.columns = columns
+        cells.drop(invalid)
+        data = self.encoding.encode(cells.columns)
+        claims = []
+        if self.keys:
+            typed = [[(self._key_type(at), cells.columns[at]) for at in key] for key in self.keys]
+            claims = make_claims(typed, data.splitlines(), list(map(lines.places.__getitem__, cells.starts)))
+        return Rows(data, array("I", cells.starts), cells.stops, claims, cells.padded)
+
+    def _key_type(self, at: int) -> Type:
+        _, field, column = self.rules[at]
+        if column is None:
+            return field.type
+        return "string" if column.kind == "text" else column.kind

@@ -1,0 +1,207 @@
+"""The rules for one value. A valid value has a *canonical* text, from which every output is made."""
+
+import re
+from datetime import UTC, date, datetime, time
+from decimal import MAX_PREC, Context, Decimal
+from typing import Literal
+
+import msgspec
+
+Type = Literal["string", "integer", "number", "boolean", "date", "time", "datetime", "year"]
+NUMERIC = ("integer", "number", "year")
+
+# These mean the same to Python and to the linear-time engine that runs them over whole columns.
+STRING_FORMATS = {
+    "email": r'[^\x00-\x20\x7f@<>(),;:\\"\[\]]+@[^\x00-\x2c./:-@\[-`{-\x7f]+(?:\.[^\x00-\x2c./:-@\[-`{-\x7f]+)+',
+    "uri": r'[A-Za-z][A-Za-z0-9+.-]*:[^\x00-\x20\x7f<>"]+',
+    "uuid": r"[0-9A-Fa-f]{8}(?:-[0-9A-Fa-f]{4}){3}-[0-9A-Fa-f]{12}",
+}
+MAX_DIGITS = 1000
+EXACT = Context(prec=MAX_PREC)
+
+_NUMBER = re.compile(r"([+-]?)(?=\.?\d)(\d*)(?:\.(\d*))?([eE][+-]?\d{1,4})?", re.ASCII)
+_CLOCK = r"(\d\d?):(\d\d)(?::(\d\d)(?:[.,](\d+))?)?"
+_TIME = re.compile(_CLOCK, re.ASCII)
+_DATETIME = re.compile(rf"(\d{{4}}-\d\d-\d\d)(?:[T ]{_CLOCK} ?(Z|[+-]\d\d(?::?[0-5]\d)?)?)?", re.ASCII)
+_ISO = {"date": "YYYY-MM-DD", "time": "HH:MM:SS", "datetime": "YYYY-MM-DDTHH:MM:SS"}
+
+
+class InvalidError(Exception):
+    """Why a value is invalid, in words that follow the value."""
+
+
+class Field(msgspec.Struct, frozen=True, cache_hash=True):
+    """A column of a schema. Its enum and bounds are canonical texts."""
+
+    name: str
+    type: Type = "string"
+    format: str | None = None
+    missing: frozenset[str] = frozenset()
+    true_values: tuple[str, ...] = ("true", "1")
+    false_values: tuple[str, ...] = ("false", "0")
+    decimal_char: str = "."
+    group_char: str | None = None
+    required: bool = False
+    pattern: str | None = None
+    enum: frozenset[str] | None = None
+    minimum: str | None = None
+    maximum: str | None = None
+    exclusive_minimum: str | None = None
+    exclusive_maximum: str | None = None
+    min_length: int | None = None
+    max_length: int | None = None
+
+
+def canonical(field: Field, text: str) -> str:
+    """Reads a value as the field's type. Raises InvalidError."""
+    match field.type:
+        case "string":
+            return text
+        case "boolean":
+            return _boolean(field, text.strip())
+        case "number":
+            return number(_ungrouped(field, text.strip()))
+        case "integer":
+            return integer(_ungrouped(field, text.strip()))
+        case "year":
+            if not re.fullmatch(r"[0-9]{4}(\.0*)?", text.strip()):
+                raise InvalidError("is not a year of four digits")
+            return integer(text.strip())
+        case _:
+            return moment(field.type, text.strip(), field.format)
+
+
+def constrain(field: Field, value: str) -> None:
+    """Checks a canonical value against the field's lengths, enum and bounds."""
+    if field.max_length is not None and len(value) > field.max_length:
+        raise InvalidError(f"has {len(value)} characters, and the most allowed is {field.max_length}")
+    if field.min_length is not None and len(value) < field.min_length:
+        raise InvalidError(f"has {len(value)} characters, and the least allowed is {field.min_length}")
+    if field.enum is not None and identity(field.type, value) not in field.enum:
+        raise InvalidError(
+            f"is not one of {', '.join(sorted(field.enum)[:12])}{', …' * (len(field.enum) > 12)}"
+        )
+    for bound, allowed, words in (
+        (field.minimum, (0, 1), "below the minimum"),
+        (field.maximum, (-1, 0), "above the maximum"),
+        (field.exclusive_minimum, (1,), "not above"),
+        (field.exclusive_maximum, (-1,), "not below"),
+    ):
+        if bound is not None and _compare(field.type, value, bound) not in allowed:
+            raise InvalidError(f"is {words} {bound}")
+
+
+def identity(type: Type, value: str) -> str:
+    """A text that equal values share, such as 1.5 and 1.50, or one instant in two zones."""
+    if type == "number":
+        return (
+            f"{Decimal(value).normalize(EXACT) or Decimal(0):f}"
+            if "." in value or "e" in value.lower()
+            else str(int(value))
+        )
+    if type in ("time", "datetime"):
+        whole, fraction = split_fraction(in_utc(value) if type == "datetime" else value)
+        return f"{whole}.{fraction}" if fraction else whole
+    return value
+
+
+def split_fraction(value: str) -> tuple[str, str]:
+    """A canonical time with no zone, and the digits of its fraction that matter."""
+    whole, _, fraction = value.partition(".")
+    return whole, fraction.rstrip("0")
+
+
+def in_utc(value: str) -> str:
+    """A canonical datetime without its zone."""
+    if value.endswith("Z") or value[-6] not in "+-":
+        return value.removesuffix("Z")
+    try:
+        utc = datetime.fromisoformat(value[:19] + value[-6:]).astimezone(UTC)
+    except OverflowError:
+        raise InvalidError("is outside the years 1 to 9999 in UTC") from None
+    return utc.isoformat()[:19] + value[19:-6]
+
+
+def number(text: str) -> str:
+    """The same digits, as JSON spells them."""
+    if len(text) > MAX_DIGITS or not (parts := _NUMBER.fullmatch(text)):
+        raise InvalidError("is not a number")
+    sign, whole, fraction, exponent = parts.groups("")
+    return f"{sign.strip('+')}{whole.lstrip('0') or 0}{'.' if fraction else ''}{fraction}{exponent}"
+
+
+def integer(text: str) -> str:
+    if len(text) <= MAX_DIGITS and _NUMBER.fullmatch(text):
+        value = Decimal(text)
+        if value.adjusted() < MAX_DIGITS and value == value.to_integral_value():
+            return str(int(value))
+    raise InvalidError("is not an integer")
+
+
+def moment(type: Type, text: str, format: str | None = None) -> str:
+    """A date, time or datetime, in `format` or in ISO 8601, as ISO 8601."""
+    iso = text
+    try:
+        if format:
+            iso = _from_format(type, text, format)
+        if type == "time" and (parts := _TIME.fullmatch(iso)):
+            return _clock(*parts.groups(""))
+        if type != "time" and (parts := _DATETIME.fullmatch(iso)):
+            day, *clock, zone = parts.groups("")
+            day, time_of_day = date.fromisoformat(day).isoformat(), _clock(*clock)
+            if zone not in ("", "Z"):
+                zone = datetime.fromisoformat(f"{day}T00:00{zone}").isoformat()[-6:]
+            if type == "datetime":
+                return f"{day}T{time_of_day}{zone}"
+            if not time_of_day.strip("0:.") and zone in ("", "Z", "+00:00"):
+                return day
+            raise InvalidError("has a time of day or a zone, which a date cannot keep")
+    except ValueError:
+        pass
+    remedy = "" if format else "; a schema's format can name another spelling"
+    raise InvalidError(f"is not a possible {type} in the form {format or _ISO[type]}{remedy}")
+
+
+def _from_format(type: Type, text: str, format: str) -> str:
+    try:
+        parsed = datetime.strptime(text, format)
+    except ValueError:
+        return text
+    return parsed.timetz().isoformat() if type == "time" else parsed.isoformat()
+
+
+def _clock(hour: str, minute: str, second: str, fraction: str) -> str:
+    whole = time(int(hour or 0), int(minute or 0), int(second or 0)).isoformat()
+    return f"{whole}.{fraction}" if fraction else whole
+
+
+def _boolean(field: Field, text: str) -> str:
+    for fold in (str, str.casefold):
+        is_true = fold(text) in map(fold, field.true_values)
+        if is_true != (fold(text) in map(fold, field.false_values)):
+            return "true" if is_true else "false"
+    raise InvalidError(f"is not one of {', '.join(field.true_values + field.false_values)}")
+
+
+def _ungrouped(field: Field, text: str) -> str:
+    whole, point, fraction = text.partition(field.decimal_char)
+    if field.group_char:
+        if field.group_char.isspace():  # Spreadsheets group with no-break spaces.
+            whole = re.sub(r"\s", field.group_char, whole)
+        first, *groups = whole.lstrip("+-").split(field.group_char)
+        sizes = [len(group) for group in groups]
+        if groups and not (
+            1 <= len(first) <= 3 and first[0] != "0" and sizes[-1] == 3 and {*sizes} <= {2, 3}
+        ):
+            raise InvalidError(f"is not a number with {field.group_char!r} between its thousands")
+        whole = whole.replace(field.group_char, "")
+    if "." in whole:
+        raise InvalidError(f"is not a number with {field.decimal_char!r} for its decimal point")
+    return f"{whole}.{fraction}" if point else whole
+
+
+def _compare(type: Type, value: str, bound: str) -> int:
+    if type in NUMERIC:
+        return int(Decimal(value).compare(Decimal(bound)))
+    value, bound = identity(type, value), identity(type, bound)
+    return (value > bound) - (value < bound)

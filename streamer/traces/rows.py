@@ -1,0 +1,141 @@
+"""Trees as rows of the `traces` and `spans` tables."""
+
+from array import array
+from collections.abc import Sequence
+from datetime import UTC, datetime, timedelta
+from itertools import accumulate, islice
+from typing import NamedTuple
+
+import msgspec
+
+from streamer.engine.protocols import GroupFormat
+from streamer.engine.records import DEPTH, ENTRY_WIDTH, SIZE, Grouped, Keyed, Lines, Reject, reject_text
+from streamer.tables.encodings import Encoding
+from streamer.tables.table import Table
+from streamer.tables.values import Field, Type
+from streamer.traces.spans import Span, read_spans
+
+
+def _field(name: str, type: Type = "string", max_length: int | None = None) -> Field:
+    return Field(name, type, required=name != "parent_id", max_length=max_length)
+
+
+_TIMES = (_field("start_time", "datetime"), _field("end_time", "datetime"), _field("duration_us", "integer"))
+_ID_LENGTH = 384  # two of them are the longest key that InnoDB takes
+TRACES = Table(
+    "traces",
+    (
+        _field("id", max_length=_ID_LENGTH),
+        _field("service"),
+        *_TIMES,
+        _field("span_count", "integer"),
+        _field("depth", "integer"),
+        _field("tree"),
+    ),
+    keys=((0,),),
+    has_primary_key=True,
+)
+SPANS = Table(
+    "spans",
+    (
+        *(_field(name, max_length=_ID_LENGTH) for name in ("trace_id", "span_id", "parent_id")),
+        _field("service"),
+        *_TIMES,
+    ),
+    keys=((0, 1),),
+    has_primary_key=True,
+)
+
+
+class Sourced(msgspec.Struct, array_like=True, gc=False):
+    """A tree with the lines that it was made of, which become rejects if the database refuses it."""
+
+    tree: str
+    depth: int
+    places: list[int]
+    lines: list[str]
+
+    def rejects(self, message: str) -> list[Reject]:
+        return [
+            Reject(place, "refused", message, line)
+            for place, line in zip(self.places, self.lines, strict=True)
+        ]
+
+
+_encode = msgspec.json.Encoder().encode
+decode_sourced = msgspec.json.Decoder(Sourced).decode
+
+
+class SourcedFormat(NamedTuple):
+    """Renders a `Sourced` in place of each tree."""
+
+    inner: GroupFormat
+
+    def find_keys(self, lines: Lines) -> Keyed:
+        return self.inner.find_keys(lines)
+
+    def group(self, lines: Lines, final: bool) -> Grouped:
+        grouped = self.inner.group(lines, final)
+        entries, output, output_bounds, _, members, member_bounds, rejects = grouped
+        raw, rejected = lines.data.splitlines(), {reject.place for reject in rejects}
+        outputs = []
+        for index in range(len(member_bounds) - 1):
+            if tree := output[output_bounds[index] : output_bounds[index + 1]]:
+                own = members[member_bounds[index] : member_bounds[index + 1]]
+                kept = [line for line in own if lines.places[line] not in rejected]
+                places, texts = (
+                    [lines.places[line] for line in kept],
+                    [reject_text(raw[line]) for line in kept],
+                )
+                depth = entries[index * ENTRY_WIDTH + DEPTH]
+                outputs.append(_encode(Sourced(tree[:-1].decode(), depth, places, texts)) + b"\n")
+                entries[index * ENTRY_WIDTH + SIZE] = len(outputs[-1])
+        bounds = array("Q", accumulate(entries[SIZE::ENTRY_WIDTH], initial=0))
+        return grouped._replace(output=b"".join(outputs), output_bounds=bounds)
+
+
+class TreeRows(NamedTuple):
+    """A line for each tree: its id alone, its row of `traces`, and all its rows of `spans`."""
+
+    ids: bytes
+    traces: bytes
+    spans: bytes
+    kept: list[int]  # which of the given trees these are
+    unfit: list[int]  # the others, which have a time outside the calendar
+
+
+def tree_rows(data: bytes, encodings: Sequence[Encoding]) -> TreeRows:
+    """`data` is lines of `Sourced`, and `encodings` are for ids, traces and spans."""
+    trees = list(map(decode_sourced, data.splitlines()))
+    text = "\n".join(line for tree in trees for line in tree.lines) + "\n"
+    by_trace, _ = read_spans(Lines(text.encode(), range(len(text))))
+    trace_rows, span_rows, kept, unfit = [], [], [], []
+    for index, (tree, (trace, spans)) in enumerate(zip(trees, by_trace.items(), strict=True)):
+        try:
+            rows = [
+                (trace, span[2], "" if span[3].lower() == "null" else span[3], span[4], *_times(span))
+                for span in spans
+            ]
+        except OverflowError:
+            unfit.append(index)
+            continue
+        root = next(row for row in rows if not row[2])
+        trace_rows.append((trace, *root[3:], str(len(rows)), str(tree.depth), tree.tree))
+        span_rows += rows
+        kept.append(index)
+    if not kept:
+        return TreeRows(b"", b"", b"", kept, unfit)
+    trace_columns = list(map(list, zip(*trace_rows, strict=True)))
+    each_span = iter(encodings[2].encode(list(map(list, zip(*span_rows, strict=True)))).splitlines())
+    spans_data = b"".join(b"".join(islice(each_span, len(trees[index].lines))) + b"\n" for index in kept)
+    return TreeRows(
+        encodings[0].encode(trace_columns[:1]), encodings[1].encode(trace_columns), spans_data, kept, unfit
+    )
+
+
+def _times(span: Span) -> tuple[str, str, str]:
+    return _utc(span[0]), _utc(span[1]), str((span[1] - span[0]) // timedelta(microseconds=1))
+
+
+def _utc(instant: datetime) -> str:
+    return instant.astimezone(UTC).isoformat(" ", "microseconds")[:26]
