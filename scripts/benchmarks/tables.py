@@ -56,11 +56,16 @@ def mysql(bench: Bench) -> None:
             database = MySql(server.url, "bench")
             ours = _streamer(bench, path, database.url)
             peak = peak_megabytes(ours)
-            if database.sql("SELECT COUNT(*), SUM(salary) FROM t") != [(answer["loaded"], answer["salary_sum"])]:
+            if database.sql("SELECT COUNT(*), SUM(salary) FROM t") != [
+                (answer["loaded"], answer["salary_sum"])
+            ]:
                 raise SystemExit("the table is wrong")
             [(_, definition)] = database.sql("SET sql_mode = ''", "SHOW CREATE TABLE t")
             peers = {"LOAD DATA LOCAL": _LOAD_DATA, "pandas": _PANDAS}
-            commands = {name: [sys.executable, "-c", code, server.port, path, definition] for name, code in peers.items()}
+            commands = {
+                name: [sys.executable, "-c", code, server.port, path, definition]
+                for name, code in peers.items()
+            }
             times = bench.seconds({**commands, "streamer": ours}, lambda: database.sql("DROP TABLE t"))
         finally:
             server.stop()
@@ -72,8 +77,14 @@ def mysql(bench: Bench) -> None:
 def memory(bench: Bench) -> None:
     for keyed in (False, True):
         small, large = (
-            peak_megabytes(_streamer(bench, bench.workload("employees", rows, ".csv")[0], bench.work / "out.jsonl", keyed))
+            peak_megabytes(
+                _streamer(
+                    bench, bench.workload("employees", rows, ".csv")[0], bench.work / "out.jsonl", keyed
+                )
+            )
             for rows in (ROWS, 10 * ROWS)
         )
         growth = (large - small) * 1e6 / (9 * ROWS)
-        print(f"key {keyed}: {small:.0f} MB, and {large:.0f} MB at ten times the rows: {growth:.1f} bytes a row")
+        print(
+            f"key {keyed}: {small:.0f} MB, and {large:.0f} MB at ten times the rows: {growth:.1f} bytes a row"
+        )

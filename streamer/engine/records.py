@@ -44,10 +44,17 @@ def excerpt(record: bytes) -> str:
 
 
 class Lines(NamedTuple):
-    """Whole lines of UTF-8, each with its line end, and the place of each."""
+    """Whole lines, each with its line end, and the place of each."""
 
     data: bytes
     places: Sequence[int]
+
+    @property
+    def is_utf8(self) -> bool:
+        try:
+            return self.data.isascii() or bool(self.data.decode())
+        except UnicodeDecodeError:
+            return False
 
 
 class Parsed(NamedTuple, Generic[T]):

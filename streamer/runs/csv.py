@@ -3,7 +3,7 @@
 import os
 from collections.abc import Sequence
 from dataclasses import dataclass
-from itertools import filterfalse
+from itertools import compress
 from pathlib import Path
 from typing import Any
 
@@ -14,6 +14,7 @@ from streamer.engine.records import Lines, Reject
 from streamer.engine.tally import Tally
 from streamer.errors import UsageError, explained
 from streamer.job import CsvJob
+from streamer.kernel import kernel_in_use
 from streamer.names import display_name
 from streamer.runs.headers import about, parser_for, read_layout
 from streamer.runs.plan import Plan, stem
@@ -25,7 +26,7 @@ from streamer.tables.cells import RecordText
 from streamer.tables.encodings import Encoding
 from streamer.tables.keys import KeySet, Lost
 from streamer.tables.naming import listed
-from streamer.tables.parser import Rows, Validator, refuse_all
+from streamer.tables.parser import CsvParser, Rows, Validator, refuse_all
 from streamer.tables.schema import Resource, Schema, read_resources
 from streamer.tables.table import Table, left_out, new_table, positions_in_file, text_schema
 
@@ -45,6 +46,14 @@ async def load_csv(context: Context, planned: Plan, outputs: Outputs) -> Outcome
 
     await run_ordered(context, planned.sources, begin, job.skip_lines or 0)
     return sink, loader.stats
+
+
+def _fastest(parser: CsvParser[Rows], validator: Validator) -> RecordParser[Rows]:
+    if kernel_in_use() == "python":
+        return parser
+    from streamer.tables.compiled import CompiledCsvParser
+
+    return CompiledCsvParser(parser, validator)
 
 
 def schemas_for(job: CsvJob, sources: Sequence[Source]) -> list[Resource | None]:
@@ -120,13 +129,14 @@ class Loader:
         if ignored := left_out(header, positions):
             self._ignored[source.name] = ignored
         validator = Validator(table.rules(positions), table.keys, target.encoding)
-        parser = parser_for(job, layout._replace(names=header), validator.validate)
+        parser = _fastest(parser_for(job, layout._replace(names=header), validator.validate), validator)
         keeps_keys = job.table is not None and job.if_exists != "update"
         return RowConsumer(parser, layout.lines, target, self._sink, self._tally, keeps_keys)
 
     def stats(self) -> dict[str, Any]:
         return {
             "tables": {name: target.written for name, target in self._targets.items()},
+            "kernel": kernel_in_use(),
             "padded": sum(target.padded for target in self._targets.values()),
             "ignored_columns": self._ignored or None,
         }
@@ -161,12 +171,18 @@ class RowConsumer:
         target = self.target
         target.padded += result.padded
         text = RecordText(lines, result.stops)
-        rows: Sequence[int] = range(len(result.starts))
+        is_due = bytearray([True]) * len(result.starts)
         lost = target.keys.claim(result.claims) if result.claims else []
-        # A row that the database refuses gives up its keys, so a row that lost to it gets another turn.
-        while await self._write(target, result, text, rows, lost) and lost:
-            rows = [loser.row for loser in lost]
-            lost = target.keys.claim(result.claims, rows)
+        while True:
+            for loser in lost:
+                is_due[loser.row] = False
+            if not await self._write(result, text, is_due) or not lost:
+                break
+            # A row that the database refuses gives up its keys, so a row that lost to it gets another turn.
+            is_due = bytearray(len(is_due))
+            for loser in lost:
+                is_due[loser.row] = True
+            lost = target.keys.claim(result.claims, [loser.row for loser in lost])
         await self.tally.reject(
             [_key_reject(target.table, text, result.starts[loser.row], loser) for loser in lost]
         )
@@ -175,32 +191,32 @@ class RowConsumer:
         if not self.keeps_keys:
             self.target.keys = KeySet(len(self.target.table.keys))
 
-    async def _write(
-        self, target: _Target, result: Rows, text: RecordText, rows: Sequence[int], lost: list[Lost]
-    ) -> bool:
-        """Writes `rows`, but for those that are `lost`. Says whether any has been refused."""
-        data, keys, was_refused = result.data, target.keys, False
-        if lost or len(rows) < len(result.starts):
-            losers = {loser.row for loser in lost}
-            rows = list(filterfalse(losers.__contains__, rows))
-            data = b"".join(map(data.splitlines(keepends=True).__getitem__, rows))
+    async def _write(self, result: Rows, text: RecordText, is_due: bytearray) -> bool:
+        """Says whether a row has been refused."""
+        target, keys, was_refused = self.target, self.target.keys, False
 
         async def refuse(refused: list[tuple[int, str]]) -> None:
             nonlocal was_refused
             was_refused = True
-            target.written -= len(refused)
-            self.tally.written -= len(refused)
+            self._count(-len(refused))
+            rows = list(compress(range(len(is_due)), is_due))
             for unit, _ in refused:
                 keys.release(result.claims, rows[unit])
             await self.tally.reject(
                 [text.reject(result.starts[rows[unit]], "refused", why) for unit, why in refused]
             )
 
-        if rows:
-            target.written += len(rows)
-            self.tally.written += len(rows)
+        if count := is_due.count(True):
+            data = result.data
+            if count < len(is_due):
+                data = b"\n".join([*compress(data.split(b"\n"), is_due), b""])
+            self._count(count)
             await self.sink.write([Step(target.table.name, data)], refuse)
         return was_refused
+
+    def _count(self, rows: int) -> None:
+        self.target.written += rows
+        self.tally.written += rows
 
 
 def _key_reject(table: Table, text: RecordText, start: int, lost: Lost) -> Reject:

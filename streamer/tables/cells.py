@@ -8,7 +8,7 @@ from operator import not_
 from streamer.engine.records import Lines, Reason, Reject, excerpt, reject_text
 from streamer.tables.dialect import Dialect, read_records, split_lines
 
-_CELLS = 1_000_000  # Short rows under a wide header make far more cells than they have bytes.
+MAX_CELLS = 1_000_000  # Short rows under a wide header make far more cells than they have bytes.
 _ASCII_SPACES = " \t\v\f\x1c\x1d\x1e\x1f"
 
 
@@ -32,6 +32,12 @@ class RecordText:
         record = b"".join(self._raw[start : self._stops.get(start, start + 1)])
         text = excerpt(record) if reason == "too_long" else reject_text(record)
         return Reject(self._lines.places[start], reason, message, text, column, rival)
+
+    def reject_long(self, start: int, fields: int, width: int) -> Reject:
+        return self.reject(start, "malformed", f"the row has {fields} fields, and the header has {width}")
+
+    def reject_value(self, start: int, column: str, problem: str) -> Reject:
+        return self.reject(start, "invalid", f"{column}: {problem}", column)
 
 
 class Cells:
@@ -76,7 +82,9 @@ class Cells:
         self.consumed = len(data)
         is_plain = '"' not in text and not only_one and self._split_plain(text)
         if not is_plain:
-            self._split_any(split_lines(text), is_last, 1 if only_one else max(_CELLS, len(data)) // self._width)
+            self._split_any(
+                split_lines(text), is_last, 1 if only_one else max(MAX_CELLS, len(data)) // self._width
+            )
         if self._dialect.trim and not (is_plain and self._has_no_spaces(text)):
             self.columns = [list(map(str.strip, column)) for column in self.columns]
 
@@ -108,8 +116,7 @@ class Cells:
         for index in list(compress(count(), map(width.__ne__, map(len, rows)))):
             row = rows[index]
             if any(map(str.strip, row[width:])):
-                message = f"the row has {len(row)} fields, and the header has {width}"
-                self.rejects.append(self.text.reject(starts[index], "malformed", message))
+                self.rejects.append(self.text.reject_long(starts[index], len(row), width))
                 row = []
             elif not any(map(str.strip, row)):
                 row = []

@@ -48,6 +48,22 @@ class _Memory:
 _memory = _Memory()
 
 
+def remembered(rule: Rule) -> dict[str, str]:
+    """Valid values that this process has met, each with its final spelling."""
+    return _memory.of(rule)
+
+
+def remember(rule: Rule, values: list[str], checked: Checked) -> None:
+    """Adds to `remembered`, if the column keeps repeating its values."""
+    sample = values[:500]
+    if 2 * len(set(sample)) < len(sample) and max(map(len, values)) <= _REMEMBERED_LENGTH:
+        known, found = _memory.of(rule), dict(zip(values, checked.values, strict=True))
+        for row in checked.problems:
+            found.pop(values[row], None)
+        known.update(found)
+        _memory.size += len(found)
+
+
 def check(rule: Rule, values: list[str]) -> Checked:
     _, field, column = rule
     if field.missing and not field.missing.isdisjoint(values):
@@ -66,7 +82,7 @@ def check(rule: Rule, values: list[str]) -> Checked:
     suspects = _field_suspects(field, values)
     if column and not isinstance(suspects, _All):
         suspects |= _column_suspects(column, values)
-    suspects.discard("")
+    suspects.difference_update(problems, [""])
     known = _memory.of(rule)
     changes = {}
     for value in suspects.difference(known):
@@ -75,7 +91,7 @@ def check(rule: Rule, values: list[str]) -> Checked:
             constrain(field, result)
             result = fit(column, result) if column else result
         except InvalidError as error:
-            problems.setdefault(value, _shown(value, str(error)))
+            problems[value] = _shown(value, str(error))
             continue
         if len(value) <= _REMEMBERED_LENGTH:
             known[value] = result

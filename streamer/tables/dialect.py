@@ -54,7 +54,7 @@ def read_records(lines: list[str], dialect: Dialect, is_last: bool, most: int = 
     rows: list[list[str]] = []
     starts: list[int] = []
     stops: dict[int, int] = {}
-    broken = []
+    broken: list[Broken] = []
     at = 0
     while at < len(lines) and len(rows) + len(broken) < most:
         first = at

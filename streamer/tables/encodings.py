@@ -9,11 +9,27 @@ from typing import Any, NamedTuple, Protocol
 import msgspec
 
 _encode_lines = msgspec.json.Encoder().encode_lines
+_JSON_ESCAPES = tuple(
+    msgspec.json.encode(chr(b))[1:-1] if b < 32 or b in b'"\\' else None for b in range(256)
+)
 _SQL_SPECIAL = {"\\": "\\\\", "'": "''", "\n": "\\n", "\r": "\\r", "\0": "\\0", "\x1a": "\\Z"}
 _SQL_ESCAPES = str.maketrans(_SQL_SPECIAL)
 
 
+class Template(NamedTuple):
+    """An encoding, spelled out for the kernel."""
+
+    before: tuple[bytes, ...]  # each value
+    after: bytes
+    bare: tuple[bool, ...]
+    quote: bytes = b'"'
+    null: bytes = b"null"
+    escapes: tuple[bytes | None, ...] = _JSON_ESCAPES  # by byte
+
+
 class Encoding(Protocol):
+    def template(self) -> Template: ...
+
     def encode(self, columns: Sequence[list[str]]) -> bytes: ...
 
 
@@ -36,6 +52,12 @@ class JsonObjects(NamedTuple):
     bare: tuple[bool, ...]  # for each column, whether it is written without quotes
     table: str | None = None  # a first value for every row, under the first name
 
+    def template(self) -> Template:
+        before = [b"," + msgspec.json.encode(name) + b":" for name in self.names]
+        if self.table is not None:
+            before[:2] = [before[0] + msgspec.json.encode(self.table) + before[1]]
+        return Template((b"{" + before[0][1:], *before[1:]), b"}\n", self.bare)
+
     def encode(self, columns: Sequence[list[str]]) -> bytes:
         values = list(map(_json_values, columns, self.bare))
         if self.table is not None:
@@ -52,6 +74,9 @@ class JsonArrays(NamedTuple):
 
     bare: tuple[bool, ...]
 
+    def template(self) -> Template:
+        return Template((b"[", *[b","] * (len(self.bare) - 1)), b"],\n", self.bare)
+
     def encode(self, columns: Sequence[list[str]]) -> bytes:
         rows = list(zip(*map(_json_values, columns, self.bare), strict=True))
         return _encode_lines(rows).replace(b"\n", b",\n")
@@ -61,6 +86,10 @@ class SqlTuples(NamedTuple):
     """`(1,'a'),` on each line, for a MySQL session that has backslash escapes."""
 
     bare: tuple[bool, ...]
+
+    def template(self) -> Template:
+        escapes = tuple(_SQL_SPECIAL.get(chr(byte), "").encode() or None for byte in range(256))
+        return Template((b"(", *[b","] * (len(self.bare) - 1)), b"),\n", self.bare, b"'", b"NULL", escapes)
 
     def encode(self, columns: Sequence[list[str]]) -> bytes:
         slots, cells = [], []

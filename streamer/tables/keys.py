@@ -29,10 +29,10 @@ class Lost(NamedTuple):
 
 
 def make_claims(
-    keys: Iterable[Sequence[tuple[Type, list[str]]]], rows: list[bytes], places: Sequence[int]
+    keys: Iterable[Sequence[tuple[Type, list[str]]]], rows: list[bytes], places: Iterable[int]
 ) -> list[bytes]:
     """For each key, given as its typed columns, the claims of all rows."""
-    digests = list(map(xxh3_64_digest, rows))
+    digests, places = list(map(xxh3_64_digest, rows)), list(places)
     claims = []
     for key in keys:
         columns = [

@@ -1,7 +1,7 @@
 """A worker's job on a chunk of CSV."""
 
 from array import array
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Generic, NamedTuple, TypeVar
 
 from streamer.engine.records import Lines, Parsed
@@ -65,19 +65,23 @@ class Validator(NamedTuple):
             values, problems = check(rule, given)
             columns.append(values)
             for row in problems.keys() - invalid:
-                name = rule.field.name
                 cells.rejects.append(
-                    cells.text.reject(cells.starts[row], "invalid", f"{name}: {problems[row]}", name)
+                    cells.text.reject_value(cells.starts[row], rule.field.name, problems[row])
                 )
             invalid.update(problems)
         cells.columns = columns
         cells.drop(invalid)
         data = self.encoding.encode(cells.columns)
-        claims = []
-        if self.keys:
-            typed = [[(self._key_type(at), cells.columns[at]) for at in key] for key in self.keys]
-            claims = make_claims(typed, data.splitlines(), list(map(lines.places.__getitem__, cells.starts)))
+        claims = self.claims(cells.columns.__getitem__, data, lines, cells.starts)
         return Rows(data, array("I", cells.starts), cells.stops, claims, cells.padded)
+
+    def claims(
+        self, column: Callable[[int], list[str]], data: bytes, lines: Lines, starts: Sequence[int]
+    ) -> list[bytes]:
+        if not self.keys:
+            return []
+        typed = [[(self._key_type(at), column(at)) for at in key] for key in self.keys]
+        return make_claims(typed, data.split(b"\n"), map(lines.places[0].__add__, starts))
 
     def _key_type(self, at: int) -> Type:
         _, field, column = self.rules[at]

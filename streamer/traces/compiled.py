@@ -34,17 +34,10 @@ def _scan(lines: Lines) -> tuple[Scan, list[Reject]]:
         rejects.extend(malformed)
         return {indexes[span[-1]]: trace.encode() for trace, spans in traces.items() for span in spans}
 
-    return Scan(lines.data, _is_utf8(lines.data), read_odd, xxh64_intdigest), rejects
+    return Scan(lines.data, lines.is_utf8, read_odd, xxh64_intdigest), rejects
 
 
 def _only(lines: Lines, indexes: Sequence[int], bounds: Sequence[int]) -> Lines:
     # Each gets a new line end, or a CR might meet the LF of a blank line and pass for one CRLF.
     chosen = [lines.data[bounds[index] : bounds[index + 1]].rstrip(b"\r\n") + b"\n" for index in indexes]
     return Lines(b"".join(chosen), [lines.places[index] for index in indexes])
-
-
-def _is_utf8(data: bytes) -> bool:
-    try:
-        return data.isascii() or bool(data.decode())
-    except UnicodeDecodeError:
-        return False

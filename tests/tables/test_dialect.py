@@ -176,6 +176,7 @@ def expected(text):
 @pytest.mark.parametrize("seed", range(150))
 def test_the_same_rows_and_rejects_for_every_chunk_size_and_worker_count(seed, monkeypatch):
     rng = random.Random(seed)
+    monkeypatch.setenv("STREAMER_KERNEL", "compiled" if seed % 3 else "python")
     monkeypatch.setattr(ordered, "HEAD_BYTES", 1)
     monkeypatch.setattr("streamer.runs.headers._SPARE_BYTES", rng.choice([0, 1 << 20]))
     troubles = ['"', '""', " ", ",", "\n", "\r", "\r\n", "é", "\u2028", "\0", '"x,\ny"', '"\n\n,\n"']

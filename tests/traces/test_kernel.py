@@ -3,7 +3,6 @@
 import os
 import random
 import subprocess
-import sys
 from array import array
 
 import pytest
@@ -99,14 +98,3 @@ def test_whole_runs_give_the_same_bytes_and_say_which_ran():
             [*COMMAND, "--version"], env=environment, text=True
         )
     assert results[0] == results[1]
-
-
-if __name__ == "__main__":  # scripts/fuzz
-    print(f"fuzzing {compiled.Scan.__module__} from {_index.__file__}")
-    for seed in range(int(sys.argv[1]), int(sys.argv[2])):
-        try:
-            compare_formats(seed)
-            compare_indexes(seed)
-        except AssertionError:
-            sys.exit(f"the twins differ on seed {seed}")
-    print(f"clean: seeds {sys.argv[1]} to {sys.argv[2]}")

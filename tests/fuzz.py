@@ -1,0 +1,14 @@
+"""Compares every compiled module with its Python twin, over a range of seeds. scripts/fuzz runs it."""
+
+import sys
+
+from tests.tables.test_kernel import compare_parsers
+from tests.traces.test_kernel import compare_formats, compare_indexes
+
+for seed in range(int(sys.argv[1]), int(sys.argv[2])):
+    for compare in (compare_formats, compare_indexes, compare_parsers):
+        try:
+            compare(seed)
+        except AssertionError:
+            sys.exit(f"{compare.__name__}: the twins differ on seed {seed}")
+print(f"clean: seeds {sys.argv[1]} to {sys.argv[2]}")

@@ -1,0 +1,110 @@
+"""The CSV kernel and the Python parser give the same results."""
+
+import random
+
+import pytest
+
+from streamer.engine.records import Lines
+from streamer.kernel import kernel_in_use
+from streamer.sinks import sqlite
+from streamer.sinks.mysql import types
+from streamer.tables import checks
+from streamer.tables.checks import Rule
+from streamer.tables.dialect import Dialect
+from streamer.tables.encodings import JsonArrays, JsonObjects, SqlTuples
+from streamer.tables.parser import CsvParser, Validator
+from streamer.tables.values import Field
+
+if kernel_in_use() == "python":
+    pytest.skip("the kernel is not built: it needs a C compiler", allow_module_level=True)
+
+from streamer.tables.compiled import CompiledCsvParser
+
+FIELDS = [
+    *[Field("text")] * 4,
+    Field("sized", min_length=2, max_length=4),
+    Field("needed", required=True, missing=frozenset(["-1", "é"])),
+    Field("choice", enum=frozenset(["1", "é"])),
+    Field("pattern", pattern=r"\d*"),
+    Field("integer", "integer"),
+    Field("bounded", "integer", minimum="-5", exclusive_maximum="100"),
+    Field("number", "number"),
+    Field("between", "number", exclusive_minimum="-1", maximum="9.5"),
+    Field("comma", "number", decimal_char=",", missing=frozenset(["0"])),
+    Field("flag", "boolean"),
+]
+DECLARED = [
+    "tinyint(4)",
+    "bigint(20) unsigned",
+    "decimal(4,2)",
+    "decimal(2,2)",
+    "double",
+    "float",
+    "varchar(3)",
+    "tinytext",
+]
+COLUMNS = [
+    *(types.column_of("c", sql) for sql in DECLARED),
+    sqlite.column_of("c", "NUMERIC"),
+    sqlite.column_of("c", "X"),
+]
+ODD = [*" \t\n\r\0\x1a\x1f\\',;é😀\xa0\x85\u2003\u3000\u200b", "\r\n", '""']
+
+
+def random_cell(rng, oddness):
+    if rng.random() < 0.6:
+        text = "".join(rng.choices("000115999.-", k=rng.choice([0, 1, 1, 2, 3, 4, 5])))
+    elif rng.random() < 0.3:
+        text = rng.choice(["", "-"]) + str(rng.getrandbits(rng.randint(40, 66))) + rng.choice(["", ".5"])
+    else:
+        text = "".join(rng.choices([*ODD, *"1ab"], k=rng.randrange(4)))
+    if rng.random() < oddness:
+        return rng.choice([text, text + '"', f'"{text}', f'"{text}"x'])
+    needs_quotes = any(c in text for c in '",;\t\r\n')
+    return rng.choice(['"{}"', '"{}"  '] if needs_quotes else ["{}", "{}", " {} ", '"{}"']).format(text)
+
+
+def compare_parsers(seed):
+    rng = random.Random(seed)
+    width, dialect = rng.randint(1, 4), Dialect(rng.choice(",;\t"), rng.random() < 0.7)
+    positions = rng.sample([*range(width), None], rng.randint(1, min(width + 1, 3)))
+    is_stored = rng.random() < 0.6
+    rules = tuple(
+        Rule(at, rng.choice(FIELDS), rng.choice(COLUMNS) if is_stored else None) for at in positions
+    )
+    bare = tuple(
+        (rule.column.kind if is_stored else rule.field.type) not in ("text", "string") for rule in rules
+    )
+    names = tuple(f"n{at}{rng.choice(ODD)}" for at in range(len(rules) + 1))
+    encodings = [
+        JsonArrays(bare),
+        SqlTuples(bare),
+        JsonObjects(names[1:], bare),
+        JsonObjects(names, bare, 't"'),
+    ]
+    validator = Validator(
+        rules, rng.choice([(), ((0,),), (tuple(range(len(rules))),)]), rng.choice(encodings)
+    )
+    oddness = rng.choice([0, 0, 0.02])
+    text = "".join(
+        dialect.separator.join(
+            random_cell(rng, oddness) for _ in range(rng.choice([width] * 6 + [0, 1, width + 1]))
+        )
+        + rng.choice(["\n", "\r\n", "\r"])
+        for _ in range(rng.randrange(60))
+    )
+    lines, plain = (
+        Lines(text.encode(), range(5, 1 << 32)),
+        CsvParser(dialect, width, 1 << 20, validator.validate),
+    )
+    is_last = rng.random() < 0.5
+    checks._memory.by_rule.clear()
+    wanted = plain.parse(lines, is_last)
+    for _ in range(2):  # the second time with values remembered
+        assert CompiledCsvParser(plain, validator).parse(lines, is_last) == wanted
+
+
+@pytest.mark.parametrize("block", range(10))
+def test_same_results_on_valid_and_damaged_input(block):
+    for seed in range(300 * block, 300 * block + 300):
+        compare_parsers(seed)
