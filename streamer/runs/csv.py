@@ -23,7 +23,7 @@ from streamer.sinks.database import open_database
 from streamer.sinks.json_tables import JsonTables
 from streamer.sinks.tables import Step, TableSink
 from streamer.tables.cells import RecordText
-from streamer.tables.encodings import Encoding
+from streamer.tables.encodings import Encoding, split_rows
 from streamer.tables.keys import KeySet, Lost
 from streamer.tables.naming import listed
 from streamer.tables.parser import CsvParser, Rows, Validator, refuse_all
@@ -209,7 +209,7 @@ class RowConsumer:
         if count := is_due.count(True):
             data = result.data
             if count < len(is_due):
-                data = b"\n".join([*compress(data.split(b"\n"), is_due), b""])
+                data = b"".join(compress(split_rows(data), is_due))
             self._count(count)
             await self.sink.write([Step(target.table.name, data)], refuse)
         return was_refused

@@ -144,17 +144,17 @@ def bare(columns: Sequence[Column]) -> tuple[bool, ...]:
     return tuple(column.kind in ("integer", "number") for column in columns)
 
 
-def definition(table: Table, quote: Callable[[str], str]) -> str:
-    """What stands between the brackets of CREATE TABLE."""
-    names = [quote(column.name) for column in table.columns]
-    parts = [
-        f"{name} {column.sql}{' NOT NULL' * field.required}"
-        for name, column, field in zip(names, table.columns, table.fields, strict=True)
+def column_clauses(table: Table, quote: Callable[[str], str]) -> list[str]:
+    return [
+        f"{quote(column.name)} {column.sql}{' NOT NULL' * field.required}"
+        for column, field in zip(table.columns, table.fields, strict=True)
     ]
-    for number, key in enumerate(table.keys):
-        kind = "PRIMARY KEY" if table.has_primary_key and not number else "UNIQUE"
-        parts.append(f"{kind} ({', '.join(names[at] for at in key)})")
-    return ", ".join(parts)
+
+
+def key_clauses(table: Table, quote: Callable[[str], str]) -> list[str]:
+    kinds = ["PRIMARY KEY" if table.has_primary_key and not n else "UNIQUE" for n in range(len(table.keys))]
+    names = [", ".join(quote(table.columns[at].name) for at in key) for key in table.keys]
+    return list(map("{} ({})".format, kinds, names))
 
 
 def open_database(job: Job) -> AbstractAsyncContextManager[Database]:

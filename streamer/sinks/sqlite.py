@@ -14,7 +14,7 @@ from msgspec.structs import replace
 from streamer.errors import StreamerError
 from streamer.job import Job
 from streamer.names import display_name
-from streamer.sinks.database import Database, Load, bare, definition
+from streamer.sinks.database import Database, Load, bare, column_clauses, key_clauses
 from streamer.sinks.tables import Refuse, Step
 from streamer.tables.columns import INT64, Column
 from streamer.tables.encodings import Encoding, JsonArrays
@@ -127,7 +127,8 @@ class Sqlite(Database):
         return rows
 
     async def _create(self, load: Load) -> None:
-        await self._query(f"CREATE TABLE {quote(load.table.name)} ({definition(load.table, quote)})")
+        clauses = column_clauses(load.table, quote) + key_clauses(load.table, quote)
+        await self._query(f"CREATE TABLE {quote(load.table.name)} ({', '.join(clauses)})")
 
     async def _store(self, steps: Sequence[Step], refuse: Refuse) -> None:
         if refused := await self._in_thread(lambda: self._store_all(steps)):

@@ -1,5 +1,6 @@
 """Columns of canonical text to the bytes that a sink takes: always one line for each row."""
 
+import io
 import re
 from collections.abc import Iterable, Sequence
 from functools import lru_cache
@@ -31,6 +32,11 @@ class Encoding(Protocol):
     def template(self) -> Template: ...
 
     def encode(self, columns: Sequence[list[str]]) -> bytes: ...
+
+
+def split_rows(data: bytes) -> list[bytes]:
+    """With their line ends. It is several times as fast as `bytes.splitlines`."""
+    return io.BytesIO(data).readlines()
 
 
 def _json_values(column: list[str], is_bare: bool) -> Iterable[object]:

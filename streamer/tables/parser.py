@@ -8,7 +8,7 @@ from streamer.engine.records import Lines, Parsed
 from streamer.tables.cells import Cells
 from streamer.tables.checks import Rule, check
 from streamer.tables.dialect import Dialect, likely_end
-from streamer.tables.encodings import Encoding
+from streamer.tables.encodings import Encoding, split_rows
 from streamer.tables.keys import make_claims
 from streamer.tables.table import Key
 from streamer.tables.values import Type
@@ -81,7 +81,7 @@ class Validator(NamedTuple):
         if not self.keys:
             return []
         typed = [[(self._key_type(at), column(at)) for at in key] for key in self.keys]
-        return make_claims(typed, data.split(b"\n"), map(lines.places[0].__add__, starts))
+        return make_claims(typed, split_rows(data), map(lines.places[0].__add__, starts))
 
     def _key_type(self, at: int) -> Type:
         _, field, column = self.rules[at]

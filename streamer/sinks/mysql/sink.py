@@ -18,7 +18,7 @@ from msgspec.structs import replace
 from streamer.engine.scratch import Scratch
 from streamer.errors import StreamerError
 from streamer.job import Job
-from streamer.sinks.database import Database, Load, bare, definition
+from streamer.sinks.database import Database, Load, bare, column_clauses, key_clauses
 from streamer.sinks.mysql import types
 from streamer.sinks.mysql.address import Address, parse_address
 from streamer.sinks.mysql.connection import Connection, ServerError, literal, quote
@@ -46,6 +46,7 @@ class MySql(Database):
         self._tasks = tasks
         self._owner = f"_streamer_{secrets.token_hex(8)}"
         self._staging: dict[str, str] = {}
+        self._indexing: list[str] = []
         # Under `update` a later row must win, so batches are written in order.
         self._most_writers = 1 if job.if_exists == "update" else min(MAX_WRITERS, max(1, job.worker_count()))
         self._free_writers = anyio.Semaphore(self._most_writers)
@@ -72,6 +73,8 @@ class MySql(Database):
         for _ in range(self._most_writers):
             await self._free_writers.acquire()
         await super().prepare()
+        for sql in self._indexing:
+            await self._admin.execute(sql)
 
     async def commit(self) -> None:
         try:
@@ -162,8 +165,15 @@ class MySql(Database):
 
     async def _create(self, load: Load) -> None:
         staging = self._staging[load.table.name] = f"{self._owner}_{len(self._staging)}"
+        columns, keys = column_clauses(load.table, quote), key_clauses(load.table, quote)
+        if load.table.has_primary_key and not load.updates:
+            # The keys are known to be unique, and InnoDB builds an index far faster than it inserts into
+            # one at random. A counter stands in till then, since some servers insist on a primary key.
+            changes = [f"DROP COLUMN {self._owner}", *(f"ADD {key}" for key in keys)]
+            self._indexing.append(f"ALTER TABLE {staging} DROP PRIMARY KEY, {', '.join(changes)}")
+            keys = [f"{self._owner} BIGINT NOT NULL AUTO_INCREMENT PRIMARY KEY"]
         sql = (
-            f"CREATE TABLE {staging} ({definition(load.table, quote)}) "
+            f"CREATE TABLE {staging} ({', '.join(columns + keys)}) "
             f"ENGINE=InnoDB ROW_FORMAT=DYNAMIC CHARACTER SET utf8mb4 COLLATE {self._collation}"
         )
         try:

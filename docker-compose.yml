@@ -1,0 +1,22 @@
+# A MySQL server to load into. Set STREAMER_MYSQL_PASSWORD, then: docker compose up --wait mysql
+services:
+  mysql:
+    image: mysql:8.4
+    environment:
+      MYSQL_DATABASE: streamer
+      MYSQL_USER: streamer
+      MYSQL_PASSWORD: ${STREAMER_MYSQL_PASSWORD:?choose a password}
+      MYSQL_RANDOM_ROOT_PASSWORD: "yes"
+    ports:
+      - "127.0.0.1:3306:3306"
+    volumes:
+      - mysql:/var/lib/mysql
+    healthcheck:
+      # Over TCP, because the image's set-up runs a temporary server on the socket alone.
+      test: ["CMD-SHELL", "MYSQL_PWD=$$MYSQL_PASSWORD mysql -h 127.0.0.1 -u streamer -e 'SELECT 1' streamer"]
+      interval: 5s
+      timeout: 5s
+      retries: 30
+
+volumes:
+  mysql:
