@@ -1,1 +1,48 @@
-"""Streams of lines into records people can trust."""
+"""Streams of lines into records people can trust. See docs/api.md.
+
+Names are imported when they are first used, so that the command line and the workers start quickly.
+"""
+
+from importlib import import_module
+from typing import TYPE_CHECKING
+
+if TYPE_CHECKING:
+    from streamer.api.archive import Archive as Archive
+    from streamer.api.archive import Pending as Pending
+    from streamer.api.archive import Work as Work
+    from streamer.api.jobs import aiter_rows as aiter_rows
+    from streamer.api.jobs import aiter_traces as aiter_traces
+    from streamer.api.jobs import arun as arun
+    from streamer.api.jobs import iter_rows as iter_rows
+    from streamer.api.jobs import iter_traces as iter_traces
+    from streamer.api.jobs import run as run
+    from streamer.api.records import Call as Call
+    from streamer.api.records import RowBatch as RowBatch
+    from streamer.api.records import Trace as Trace
+    from streamer.engine.stats import Progress as Progress
+    from streamer.engine.stats import Stats as Stats
+    from streamer.errors import RejectedError as RejectedError
+    from streamer.errors import StreamerError as StreamerError
+    from streamer.errors import UsageError as UsageError
+    from streamer.job import CsvJob as CsvJob
+    from streamer.job import TracesJob as TracesJob
+    from streamer.sources.zip import Member as Member
+
+_MODULES = {
+    "api.archive": ("Archive", "Pending", "Work"),
+    "api.jobs": ("aiter_rows", "aiter_traces", "arun", "iter_rows", "iter_traces", "run"),
+    "api.records": ("Call", "RowBatch", "Trace"),
+    "engine.stats": ("Progress", "Stats"),
+    "errors": ("RejectedError", "StreamerError", "UsageError"),
+    "job": ("CsvJob", "TracesJob"),
+    "sources.zip": ("Member",),
+}
+
+if not TYPE_CHECKING:
+    __all__ = sorted(name for names in _MODULES.values() for name in names)
+
+    def __getattr__(name: str) -> object:
+        for module, names in _MODULES.items():
+            if name in names:
+                return getattr(import_module(f"streamer.{module}"), name)
+        raise AttributeError(f"module 'streamer' has no attribute {name!r}")

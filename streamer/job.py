@@ -1,12 +1,16 @@
 """What to run. Fields are named after the command line's long options."""
 
 import codecs
+import os
+from typing import get_origin
 
 import msgspec
+from msgspec.structs import force_setattr
 
 from streamer.engine.cores import usable_cores
 from streamer.engine.records import MAX_RECORD_BYTES
 from streamer.errors import UsageError
+from streamer.names import display_name
 
 POLICIES = ("fail", "append", "update", "replace")
 MODES = ("conservative", "single", "balanced", "aggressive", "max")
@@ -18,6 +22,10 @@ class Job(msgspec.Struct, frozen=True, kw_only=True):
     input: tuple[str, ...] = ("-",)
     include: tuple[str, ...] = ()
     exclude: tuple[str, ...] = ()
+    member: tuple[str, ...] = ()
+    header: tuple[str, ...] = ()
+    connections: int = 4
+    timeout: float = 30
     encoding: str = "utf-8"
     output: str = "-"
     force: bool = False
@@ -35,7 +43,23 @@ class Job(msgspec.Struct, frozen=True, kw_only=True):
     temp_dir: str | None = None
 
     def __post_init__(self) -> None:
-        least = {"workers": 0, "max_rejects": 0, "buffer_size": 1, "evict_batch": 1, "chunk_size": 1}
+        for field in msgspec.structs.fields(self):  # Python callers pass lists, single strings and Paths.
+            name, value = field.name, getattr(self, field.name)
+            if get_origin(field.type) is tuple:
+                several = [value] if isinstance(value, str | os.PathLike) else value
+                force_setattr(self, name, tuple(map(os.fspath, several)))
+            elif isinstance(value, os.PathLike):
+                force_setattr(self, name, os.fspath(value))
+        if not self.timeout > 0:
+            raise UsageError("--timeout must be more than 0")
+        least = {
+            "connections": 1,
+            "workers": 0,
+            "max_rejects": 0,
+            "buffer_size": 1,
+            "evict_batch": 1,
+            "chunk_size": 1,
+        }
         for name, minimum in least.items():
             if (value := getattr(self, name)) is not None and value < minimum:
                 raise UsageError(f"--{name.replace('_', '-')} must be at least {minimum}, not {value}")
@@ -51,6 +75,9 @@ class Job(msgspec.Struct, frozen=True, kw_only=True):
             raise UsageError(
                 f"--encoding {self.encoding} is no text encoding; try cp1252 or utf-16"
             ) from None
+
+    def __repr__(self) -> str:
+        return f"<{type(self).__name__} to {display_name(self.output)}>"  # Its options may hold secrets.
 
     @property
     def is_utf8(self) -> bool:
@@ -86,7 +113,9 @@ class CsvJob(Job, frozen=True, kw_only=True):
     def __post_init__(self) -> None:
         super().__post_init__()
         if self.separator is not None and (len(self.separator) != 1 or self.separator in '"\r\n\0'):
-            raise UsageError("--delimiter must be one character, or the word tab")
+            raise UsageError(
+                "--delimiter must be the word tab, or one character that is no quote or line end"
+            )
         if self.skip_lines is not None and self.skip_lines < 0:
             raise UsageError("--skip-lines must be at least 0")
 

@@ -12,16 +12,28 @@ from streamer.cli.main import streamer
 from tests.running import FIXTURES, ROOT
 
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
-EXAMPLES = [
-    pytest.param(block, id=page.name)
-    for page in PAGES
-    for block in re.findall(r"```console\n(.*?)```", page.read_text(), re.DOTALL)
-]
 
 
-@pytest.mark.parametrize("example", EXAMPLES)
-def test_console_examples(example):
+def examples(language):
+    fence = re.compile(f"```{language}\n(.*?)```", re.DOTALL)
+    return [pytest.param(block, id=page.name) for page in PAGES for block in fence.findall(page.read_text())]
+
+
+@pytest.fixture(autouse=True)
+def _as_in_a_clone(_work_in_a_new_folder):
     shutil.copytree(FIXTURES, "fixtures")
+    shutil.copytree(ROOT / "examples", "examples")
+
+
+@pytest.mark.parametrize("example", examples("python"))
+def test_python_examples(example):
+    with open("example.py", "w") as file:
+        file.write(example)
+    assert subprocess.run([sys.executable, "example.py"], capture_output=True, check=True).stderr == b""
+
+
+@pytest.mark.parametrize("example", examples("console"))
+def test_console_examples(example):
     environment = os.environ | {"PATH": os.path.dirname(sys.executable) + os.pathsep + os.environ["PATH"]}
     for step in re.split(r"^\$ ", example, flags=re.MULTILINE)[1:]:
         command, _, shown = step.partition("\n")

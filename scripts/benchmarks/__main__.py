@@ -4,7 +4,7 @@ import argparse
 import tempfile
 from pathlib import Path
 
-from benchmarks import tables, traces
+from benchmarks import archives, tables, traces
 from benchmarks.bench import Bench
 
 SUITES = {
@@ -14,6 +14,9 @@ SUITES = {
     "startup": traces.startup,
     "mysql": tables.mysql,
     "csv-memory": tables.memory,
+    "feed": archives.feed,
+    "http": archives.http,
+    "huge-member": archives.huge_member,
 }
 
 parser = argparse.ArgumentParser(prog="scripts/bench", description=__doc__)

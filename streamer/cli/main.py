@@ -7,8 +7,8 @@ from typing import Any, NoReturn
 
 import click
 
-from streamer.cli.options import DIALECT, INPUT, OUTPUT, RUNNING, VALIDATION, JobCommand, with_options
-from streamer.cli.terminal import say
+from streamer.cli.options import DIALECT, INPUT, OUTPUT, REMOTE, RUNNING, VALIDATION, JobCommand, with_options
+from streamer.cli.terminal import printable, say
 from streamer.errors import OutputClosedError, StreamerError, UsageError
 from streamer.kernel import kernel_in_use
 from streamer.version import VERSION
@@ -66,6 +66,28 @@ def schema(**options: Any) -> int:
     from streamer.job import SchemaJob
 
     return run_from_options(SchemaJob, options | {"rejects": os.devnull})
+
+
+@streamer.command()
+@click.argument("archive")
+@click.option("--json", "as_json", is_flag=True, help="Print a line of JSON for each member.")
+@with_options(REMOTE)
+def ls(archive: str, as_json: bool, **options: Any) -> None:
+    """List the members of a ZIP archive, on disk or at a URL."""
+    import json
+
+    from streamer.api.archive import Archive
+
+    members = Archive(
+        archive, **{name: value for name, value in options.items() if value is not None}
+    ).members()
+    try:
+        for member in members:
+            sizes = f"{member.size:>15,} {member.compressed_size:>15,}"
+            line = f"{sizes}  {member.modified}  {printable(member.name)}{'  (encrypted)' * member.encrypted}"
+            click.echo(json.dumps(member._asdict(), separators=(",", ":")) if as_json else line)
+    except BrokenPipeError:
+        raise OutputClosedError from None
 
 
 def _status() -> int:

@@ -9,16 +9,27 @@ import click
 
 F = TypeVar("F", bound=Callable[..., Any])
 
+REMOTE = [
+    click.option(
+        "--header", multiple=True, metavar="'NAME: VALUE'", help="Send this to the URL's own server."
+    ),
+    click.option("--connections", type=int, metavar="N", help="Downloads at a time. [default: 4]"),
+    click.option(
+        "--timeout", type=float, metavar="SECONDS", help="How long a download may stall. [default: 30]"
+    ),
+]
 INPUT = [
     click.option(
         "-i",
         "--input",
         multiple=True,
         metavar="INPUT",
-        help="A file, .gz, folder, quoted glob, or - for stdin (the default). Repeatable.",
+        help="A file, .gz, .zip, folder, quoted glob, URL, or - for stdin (the default). Repeatable.",
     ),
     click.option("--include", multiple=True, metavar="GLOB", help="Read only these files of a folder."),
     click.option("--exclude", multiple=True, metavar="GLOB", help="Skip these files of a folder."),
+    click.option("--member", multiple=True, metavar="GLOB", help="Read only these members of a ZIP."),
+    *REMOTE,
     click.option("--encoding", metavar="NAME", help="The input's encoding. [default: utf-8]"),
 ]
 OUTPUT = [

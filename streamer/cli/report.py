@@ -49,6 +49,9 @@ def summary(job: Job, stats: Stats) -> list[str]:
         if stats.tables is not None:
             lines[0] += f" and {wrote} {stats.written:,} to {_counted(len(stats.tables), 'table')}"
     lines[0] += f" in {stats.seconds:.2f} s"
+    if stats.requests:
+        sizes = f"{stats.fetched_bytes:,} of {stats.remote_bytes:,} bytes"
+        lines.append(f"fetched {sizes} in {_counted(stats.requests, 'request')}")
     if stats.padded:
         lines.append(f"padded {_counted(stats.padded, 'short row')} with nulls")
     for source, columns in (stats.ignored_columns or {}).items():

@@ -15,7 +15,7 @@ from streamer.engine.stats import Progress, Stats
 from streamer.errors import StreamerError, UsageError, first_failure
 from streamer.job import Job
 from streamer.outputs import descriptor_of
-from streamer.runs.plan import Plan, plan
+from streamer.runs.plan import Request, plan
 from streamer.runs.run import run
 
 log = logging.getLogger("streamer")
@@ -48,7 +48,7 @@ def run_from_options(kind: type[Job], options: dict[str, Any]) -> int:
     return 0
 
 
-async def _run(planned: Plan, wants_bar: bool) -> Stats | signal.Signals:
+async def _run(planned: Request, wants_bar: bool) -> Stats | signal.Signals:
     outcome: Stats | signal.Signals
     progress = Progress()
 

@@ -59,9 +59,8 @@ class _Worker:
             with far_end:
                 fds = far_end.fileno(), self._mailbox.fd
                 self._process = subprocess.Popen(
-                    [sys.executable, "-c", _BOOT, *map(str, fds), *sys.path],
+                    [sys.executable, "-uc", _BOOT, *map(str, fds), *sys.path],
                     stdin=subprocess.PIPE,
-                    stdout=subprocess.DEVNULL,
                     pass_fds=fds,
                     process_group=0,  # Ctrl-C is for the parent alone.
                 )

@@ -30,7 +30,7 @@ class Source(Protocol):
 class Rereadable(Protocol):
     """A source whose content need not be copied to be read a second time."""
 
-    async def read_at(self, offset: int, size: int) -> bytes: ...
+    async def read_range(self, start: int, stop: int) -> bytes: ...
 
 
 class GroupFormat(Protocol):

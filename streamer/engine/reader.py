@@ -1,9 +1,10 @@
-"""The first stage of every job: sources, one after another, cut into whole lines."""
+"""The first stage of every job: sources, in order, cut into whole lines."""
 
 from collections.abc import AsyncIterator, Sequence
 from contextlib import aclosing, asynccontextmanager
 
 import anyio
+from anyio.abc import ObjectSendStream
 
 from streamer.engine.chunks import Cut, cut_lines
 from streamer.engine.context import Context
@@ -11,26 +12,48 @@ from streamer.engine.protocols import Source
 
 Input = tuple[Source, Cut | None]  # None ends a source, which has then passed all its checks
 
+_SOURCES_AT_ONCE = 4
+
 
 @asynccontextmanager
 async def reading(context: Context, sources: Sequence[Source]) -> AsyncIterator[AsyncIterator[Input]]:
-    """Reads a little ahead, in a task of its own."""
+    """A few sources are fetched and inflated at once, each a couple of chunks ahead of its turn."""
     progress = context.progress
     sizes = [source.size for source in sources if source.size is not None]
     progress.begin("reading", sum(sizes) if len(sizes) == len(sources) else None)
-    send, inputs = anyio.create_memory_object_stream[Input](2)
+    streams = {}
 
-    async def read() -> None:
-        for source in sources:
-            before = progress.done
-            async with aclosing(source.blocks(context.job.chunk_size)) as blocks:
-                async for cut in cut_lines(blocks):
-                    await send.send((source, cut))
-                    progress.done = before + source.position
-            await send.send((source, None))
-        send.close()
+    async def read(source: Source, send: ObjectSendStream[Cut | None]) -> None:
+        counted = 0
+        async with aclosing(source.blocks(context.job.chunk_size)) as blocks:
+            async for cut in cut_lines(blocks):
+                await send.send(cut)
+                progress.done += source.position - counted
+                counted = source.position
+        await send.send(None)
 
-    with send, inputs:
+    def start(index: int) -> None:
+        if index < len(sources):
+            streams[index] = anyio.create_memory_object_stream[Cut | None](2)
+            tasks.start_soon(read, sources[index], streams[index][0])
+
+    def close(index: int) -> None:
+        for end in streams.pop(index):
+            end.close()
+
+    async def in_order() -> AsyncIterator[Input]:
+        for index, source in enumerate(sources):
+            while cut := await streams[index][1].receive():
+                yield source, cut
+            close(index)
+            start(index + _SOURCES_AT_ONCE)
+            yield source, None
+
+    try:
         async with anyio.create_task_group() as tasks:
-            tasks.start_soon(read)
-            yield inputs
+            for index in range(_SOURCES_AT_ONCE):
+                start(index)
+            yield in_order()
+    finally:
+        for index in list(streams):
+            close(index)

@@ -48,7 +48,7 @@ class Spool:
         for number in numbers:
             chunk, origin, offset, size, checksum = self._entries[number]
             if origin:
-                data = await origin.read_at(offset, size)
+                data = await origin.read_range(offset, offset + size)
             else:
                 [data] = await self._copies.read([(offset, size)])
             if xxh3_64_intdigest(data) != checksum:

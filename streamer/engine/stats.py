@@ -18,6 +18,9 @@ class Stats(msgspec.Struct, kw_only=True, omit_defaults=True):
     tables: dict[str, int] | None = None  # the rows written to each
     padded: int | None = None
     ignored_columns: dict[str, list[str]] | None = None  # by input
+    fetched_bytes: int | None = None
+    remote_bytes: int | None = None  # the full size of what they were fetched from
+    requests: int | None = None
     rejects_file: str | None = None
 
 

@@ -16,6 +16,7 @@ from streamer.errors import UsageError, explained
 from streamer.job import CsvJob
 from streamer.kernel import kernel_in_use
 from streamer.names import display_name
+from streamer.outputs import database_kind
 from streamer.runs.headers import about, parser_for, read_layout
 from streamer.runs.plan import Plan, stem
 from streamer.runs.run import Outcome, Outputs
@@ -36,8 +37,8 @@ async def load_csv(context: Context, planned: Plan, outputs: Outputs) -> Outcome
     assert isinstance(job, CsvJob)
     resources = dict(zip(planned.sources, schemas_for(job, planned.sources), strict=True))
     tables = dict(zip(planned.sources, planned.tables, strict=True))
-    sink: TableSink = JsonTables(planned.paths, outputs.records)
-    if not planned.paths:
+    sink = outputs.tables or JsonTables(planned.paths, outputs.records)
+    if database_kind(job.output):
         sink = await outputs.cleanup.enter_async_context(open_database(job))
     loader = Loader(job, sink, context.tally)
 
@@ -110,11 +111,12 @@ class Loader:
 
     async def begin(self, source: Source, head: str, name: str, resource: Resource | None) -> Consumer[Any]:
         job, target = self._job, self._targets.get(name)
+        await self._sink.begin(name)
         schema = target.schema if target else resource and resource.schema
         expected = [field.name for field in schema.fields] if schema else await self._sink.stored_names(name)
         layout = read_layout(job, source, head, expected, resource and resource.delimiter)
         if not layout.names and not expected:
-            return NoRows(parser_for(job, layout, refuse_all), layout.lines)
+            return NoRows(parser_for(job, layout, refuse_all), layout.lines, self._sink, name)
         header = layout.names or list(expected)
         schema = schema or text_schema(header)
         with about(source):
@@ -148,12 +150,14 @@ class NoRows:
 
     parser: RecordParser[None]
     header_lines: int
+    sink: TableSink
+    table: str
 
     async def take(self, lines: Lines, result: None) -> None:
         pass
 
     async def end(self) -> None:
-        pass
+        await self.sink.end(self.table)
 
 
 @dataclass
@@ -190,6 +194,7 @@ class RowConsumer:
     async def end(self) -> None:
         if not self.keeps_keys:
             self.target.keys = KeySet(len(self.target.table.keys))
+        await self.sink.end(self.target.table.name)
 
     async def _write(self, result: Rows, text: RecordText, is_due: bytearray) -> bool:
         """Says whether a row has been refused."""

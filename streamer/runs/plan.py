@@ -1,15 +1,26 @@
 """What a job will read and write, checked before anything is written."""
 
 import os
-from collections.abc import Sequence
-from typing import NamedTuple
+from collections.abc import Mapping, Sequence
+from typing import TYPE_CHECKING, NamedTuple
 
 from streamer.engine.protocols import Source
 from streamer.errors import StreamerError, UsageError
 from streamer.job import CsvJob, Job, SchemaJob
 from streamer.names import display_name
 from streamer.outputs import OwnFiles, database_kind, default_rejects, is_folder, is_stream, output_file
-from streamer.sources.discovery import find_sources
+from streamer.sources.discovery import Input, Local, find_inputs
+from streamer.sources.opening import Opener
+
+if TYPE_CHECKING:
+    from streamer.sources.zip import Member
+
+
+class Request(NamedTuple):
+    job: Job
+    inputs: list[Input]
+    log_file: str | None = None
+    by_member: bool = False  # Every input is an archive, and tables have the full names of its members.
 
 
 class Plan(NamedTuple):
@@ -17,35 +28,51 @@ class Plan(NamedTuple):
     sources: list[Source]
     tables: list[str]  # for each source of a CSV job
     paths: dict[str, str]  # for each table, unless the output is a database
+    members: Mapping[Source, "Member"]
 
 
-def plan(job: Job, log_file: str | None = None) -> Plan:
-    """Finds the inputs and checks that the job would destroy nothing. It writes nothing."""
+def plan(job: Job, log_file: str | None = None) -> Request:
+    """Finds the inputs, and checks that none is also an output. It opens and writes nothing."""
+    unknown_tables = isinstance(job, CsvJob) and is_folder(job.output)
+    own, _ = _own_files(job, log_file, [] if unknown_tables else [f"{job.table_prefix}traces"])
+    inputs = find_inputs(job, own)
+    if not job.force:
+        own.refuse_foreign()
+    return Request(job, inputs, log_file)
+
+
+def _own_files(job: Job, log_file: str | None, tables: Sequence[str]) -> tuple[OwnFiles, dict[str, str]]:
     kind = database_kind(job.output)
+    paths = {} if kind else {table: output_file(job, f"{table}.jsonl") for table in tables}
+    written = {job.output} if kind == "sqlite" else set(paths.values()) - ({"-"} if job.dry_run else set())
     others = [
         ("--rejects", job.rejects or default_rejects(job)),
         ("--stats", job.stats),
         ("--log-file", log_file),
     ]
+    folder = job.output if is_folder(job.output) else None
+    return OwnFiles([*(("--output", path) for path in written), *others], folder), paths
 
-    def own_files(tables: Sequence[str]) -> tuple[OwnFiles, dict[str, str]]:
-        paths = {} if kind else {table: output_file(job, f"{table}.jsonl") for table in tables}
-        written = (
-            {job.output} if kind == "sqlite" else set(paths.values()) - ({"-"} if job.dry_run else set())
-        )
-        folder = job.output if is_folder(job.output) else None
-        return OwnFiles([*(("--output", path) for path in written), *others], folder), paths
 
-    is_csv = isinstance(job, CsvJob)
-    own, paths = own_files([] if is_csv and is_folder(job.output) else [f"{job.table_prefix}traces"])
-    sources = find_sources(job, own)
-    tables = []
-    if isinstance(job, CsvJob):
+async def resolve(request: Request, opener: Opener) -> Plan:
+    """Opens URLs and archives, which tells the tables, and checks that writing those destroys nothing."""
+    job = request.job
+    sources = await opener.sources(request.inputs, request.by_member)
+    tables = [f"{job.table_prefix}traces"]
+    if request.by_member:
+        tables = [opener.members[source].name for source in sources]
+        if len(set(tables)) < len(tables):
+            raise StreamerError("the archive has two members with the same name")
+    elif not sources:
+        raise StreamerError("found no members to read; streamer ls lists them, and --member chooses")
+    elif isinstance(job, CsvJob):
         tables = _table_names(job, sources)
-        own, paths = own_files(tables)
-        for path in (job.schema, *job.input):
-            if path and os.path.isfile(path):
-                own.refuse_as_input(path, os.stat(path))
+    own, paths = _own_files(job, request.log_file, tables)
+    for given in request.inputs:
+        if isinstance(given, Local):
+            own.refuse_as_input(*given)
+    if isinstance(job, CsvJob) and job.schema and os.path.isfile(job.schema):
+        own.refuse_as_input(job.schema, os.stat(job.schema))
     if is_folder(job.output) and (bad := [table for table in paths if "/" in table or "\0" in table]):
         raise UsageError(f'"{bad[0]}" cannot be the name of a file in the output folder')
     if not job.force:
@@ -54,7 +81,7 @@ def plan(job: Job, log_file: str | None = None) -> Plan:
         for path in paths.values():
             if not is_stream(path) and os.path.exists(path) and os.path.getsize(path):
                 raise StreamerError(f"{display_name(path)} already has records, and --if-exists is fail")
-    return Plan(job, sources, tables, paths)
+    return Plan(job, sources, tables, paths, opener.members)
 
 
 def stem(name: str) -> str:

@@ -4,7 +4,7 @@ import os
 import time
 from collections.abc import Awaitable, Callable
 from contextlib import AsyncExitStack, suppress
-from typing import Any, Protocol
+from typing import TYPE_CHECKING, Any, Protocol
 
 import anyio
 import msgspec
@@ -18,20 +18,28 @@ from streamer.errors import RejectedError, explained, first_failure
 from streamer.job import CsvJob, Job, SchemaJob
 from streamer.names import display_name
 from streamer.outputs import is_folder
-from streamer.runs.plan import Plan
+from streamer.runs.plan import Plan, Request, resolve
 from streamer.sinks.jsonl import Discard, open_jsonl
 from streamer.sinks.rejects import RejectsFile
+from streamer.sources.opening import Opener
+
+if TYPE_CHECKING:
+    from streamer.sinks.tables import TableSink
 
 
 class Outputs:
-    """Opens a run's sinks, and closes them when it ends."""
+    """Opens a run's sinks, and closes them when it ends. A caller may bring sinks of its own."""
 
-    def __init__(self, job: Job, cleanup: AsyncExitStack) -> None:
-        self._job = job
+    def __init__(
+        self, job: Job, cleanup: AsyncExitStack, records: Sink | None, tables: "TableSink | None"
+    ) -> None:
         self.cleanup = cleanup
+        self.tables = tables
+        self._job = job
+        self._records = records
 
     def records(self, path: str) -> Sink:
-        return Discard() if self._job.dry_run else self.file(path)
+        return self._records or (Discard() if self._job.dry_run else self.file(path))
 
     def file(self, path: str) -> Sink:
         sink = open_jsonl(path)
@@ -50,9 +58,16 @@ Outcome = tuple[Publishable, Callable[[], dict[str, Any]]]
 Work = Callable[[Context, Plan, Outputs], Awaitable[Outcome]]
 
 
-async def run(planned: Plan, progress: Progress | None = None) -> Stats:
+async def run(
+    request: Request,
+    progress: Progress | None = None,
+    *,
+    records: Sink | None = None,
+    tables: "TableSink | None" = None,
+    work: Work | None = None,
+) -> Stats:
     """Publishes the output, rejects and stats together, or raises and leaves the output as it was."""
-    job = planned.job
+    job = request.job
     async with AsyncExitStack() as cleanup:
         if is_folder(job.output) and not job.dry_run:
             _make_folder(job.output, cleanup)
@@ -61,19 +76,26 @@ async def run(planned: Plan, progress: Progress | None = None) -> Stats:
         try:
             with first_failure():
                 async with AsyncExitStack() as sinks:
-                    stats = await _publish(planned, progress or Progress(), Outputs(job, sinks), rejects)
+                    outputs = Outputs(job, sinks, records, tables)
+                    stats = await _publish(
+                        request, work or _work_of(job), progress or Progress(), outputs, rejects
+                    )
         except RejectedError as error:
             await rejects.publish_alone()
             raise RejectedError(f"{error}. The rejects are in {display_name(rejects.path)}") from None
     return stats
 
 
-async def _publish(planned: Plan, progress: Progress, outputs: Outputs, rejects: RejectsFile) -> Stats:
-    began, job = time.monotonic(), planned.job
+async def _publish(
+    request: Request, work: Work, progress: Progress, outputs: Outputs, rejects: RejectsFile
+) -> Stats:
+    began, job = time.monotonic(), request.job
+    opener = Opener(job, outputs.cleanup)
+    planned = await resolve(request, opener)
     stats_file = outputs.file(job.stats) if job.stats else Discard()
     tally = Tally(rejects, job.max_rejects)
     pool = await outputs.cleanup.enter_async_context(open_pool(job.worker_count(), job.chunk_size))
-    output, own_stats = await _work_of(job)(Context(job, pool, tally, progress), planned, outputs)
+    output, own_stats = await work(Context(job, pool, tally, progress), planned, outputs)
     tally.require_some_written()
     await output.prepare()
     tally.require_some_written()  # A database may have refused the last of them.
@@ -86,6 +108,7 @@ async def _publish(planned: Plan, progress: Progress, outputs: Outputs, rejects:
         workers=pool.started,
         rejects_file=None if rejects.is_empty else display_name(rejects.path),
         **own_stats(),
+        **opener.stats(),
     )
     await stats_file.write([msgspec.json.encode(stats), b"\n"])
     await stats_file.prepare()

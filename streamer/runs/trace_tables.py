@@ -57,7 +57,7 @@ class TraceTables:
 
 def _require_exact_times(table: Table) -> None:
     for field, column in zip(table.fields, table.columns, strict=True):
-        is_exact = column.kind == "text" or (column.kind == "datetime" and column.fraction in (None, 6))
+        is_exact = column.kind == "text" or (column.kind == "datetime" and (column.fraction or 0) >= 6)
         if column.coerces or (field.type != "integer" and not is_exact):
             raise StreamerError(
                 f'column "{column.name}" of table "{table.name}" is {column.sql}, which would change its values; '

@@ -9,7 +9,7 @@ from dataclasses import dataclass
 from streamer.errors import StreamerError, UsageError
 from streamer.job import Job
 from streamer.outputs import database_kind
-from streamer.sinks.tables import Refuse, Step
+from streamer.sinks.tables import Refuse, Step, TableSink
 from streamer.tables.columns import Column
 from streamer.tables.encodings import Encoding
 from streamer.tables.naming import distinct, listed
@@ -32,8 +32,8 @@ def _fold(name: str) -> str:
     return "".join(c for c in unicodedata.normalize("NFD", name) if not "\u0300" <= c <= "\u036f").casefold()
 
 
-class Database(ABC):
-    """A TableSink. All that it writes to one table is committed together."""
+class Database(TableSink, ABC):
+    """All that it writes to one table is committed together."""
 
     max_name = 1 << 30
 
@@ -51,6 +51,10 @@ class Database(ABC):
         names = distinct([self.storable(field.name) for field in table.fields], _fold, self.max_name)
         if stored := await self._describe(table.name):
             table = onto_stored(table, stored, names, may_drop)
+            if (
+                self._job.if_exists == "update" and table.keys
+            ):  # A key that the database made up could be overwritten.
+                table = table.requiring(table.keys[0])
         else:
             table = table._replace(columns=tuple(self._design(table, names)))
         load = self._loads[table.name] = Load(table, self._job.if_exists == "update")

@@ -1,9 +1,9 @@
-"""Tables as JSON Lines: all in one stream, or a file each in a folder."""
+"""Tables as JSON Lines: all in one stream, or a file each in a folder, or handed to Python code."""
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Awaitable, Callable, Mapping, Sequence
 
 from streamer.engine.protocols import Sink
-from streamer.sinks.tables import Refuse, Step
+from streamer.sinks.tables import Refuse, Step, TableSink
 from streamer.tables.encodings import Encoding, JsonObjects
 from streamer.tables.naming import distinct
 from streamer.tables.table import Table
@@ -12,7 +12,15 @@ from streamer.tables.values import NUMERIC
 _MAX_OPEN_FILES = 50
 
 
-class JsonTables:
+def _encoding(table: Table, names_table: bool = False) -> Encoding:
+    names = [field.name for field in table.fields]
+    bare = tuple(field.type in (*NUMERIC, "boolean") for field in table.fields)
+    if names_table:
+        return JsonObjects(tuple(distinct(["_table", *names])), bare, table.name)
+    return JsonObjects(tuple(names), bare)
+
+
+class JsonTables(TableSink):
     """`paths` gives each table's file. Tables are written one after another."""
 
     def __init__(self, paths: Mapping[str, str], open_sink: Callable[[str], Sink]) -> None:
@@ -26,11 +34,7 @@ class JsonTables:
         return ()
 
     async def open(self, table: Table, may_drop: bool = False) -> tuple[Table, Encoding]:
-        names = [field.name for field in table.fields]
-        bare = tuple(field.type in (*NUMERIC, "boolean") for field in table.fields)
-        if self._is_shared:
-            return table, JsonObjects(tuple(distinct(["_table", *names])), bare, table.name)
-        return table, JsonObjects(tuple(names), bare)
+        return table, _encoding(table, self._is_shared)
 
     async def write(self, steps: Sequence[Step], refuse: Refuse) -> None:
         for table, data, _ in steps:
@@ -53,3 +57,39 @@ class JsonTables:
             self._sinks[path] = self._open_sink(path)
             self._unprepared.append(self._sinks[path])
         return self._sinks[path]
+
+
+class HandedTables(TableSink):
+    """Gives each batch to `take`, with the name of its table."""
+
+    def __init__(
+        self,
+        take: Callable[[str, bytes], Awaitable[None]],
+        begin: Callable[[str], Awaitable[None]] | None = None,
+        end: Callable[[str], Awaitable[None]] | None = None,
+    ) -> None:
+        self._take, self._begin, self._end = take, begin, end
+
+    async def stored_names(self, table: str) -> Sequence[str]:
+        return ()
+
+    async def begin(self, table: str) -> None:
+        if self._begin:
+            await self._begin(table)
+
+    async def open(self, table: Table, may_drop: bool = False) -> tuple[Table, Encoding]:
+        return table, _encoding(table)
+
+    async def write(self, steps: Sequence[Step], refuse: Refuse) -> None:
+        for table, data, _ in steps:
+            await self._take(table, data)
+
+    async def end(self, table: str) -> None:
+        if self._end:
+            await self._end(table)
+
+    async def prepare(self) -> None:
+        pass
+
+    async def commit(self) -> None:
+        pass

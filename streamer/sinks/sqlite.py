@@ -19,6 +19,7 @@ from streamer.sinks.tables import Refuse, Step
 from streamer.tables.columns import INT64, Column
 from streamer.tables.encodings import Encoding, JsonArrays
 from streamer.tables.table import Stored, Table
+from streamer.tables.values import MAX_DIGITS
 
 T = TypeVar("T")
 
@@ -49,7 +50,7 @@ def column_of(name: str, declared: str) -> Column:
         digits = (total - scale, scale) if sizes else None
         return replace(column, kind="number", digits=digits, float_bits=64, keeps_integers=True)
     if re.match("DATETIME|TIMESTAMP", sql):
-        return replace(column, kind="datetime")
+        return replace(column, kind="datetime", fraction=MAX_DIGITS)  # as SQLite itself spells it
     if sql in ("DATE", "TIME"):
         return replace(column, kind=sql.lower())
     return replace(column, coerces=True)
@@ -66,7 +67,7 @@ class Sqlite(Database):
     async def commit(self) -> None:
         await self._query("COMMIT")
 
-    async def begin(self) -> None:
+    async def connect(self) -> None:
         await self._query("PRAGMA foreign_keys = ON")
         await self._query("PRAGMA cache_size = -65536")
         await self._query("BEGIN" if self._job.dry_run else "BEGIN IMMEDIATE")
@@ -199,7 +200,7 @@ async def open_sqlite(job: Job) -> AsyncIterator[Sqlite]:
     has_lock = False
     try:
         database = Sqlite(job, connection)
-        await database.begin()
+        await database.connect()
         has_lock = True
         yield database
     finally:

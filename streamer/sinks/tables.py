@@ -25,6 +25,14 @@ class TableSink(Protocol):
     async def stored_names(self, table: str) -> Sequence[str]:
         """The columns that a table of this name has already."""
 
+    async def begin(self, table: str) -> None:
+        """An input of this table is about to be read. Earlier ones may not have ended yet."""
+        return
+
+    async def end(self, table: str) -> None:
+        """An input of this table has been read whole, and its rows have been given to `write`."""
+        return
+
     async def open(self, table: Table, may_drop: bool = False) -> tuple[Table, Encoding]:
         """Returns the table as it will be stored. `may_drop` lets that leave fields out."""
 

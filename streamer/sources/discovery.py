@@ -1,4 +1,4 @@
-"""From what the user typed to the sources to read."""
+"""From what the user typed to the files and URLs to read."""
 
 import glob
 import logging
@@ -7,16 +7,15 @@ import re
 import stat
 from collections.abc import Iterator, Sequence
 from fnmatch import fnmatchcase
+from itertools import starmap
 from pathlib import PurePath
+from typing import NamedTuple
 
-from streamer.engine.protocols import Source
 from streamer.errors import StreamerError, UsageError, explained
 from streamer.job import CsvJob, Job
 from streamer.names import display_name, is_url
 from streamer.outputs import OwnFiles
-from streamer.sources.file import FileSource
-from streamer.sources.filters import Decoded, Gunzipped
-from streamer.sources.pipe import PipeSource
+from streamer.sources.blobs import Blob
 
 log = logging.getLogger(__name__)
 
@@ -24,24 +23,34 @@ _TABLE_SUFFIXES = (".csv", ".tsv", ".txt")
 _NEVER = (".*", "*.tmp", "*.part", "*.rejects.jsonl")
 
 
-def find_sources(job: Job, own: OwnFiles) -> list[Source]:
+class Local(NamedTuple):
+    path: str
+    status: os.stat_result
+
+
+Input = Local | str | Blob  # A string is a URL.
+
+
+def is_table(name: str) -> bool:
+    return name.lower().removesuffix(".gz").endswith(_TABLE_SUFFIXES)
+
+
+def find_inputs(job: Job, own: OwnFiles) -> list[Input]:
     """The job's inputs, in reading order. Each file's size is fixed here."""
     if job.input.count("-") > 1:
         raise UsageError("standard input (-) can be read only once")
-    return [_source(job, *found) for given in job.input for found in _expand(job, given, own)]
-
-
-def _source(job: Job, path: str, status: os.stat_result) -> Source:
-    is_file = stat.S_ISREG(status.st_mode) and path != "-"
-    source: Source = FileSource(path, status, not isinstance(job, CsvJob)) if is_file else PipeSource(path)
-    if path.lower().endswith(".gz"):
-        source = Gunzipped(source)
-    return source if job.is_utf8 else Decoded(source, job.encoding)
+    inputs: list[Input] = []
+    for given in job.input:
+        if not is_url(given):
+            inputs += starmap(Local, _expand(job, given, own))
+        elif given.lower().startswith(("http://", "https://")):
+            inputs.append(given)
+        else:
+            raise UsageError(f"cannot read {display_name(given)}: the only URLs for input are http and https")
+    return inputs
 
 
 def _expand(job: Job, given: str, own: OwnFiles) -> list[tuple[str, os.stat_result]]:
-    if is_url(given):
-        raise UsageError(f"cannot read {display_name(given)}: inputs are files, folders, globs or -")
     search = _Search(job, own)
     if given != "-" and not os.path.lexists(given) and glob.escape(given) != given:
         found = list(search.match(given))
@@ -107,8 +116,12 @@ class _Search:
     def _is_wanted(self, relative: str) -> bool:
         if self._job.include:
             return _matches(relative, self._job.include)
-        is_table = relative.lower().removesuffix(".gz").endswith(_TABLE_SUFFIXES)
-        return is_table or self._takes_any or not isinstance(self._job, CsvJob)
+        return (
+            is_table(relative)
+            or relative.lower().endswith(".zip")
+            or self._takes_any
+            or not isinstance(self._job, CsvJob)
+        )
 
 
 def _matches(path: str, patterns: Sequence[str]) -> bool:

@@ -1,14 +1,14 @@
-"""A regular file."""
+"""A regular file, as a source or a blob."""
 
 import os
-from collections.abc import AsyncGenerator, AsyncIterator
-from contextlib import asynccontextmanager
+from collections.abc import AsyncGenerator, Iterator, Sequence
+from contextlib import aclosing, contextmanager
 
-import aiofiles
 from aiofiles.threadpool.binary import AsyncBufferedReader
 
 from streamer.errors import StreamerError, explained
 from streamer.names import display_name
+from streamer.sources.blobs import Range
 
 
 class FileSource:
@@ -26,11 +26,21 @@ class FileSource:
         self._status = status
 
     async def blocks(self, size: int) -> AsyncGenerator[bytes]:
-        async with self._open() as file:
-            while self.position < self.size:
-                if not (block := await file.read(min(size, self.size - self.position))):
-                    raise StreamerError(f"{self.name} was truncated while it was read; run the job again")
+        async with aclosing(self.stream(0, self.size, size)) as blocks:
+            async for block in blocks:
                 self.position += len(block)
+                yield block
+
+    def expect(self, ranges: Sequence[Range]) -> None:
+        pass
+
+    async def stream(self, start: int, stop: int, size: int) -> AsyncGenerator[bytes]:
+        with self._open() as file:
+            await file.seek(start)
+            while start < stop:
+                if not (block := await file.read(min(size, stop - start))):
+                    raise StreamerError(f"{self.name} was truncated while it was read; run the job again")
+                start += len(block)
                 yield block
             now = os.fstat(file.fileno())
             if not self._may_grow and (now.st_size, now.st_mtime_ns) != (self.size, self._status.st_mtime_ns):
@@ -38,15 +48,15 @@ class FileSource:
                     f"{self.name} changed while it was read; run the job again when it is complete"
                 )
 
-    async def read_at(self, offset: int, size: int) -> bytes:
-        async with self._open() as file:
-            await file.seek(offset)
-            return await file.read(size)
+    async def read_range(self, start: int, stop: int) -> bytes:
+        with self._open() as file:
+            await file.seek(start)
+            return await file.read(stop - start)
 
-    @asynccontextmanager
-    async def _open(self) -> AsyncIterator[AsyncBufferedReader]:
-        with explained(f"read {self.name}"):
-            async with aiofiles.open(self._path, "rb") as file:
-                if not os.path.samestat(os.fstat(file.fileno()), self._status):
-                    raise StreamerError(f"{self.name} was replaced while the job ran; run the job again")
-                yield file
+    @contextmanager
+    def _open(self) -> Iterator[AsyncBufferedReader]:
+        # Opened and closed here, because a cancellation can leave `aiofiles.open` with the file open.
+        with explained(f"read {self.name}"), open(self._path, "rb") as file:
+            if not os.path.samestat(os.fstat(file.fileno()), self._status):
+                raise StreamerError(f"{self.name} was replaced while the job ran; run the job again")
+            yield AsyncBufferedReader(file, loop=None, executor=None)

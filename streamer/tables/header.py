@@ -75,6 +75,11 @@ class _Reading:
                 return True
         return False
 
+    def starts_with_table(self, records: int) -> bool:
+        """Whether the first records could be a header and rows of their own, and so no titles."""
+        extents = {record.extent for record in self.records[:records]}
+        return records > 1 and len(extents) == 1 and extents != {1}
+
     def follows_gap(self, at: int) -> bool:
         """Whether a blank row is above this record, in a file that has none below it."""
         gaps = [
@@ -94,7 +99,8 @@ def find_layout(
 ) -> Layout:
     """`expected` are the names that a schema or a table has. Raises where the file is ambiguous."""
     lines = split_lines(head if head.endswith(("\n", "\r")) else head + "\n")
-    skipped = skip_lines or 0
+    if (skipped := skip_lines or 0) >= len(lines) and head:
+        raise StreamerError(f"--skip-lines {skipped} skips all of it")
     for at in sorted({0, skipped}):
         if hint := re.fullmatch(r'"?sep=([^"])"?[,;\t|]*\s*', "".join(lines[at : at + 1]), re.IGNORECASE):
             delimiter, skipped = delimiter or hint[1], max(skipped, at + 1)
@@ -168,9 +174,11 @@ def _by_shape(readings: list[_Reading], finds_titles: bool, skipped: int) -> tup
         is_alone = all(record.extent == 1 for record in reading.records[:at])
         has_values = any(map(_IS_VALUE, reading.records[at].cells))
         is_sure = reading.looks_like_names(at) or (is_alone and reading.follows_gap(at) and not has_values)
-    else:  # A title can be as wide as the table.
+        is_sure = is_sure and not any(other.starts_with_table(at) for other in readings)
+    else:  # A title can be as wide as the table, and so can a row of headings over groups of columns.
         has_rows = finds_titles and len(reading.records) > 2
-        is_sure = not (has_rows and reading.follows_gap(1) and reading.looks_like_names(1))
+        is_sparse = 2 * reading.records[0].cells.count("") > len(reading.records[0].cells)
+        is_sure = not (has_rows and (reading.follows_gap(1) or is_sparse) and reading.looks_like_names(1))
     if not is_sure:
         first, other_line = skipped + reading.records[0].start, skipped + reading.records[at or 1].start
         raise StreamerError(

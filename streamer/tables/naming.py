@@ -32,6 +32,11 @@ def loosely(name: str) -> str:
     return "".join(c for c in letters if unicodedata.category(c)[0] in "LMN") or name
 
 
+def _units(name: str) -> set[str]:
+    """The signs that tell "Margin $" from "Margin %"."""
+    return {c for c in name if c in "%#" or unicodedata.category(c) in ("Sc", "Sm")}
+
+
 def match(wanted: Sequence[str], given: Sequence[str]) -> list[int | None]:
     """Where each wanted name is among the given ones. The closer spelling wins; a tie is an error."""
     found: list[int | None] = [None] * len(wanted)
@@ -51,7 +56,9 @@ def match(wanted: Sequence[str], given: Sequence[str]) -> list[int | None]:
                 if len(positions) > 1 or len(indexes) > 1:
                     left, right = listed([wanted[i] for i in indexes]), listed([given[p] for p in positions])
                     raise StreamerError(f"cannot tell how {left} matches {right}; spell the names exactly")
-                found[indexes[0]] = positions[0]
+                units = _units(wanted[indexes[0]]), _units(given[positions[0]])
+                if not all(units) or units[0] == units[1]:
+                    found[indexes[0]] = positions[0]
     return found
 
 

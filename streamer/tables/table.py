@@ -33,6 +33,12 @@ class Table(NamedTuple):
     columns: tuple[Column, ...] = ()  # one for each field, in a database
     stored: Stored | None = None
 
+    def requiring(self, key: Key) -> "Table":
+        fields = (
+            replace(field, required=True) if at in key else field for at, field in enumerate(self.fields)
+        )
+        return self._replace(fields=tuple(fields))
+
     def rules(self, positions: Sequence[int | None]) -> tuple[Rule, ...]:
         return tuple(map(Rule, positions, self.fields, self.columns or [None] * len(self.fields)))
 
@@ -52,10 +58,7 @@ def new_table(name: str, schema: Schema, key: Sequence[str]) -> Table:
     chosen = tuple(at for at in found if at is not None)
     declared = [tuple(map(names.index, key)) for key in (schema.primary_key, *schema.unique_keys)]
     keys = tuple(dict.fromkeys(key for key in (chosen, *declared) if key))
-    fields = tuple(
-        replace(field, required=True) if at in chosen else field for at, field in enumerate(schema.fields)
-    )
-    return Table(name, fields, keys, has_primary_key=bool(chosen or schema.primary_key))
+    return Table(name, schema.fields, keys, bool(chosen or schema.primary_key)).requiring(chosen)
 
 
 def onto_stored(table: Table, stored: Stored, spelled: Sequence[str], may_drop: bool) -> Table:

@@ -125,7 +125,7 @@ def in_utc(value: str) -> str:
 def number(text: str) -> str:
     """The same digits, as JSON spells them."""
     if len(text) > MAX_DIGITS or not (parts := _NUMBER.fullmatch(text)):
-        raise InvalidError("is not a number")
+        raise InvalidError("is not a number; a schema's decimalChar and groupChar can name another spelling")
     sign, whole, fraction, exponent = parts.groups("")
     return f"{sign.strip('+')}{whole.lstrip('0') or 0}{'.' if fraction else ''}{fraction}{exponent}"
 
@@ -135,7 +135,11 @@ def integer(text: str) -> str:
         value = Decimal(text)
         if value.adjusted() < MAX_DIGITS and value == value.to_integral_value():
             return str(int(value))
-    raise InvalidError("is not an integer")
+    raise InvalidError(
+        "is not an integer"
+        if len(text) < 20 and "e" not in text.lower()
+        else f"is not an integer of at most {MAX_DIGITS} digits"
+    )
 
 
 def moment(type: Type, text: str, format: str | None = None) -> str:
@@ -167,6 +171,8 @@ def _from_format(type: Type, text: str, format: str) -> str:
         parsed = datetime.strptime(text, format)
     except ValueError:
         return text
+    if re.search("%[YymdHMS]%[YymdHMS]", format) and len(parsed.strftime(format)) > len(text):
+        return text  # With no mark between its parts, 2024111 could be January or November.
     return parsed.timetz().isoformat() if type == "time" else parsed.isoformat()
 
 

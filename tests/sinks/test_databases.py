@@ -62,7 +62,7 @@ def test_types_in_a_new_table(db):
         *good[3:5],
         "1850",
     )
-    assert moment == {"mysql": "2023-12-31 23:00:00", "sqlite": good[5]}[db.kind]
+    assert moment == "2023-12-31 23:00:00"
 
 
 def test_an_existing_table_supplies_the_checks(db):
@@ -156,6 +156,17 @@ def test_if_exists(db):
     assert again("9,e\n", "replace", force=True) == ["9e"]
     with pytest.raises(UsageError, match="unique index"):
         again("9,e\n", "update", key=("v",))
+
+
+def test_update_finds_a_time_in_any_spelling_and_needs_every_key(db):
+    db.sql(
+        "CREATE TABLE t (k DATETIME PRIMARY KEY, v TEXT)",
+        "INSERT INTO t VALUES ('2024-01-01 10:00:00', 'old')",
+    )
+    load("k,v\n2024-01-01T12:00:00+02:00,new\n", output=db.url, if_exists="update")
+    assert db.sql("SELECT v FROM t") == [("new",)]
+    db.sql(f"CREATE TABLE u (k INTEGER PRIMARY KEY {'AUTO_INCREMENT' * (db.kind == 'mysql')}, v TEXT)")
+    assert load("k,v\n,a\n1,b\n", "u.csv", output=db.url, if_exists="update").rejected == {"invalid": 1}
 
 
 def test_under_update_a_later_file_wins(db):

@@ -61,6 +61,8 @@ def test_csv_spectrum():
     [
         ("name\nSmith, Jo\nDoe, Al\n", "--skip-lines 0 or --skip-lines 1"),
         ("Staff, March\n\nid,name\n1,Ann\n2,Bo\n", "--skip-lines 0 or --skip-lines 2"),
+        ("a,b,c\n1,2,3\nx;y;z;w\n1;2;3;4\n", "--skip-lines 0 or"),
+        ("Who,,,When,\nid,name,city,day,n\n1,a,b,2,3\n2,a,b,2,3\n", "--skip-lines 0 or --skip-lines 1"),
         ("a,b;c\n1,5;2\n", "--delimiter"),
         ('a,"b\n1,2\n', "quote on line 1"),
         (b"a,b\n1,caf\xe9\n", r"t\.csv:2 .*--encoding"),

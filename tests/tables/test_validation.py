@@ -21,6 +21,7 @@ CASES = [  # a field; values with their JSON; invalid values
     ({"type": "boolean"}, {"TRUE": "true", "0": "false"}, ["yes"]),
     ({"type": "boolean", "trueValues": ["Ja"], "falseValues": ["Nee"]}, {"ja": "true"}, ["true"]),
     ({"type": "date", "format": "%d/%m/%Y"}, {"1/2/2024": '"2024-02-01"', "2024-02-29 00:00:00": '"2024-02-29"'}, ["30/02/2024", "2024-02-01 10:00", "1/2/24"]),
+    ({"type": "date", "format": "%Y%m%d"}, {"20240111": '"2024-01-11"'}, ["2024111"]),
     ({"type": "time"}, {"9:05": '"09:05:00"', "23:59:59.123456789": '"23:59:59.123456789"'}, ["25:10:00"]),
     ({"type": "datetime"}, {"2024-01-02 03:04:05+0530": '"2024-01-02T03:04:05+05:30"'}, ["2023-02-29T00:00:00Z"]),
     ({"type": "year"}, {"2024": "2024"}, ["24"]),
@@ -116,6 +117,8 @@ def test_fields_match_headers_loosely():
         load("id\n1\n", schema=fields)
     with pytest.raises(StreamerError, match="cannot tell"):
         load("id,e-mail,E Mail\n1,a,b\n", schema=fields)
+    with pytest.raises(StreamerError, match="no column for"):
+        load("Margin %\n1\n", schema=[{"name": "margin $"}])
     load("id\n1\n", schema={"fields": fields, "fieldsMatch": "partial"})
     assert read_jsonl("out.jsonl") == [{"email": None, "id": 1}]
 

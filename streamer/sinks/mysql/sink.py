@@ -52,7 +52,7 @@ class MySql(Database):
         self._free_writers = anyio.Semaphore(self._most_writers)
         self._idle: list[Connection] = []
 
-    async def begin(self) -> None:
+    async def connect(self) -> None:
         self._admin = await self._connect()  # for DDL, which would commit a transaction
         [(version, packet)] = await self._admin.rows("SELECT VERSION(), @@max_allowed_packet")
         self._collation = "utf8mb4_nopad_bin" if "mariadb" in version.lower() else "utf8mb4_0900_bin"
@@ -208,5 +208,5 @@ async def open_mysql(job: Job) -> AsyncIterator[MySql]:
     async with AsyncExitStack() as outer, AsyncExitStack() as connections, anyio.create_task_group() as tasks:
         database = MySql(job, connections, tasks)
         outer.push_async_callback(database.drop_staging)
-        await database.begin()
+        await database.connect()
         yield database

@@ -1,0 +1,207 @@
+"""Running a user's functions over the tables of a ZIP archive."""
+
+import inspect
+import os
+import traceback
+from collections import deque
+from collections.abc import Callable
+from contextlib import AsyncExitStack
+from functools import partial
+from typing import Any, Generic, TypeVar
+
+import anyio
+import cloudpickle
+from msgspec.structs import replace
+
+from streamer.api.jobs import require_no_loop, without_output
+from streamer.api.records import RowBatch, row_batch
+from streamer.engine.context import Context
+from streamer.engine.pool import Call, Pool
+from streamer.engine.stats import Stats
+from streamer.errors import UsageError, first_failure
+from streamer.job import CsvJob
+from streamer.runs import run as runs
+from streamer.runs.csv import load_csv
+from streamer.runs.plan import Plan, Request, plan
+from streamer.sinks.json_tables import HandedTables
+from streamer.sources.blobs import MemoryBlob
+from streamer.sources.opening import Opener, member_matches
+from streamer.sources.zip import Member, read_directory
+
+T = TypeVar("T")
+F = TypeVar("F", bound=Callable[..., Any])
+H = TypeVar("H", bound=Callable[[RowBatch], Any])
+
+
+class Pending(Generic[T]):
+    """Work that a hook has queued."""
+
+    def __init__(self) -> None:
+        self._result: list[T] = []
+
+    def result(self) -> T:
+        """It is there by the time the archive's closing hook runs."""
+        if not self._result:
+            raise UsageError("this work has not finished; its result is there in the archive's closing hook")
+        return self._result[0]
+
+
+class Work:
+    """Lets a hook queue functions on the pool."""
+
+    def __init__(self) -> None:
+        self._queued: list[tuple[bytes, Pending[Any]]] = []
+
+    def submit(self, function: Callable[..., T], *args: object) -> Pending[T]:
+        pending = Pending[T]()
+        self._queued.append((cloudpickle.dumps(partial(function, *args)), pending))
+        return pending
+
+
+class Archive:
+    """A ZIP archive of CSV files, as a path, a URL or its bytes. `options` are those of a CsvJob.
+
+    Hooks run in this process, one at a time, and may be async. Handlers run in the workers.
+    """
+
+    def __init__(self, source: str | os.PathLike[str] | bytes, **options: Any) -> None:
+        self._blob = MemoryBlob("archive.zip", source) if isinstance(source, bytes) else None
+        inputs = () if isinstance(source, bytes) else (os.fspath(source),)
+        self._job = without_output(CsvJob(input=inputs, **options))
+        self._handlers: list[tuple[str, Callable[[RowBatch], Any]]] = []
+        self._hooks: dict[str, list[tuple[str, Callable[..., Any]]]] = {}
+
+    def handler(self, pattern: str) -> Callable[[H], H]:
+        """Registers `function(batch)` for the members that match. The first that matches a member gets it."""
+
+        def register(function: H) -> H:
+            self._handlers.append((pattern, function))
+            return function
+
+        return register
+
+    def before(self, function: F) -> F:
+        """Registers `function(members, work)`, to run before anything is read."""
+        return self._hook("before", "*", function)
+
+    def before_member(self, pattern: str = "*") -> Callable[[F], F]:
+        """Registers `function(member, work)`, to run before a member's first batch."""
+        return partial(self._hook, "before_member", pattern)
+
+    def after_member(self, pattern: str = "*") -> Callable[[F], F]:
+        """Registers `function(member, results, work)`, to run once, after all its batches and its CRC check."""
+        return partial(self._hook, "after_member", pattern)
+
+    def after(self, function: F) -> F:
+        """Registers `function(results by member name, work)`, to run when all members and work are done."""
+        return self._hook("after", "*", function)
+
+    async def amembers(self) -> list[Member]:
+        """Every file in the archive. Only its directory is read."""
+        with first_failure():
+            async with AsyncExitStack() as cleanup:
+                opener = Opener(self._job, cleanup)
+                entries = [
+                    await read_directory(await opener.archive(i)) for i in self._request(self._job).inputs
+                ]
+        return [entry.member for archive in entries for entry in archive]
+
+    def members(self) -> list[Member]:
+        require_no_loop("amembers")
+        return anyio.run(self.amembers)
+
+    async def aread(self) -> Stats:
+        """Reads the members that the `member` option names, or else the handlers, or else all tables."""
+        patterns = tuple(pattern for pattern, _ in self._handlers)
+        job = replace(self._job, member=self._job.member or (() if "*" in patterns else patterns))
+        return await runs.run(self._request(job), work=self._work)
+
+    def read(self) -> Stats:
+        require_no_loop("aread")
+        return anyio.run(self.aread)
+
+    def _request(self, job: CsvJob) -> Request:
+        request = plan(job)._replace(by_member=True)
+        return request._replace(inputs=[self._blob]) if self._blob else request
+
+    def _hook(self, event: str, pattern: str, function: F) -> F:
+        self._hooks.setdefault(event, []).append((pattern, function))
+        return function
+
+    async def _work(self, context: Context, planned: Plan, outputs: runs.Outputs) -> runs.Outcome:
+        members = {
+            name: planned.members[source]
+            for name, source in zip(planned.tables, planned.sources, strict=True)
+        }
+        reading = _Reading(self, members, context.pool)
+        await reading.notify("before", None, list(members.values()))
+        outputs.tables = HandedTables(reading.handle, reading.begin, reading.end)
+        outcome = await load_csv(context, planned, outputs)
+        await reading.settle(0)
+        context.tally.require_some_written()
+        await reading.notify("after", None, reading.results)
+        await reading.settle(0)
+        return outcome
+
+
+class _Reading:
+    def __init__(self, archive: Archive, members: dict[str, Member], pool: Pool) -> None:
+        self.results: dict[str, list[Any]] = {name: [] for name in members}
+        self._archive = archive
+        self._members = members
+        self._pool = pool
+        self._handlers: dict[str, bytes] = {}
+        self._running: deque[tuple[Call[bytes], list[Any]]] = deque()
+
+    async def begin(self, name: str) -> None:
+        await self.notify("before_member", name, self._members[name])
+        for pattern, function in self._archive._handlers:
+            if member_matches(name, pattern):
+                self._handlers[name] = cloudpickle.dumps(function)
+                break
+
+    async def handle(self, name: str, data: bytes) -> None:
+        if handler := self._handlers.get(name):
+            await self._submit(self.results[name], handler, name, data)
+
+    async def end(self, name: str) -> None:
+        while any(results is self.results[name] for _, results in self._running):
+            await self.settle(len(self._running) - 1)
+        await self.notify("after_member", name, self._members[name], self.results[name])
+
+    async def notify(self, event: str, name: str | None, *args: object) -> None:
+        for pattern, hook in self._archive._hooks.get(event, ()):
+            if name is None or member_matches(name, pattern):
+                work = Work()
+                if inspect.isawaitable(outcome := hook(*args, work)):
+                    await outcome
+                for function, pending in work._queued:
+                    await self._submit(pending._result, function)
+
+    async def settle(self, most: int) -> None:
+        """Waits until at most this many calls are running."""
+        while len(self._running) > most:
+            call, results = self._running.popleft()
+            result, error = cloudpickle.loads(await call.result())
+            if error is not None:
+                raise error
+            results.append(result)
+
+    async def _submit(self, results: list[Any], *args: object) -> None:
+        await self.settle(self._pool.window - 1)
+        # The size keeps a user's code out of this process even for a small archive, so that it acts alike.
+        self._running.append((await self._pool.submit(Call(_call_user, *args, size=1 << 60)), results))
+
+
+def _call_user(function: bytes, table: str | None = None, data: bytes = b"") -> bytes:
+    try:
+        args = () if table is None else (row_batch(table, data),)
+        return bytes(cloudpickle.dumps((cloudpickle.loads(function)(*args), None)))
+    except Exception as error:
+        note = f"In a worker:\n{traceback.format_exc()}"
+        try:
+            error.add_note(note)
+            cloudpickle.loads(outcome := bytes(cloudpickle.dumps((None, error))))
+        except Exception:
+            return bytes(cloudpickle.dumps((None, RuntimeError(note))))
+        return outcome

@@ -1,0 +1,141 @@
+"""Running a job, or iterating over its records."""
+
+import asyncio
+import sys
+from collections.abc import AsyncGenerator, Awaitable, Callable, Generator, Sequence
+from contextlib import aclosing
+from typing import TypeVar
+
+import anyio
+from msgspec.structs import replace
+
+from streamer.api.records import RowBatch, Trace, row_batch, trace_of
+from streamer.engine.chunks import Cutter
+from streamer.engine.records import Piece
+from streamer.engine.stats import Progress, Stats
+from streamer.errors import UsageError
+from streamer.job import CsvJob, TracesJob
+from streamer.runs import run as runs
+from streamer.runs.plan import plan
+from streamer.sinks.json_tables import HandedTables
+from streamer.sinks.jsonl import Discard
+
+T = TypeVar("T")
+Send = Callable[[T], Awaitable[None]]
+
+
+async def arun(job: TracesJob | CsvJob, progress: Progress | None = None) -> Stats:
+    """Runs a job as the command line would. Cancelling it publishes nothing."""
+    return await runs.run(plan(job), progress)
+
+
+def run(job: TracesJob | CsvJob, progress: Progress | None = None) -> Stats:
+    """The blocking twin of `arun`."""
+    require_no_loop("arun")
+    return anyio.run(arun, job, progress)
+
+
+async def aiter_traces(job: TracesJob) -> AsyncGenerator[Trace]:
+    """The job's trees, in place of its output. They come once all input has been read."""
+    async with aclosing(_tree_lines(job)) as batches:
+        async for lines in batches:
+            for line in lines:
+                yield trace_of(line)
+
+
+def iter_traces(job: TracesJob) -> Generator[Trace]:
+    """The blocking twin of `aiter_traces`."""
+    require_no_loop("aiter_traces")
+    for lines in _blocking(_tree_lines(job)):
+        yield from map(trace_of, lines)
+
+
+def aiter_rows(job: CsvJob) -> AsyncGenerator[RowBatch]:
+    """The job's rows, in place of its output. They come as they are read, so a failure may follow them."""
+
+    async def produce(send: Send[RowBatch]) -> None:
+        sink = HandedTables(lambda table, data: send(row_batch(table, data)))
+        await runs.run(plan(without_output(job)), tables=sink)
+
+    return _iterate(produce)
+
+
+def iter_rows(job: CsvJob) -> Generator[RowBatch]:
+    """The blocking twin of `aiter_rows`."""
+    require_no_loop("aiter_rows")
+    return _blocking(aiter_rows(job))
+
+
+def require_no_loop(twin: str) -> None:
+    try:
+        asyncio.get_running_loop()
+    except RuntimeError:
+        return
+    raise UsageError(f"an event loop is running, as in a notebook; use {twin}")
+
+
+J = TypeVar("J", TracesJob, CsvJob)
+
+
+def without_output(job: J) -> J:
+    if job.output != "-":
+        raise UsageError("a job whose records go to Python code cannot have an output too")
+    return replace(job, dry_run=True)
+
+
+class _LinesSink(Discard):
+    def __init__(self, send: Send[list[bytes]]) -> None:
+        super().__init__()
+        self._send = send
+        self._cutter = Cutter(limit=sys.maxsize)
+
+    async def write(self, pieces: Sequence[Piece]) -> None:
+        for cut in self._cutter.feed(b"".join(pieces)):
+            await self._send(cut.data.splitlines())
+
+
+def _tree_lines(job: TracesJob) -> AsyncGenerator[list[bytes]]:
+    return _iterate(lambda send: runs.run(plan(without_output(job)), records=_LinesSink(send)))
+
+
+async def _iterate(produce: Callable[[Send[T]], Awaitable[object]]) -> AsyncGenerator[T]:
+    """The job is a task of its own, since a generator must not yield from inside a task group."""
+    send, items = anyio.create_memory_object_stream[T](1)
+    scope = anyio.CancelScope()
+
+    async def job() -> None:
+        with send, scope:
+            await produce(send.send)
+
+    task = asyncio.create_task(job())
+    with items:
+        try:
+            async for item in items:
+                yield item
+        except BaseException:
+            scope.cancel()
+            with anyio.CancelScope(shield=True):
+                await asyncio.gather(task, return_exceptions=True)
+            raise
+        await task
+
+
+def _blocking(items: AsyncGenerator[T]) -> Generator[T]:
+    """The loop runs only while the caller waits for an item. Workers go on in between."""
+
+    async def step() -> list[T]:
+        async for item in items:
+            return [item]
+        return []
+
+    async def close() -> None:
+        await items.aclose()
+
+    runner = asyncio.Runner()
+    try:
+        while found := runner.run(step()):
+            yield found.pop()
+    finally:
+        if not sys.is_finalizing():  # By then threads cannot run, and the workers exit with us.
+            with runner:
+                runner.run(close())

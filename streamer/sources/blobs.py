@@ -1,0 +1,57 @@
+"""Bytes that can be read at any offset, as a ZIP archive must be."""
+
+from collections.abc import AsyncGenerator, Sequence
+from contextlib import aclosing
+from typing import Protocol
+
+Range = tuple[int, int]  # start and stop
+
+
+class Blob(Protocol):
+    @property
+    def name(self) -> str: ...
+
+    @property
+    def size(self) -> int: ...
+
+    def expect(self, ranges: Sequence[Range]) -> None:
+        """Announces the ranges that `stream` will be asked for, each once and to its end."""
+
+    def stream(self, start: int, stop: int, size: int) -> AsyncGenerator[bytes]:
+        """In blocks of at most `size` bytes."""
+
+    async def read_range(self, start: int, stop: int) -> bytes: ...
+
+
+class MemoryBlob:
+    def __init__(self, name: str, data: bytes) -> None:
+        self.name = name
+        self.size = len(data)
+        self._data = data
+
+    def expect(self, ranges: Sequence[Range]) -> None:
+        pass
+
+    async def stream(self, start: int, stop: int, size: int) -> AsyncGenerator[bytes]:
+        for offset in range(start, stop, size):
+            yield self._data[offset : min(offset + size, stop)]
+
+    async def read_range(self, start: int, stop: int) -> bytes:
+        return self._data[start:stop]
+
+
+class BlobSource:
+    """A whole blob, read once."""
+
+    def __init__(self, blob: Blob) -> None:
+        self.name = blob.name
+        self.size = blob.size
+        self.position = 0
+        self._blob = blob
+        blob.expect([(0, blob.size)])
+
+    async def blocks(self, size: int) -> AsyncGenerator[bytes]:
+        async with aclosing(self._blob.stream(0, self.size, size)) as blocks:
+            async for block in blocks:
+                self.position += len(block)
+                yield block

@@ -1,0 +1,89 @@
+"""ZIP's compression methods, behind the interface that `bz2` and `lzma` have."""
+
+import bz2
+import lzma
+from collections.abc import Callable
+from typing import Protocol, cast
+
+from isal import igzip_lib
+
+_ISAL_ERROR = cast(type[Exception], igzip_lib.IsalError)  # Its stub has it as an instance.
+ERRORS = (_ISAL_ERROR, lzma.LZMAError, OSError, ValueError, EOFError)
+
+
+class Decompressor(Protocol):
+    @property
+    def needs_input(self) -> bool: ...
+
+    @property
+    def eof(self) -> bool: ...
+
+    def decompress(self, data: bytes, max_length: int, /) -> bytes: ...
+
+
+class _Stored:
+    needs_input = True
+    eof = False
+
+    def decompress(self, data: bytes, max_length: int, /) -> bytes:
+        return data
+
+
+class _Deflate64:
+    """Its library has no limit on output, so it is given input by the kilobyte."""
+
+    def __init__(self) -> None:
+        import inflate64
+
+        self._inflater = inflate64.Inflater()
+        self._input = memoryview(b"")
+
+    @property
+    def needs_input(self) -> bool:
+        return not self._input
+
+    @property
+    def eof(self) -> bool:
+        return bool(self._inflater.eof)
+
+    def decompress(self, data: bytes, max_length: int, /) -> bytes:
+        self._input = self._input or memoryview(data)
+        output = bytearray()
+        while self._input and len(output) < max_length and not self.eof:
+            output += self._inflater.inflate(bytes(self._input[:1024]))
+            self._input = self._input[1024:]
+        return bytes(output)
+
+
+class _Lzma:
+    """ZIP's header for LZMA is four bytes, then the five that the .lzma format starts with."""
+
+    def __init__(self) -> None:
+        self._inner = lzma.LZMADecompressor(lzma.FORMAT_ALONE)
+        self._header: bytes | None = b""
+
+    @property
+    def needs_input(self) -> bool:
+        return self._inner.needs_input
+
+    @property
+    def eof(self) -> bool:
+        return self._inner.eof
+
+    def decompress(self, data: bytes, max_length: int, /) -> bytes:
+        if self._header is not None:
+            self._header += data
+            if len(self._header) < 9:
+                return b""
+            unknown_size = b"\xff" * 8
+            data, self._header = self._header[4:9] + unknown_size + self._header[9:], None
+        return self._inner.decompress(data, max_length)
+
+
+METHODS: dict[int, Callable[[], Decompressor]] = {
+    0: _Stored,
+    8: igzip_lib.IgzipDecompressor,
+    9: _Deflate64,
+    12: bz2.BZ2Decompressor,
+    14: _Lzma,
+}

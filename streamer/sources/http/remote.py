@@ -1,0 +1,184 @@
+"""Ranges of one version of a remote file, whatever the server makes of a Range header."""
+
+import re
+from collections.abc import AsyncGenerator, Callable
+from contextlib import suppress
+from functools import partial
+from typing import NamedTuple
+
+import anyio
+import httpx
+
+from streamer.engine.scratch import Scratch
+from streamer.sources.filters import Gunzipped
+from streamer.sources.http.session import Link, RetryError, describe
+from streamer.sources.zip import TAIL_BYTES
+
+_CONTENT_RANGE = re.compile(r"bytes[ =](\d+)-(\d+)/(\d+)", re.ASCII)
+_RANGE_REFUSED = (400, 405, 416, 501)
+
+
+class _Version(NamedTuple):
+    etag: str | None
+    modified: str | None
+
+    @classmethod
+    def of(cls, response: httpx.Response) -> "_Version":
+        etag = response.headers.get("etag")
+        return cls(etag and etag.removeprefix("W/"), response.headers.get("last-modified"))
+
+    def differs(self, other: "_Version") -> bool:
+        return any(ours and theirs and ours != theirs for ours, theirs in zip(self, other, strict=True))
+
+
+class _NoRangesError(Exception):
+    """The reply is of no use as a range."""
+
+
+class _Copy(NamedTuple):
+    """A download on disk, as a source for `Gunzipped`."""
+
+    name: str
+    file: Scratch
+    size: None = None
+    position: int = 0
+
+    async def blocks(self, size: int) -> AsyncGenerator[bytes]:
+        async for block in self.file.blocks(size):
+            yield block
+
+
+class Remote:
+    """Call `open` first. If the server gives no ranges, the file is downloaded once, to disk."""
+
+    def __init__(self, link: Link, new_scratch: Callable[[], Scratch]) -> None:
+        self.name = link.name
+        self.size = -1
+        self.headers = httpx.Headers()  # of the first reply
+        self._link = link
+        self._new_scratch = new_scratch
+        self._version = _Version(None, None)
+        self._if_range: dict[str, str] = {}
+        self._tail = b""
+        self._copy: Scratch | None = None
+        self._downloading = anyio.Lock()
+
+    @property
+    def has_version(self) -> bool:
+        """Whether a change between two requests would show."""
+        return any(self._version) or self._copy is not None or len(self._tail) == self.size
+
+    async def open(self) -> None:
+        """One request, for the end of the file, tells its size too. HEAD is never needed."""
+        for wanted in (f"-{TAIL_BYTES}", "0-0", None):
+            with suppress(_NoRangesError):
+                await self._link.persist(partial(self._probe, wanted))
+                break
+
+    async def fetch(self, start: int, stop: int) -> bytes:
+        tail_start = self.size - len(self._tail)
+        cached = self._tail[max(0, start - tail_start) : max(0, stop - tail_start)]
+        data = bytearray()
+        while not self._copy and start + len(data) < stop - len(cached):
+            try:
+                await self._link.persist(
+                    lambda: self._fetch_into(data, start, stop - len(cached)), data.__len__
+                )
+            except _NoRangesError:
+                await self.download()
+        if self._copy:
+            return (await self._copy.read([(start, stop - start)]))[0]
+        return b"".join((data, cached))
+
+    async def download(self, is_first_use: bool = False) -> None:
+        """With `is_first_use`, nothing fetched so far has been used, so any version will do."""
+        async with self._downloading:
+            if not self._copy:
+                if is_first_use:
+                    self.size, self._version = -1, _Version(None, None)
+                await self._link.persist(lambda: self._probe(None))
+
+    async def _probe(self, wanted: str | None) -> None:
+        async with self._link.get({"Range": f"bytes={wanted}"} if wanted else {}) as response:
+            status, is_suffix = response.status_code, bool(wanted and wanted.startswith("-"))
+            if wanted and status in _RANGE_REFUSED:
+                raise _NoRangesError
+            if status not in (200, 206) or (status == 206 and not wanted):
+                raise self._link.failure(describe(response))
+            self.headers = response.headers
+            if status == 200:
+                length = response.headers.get("content-length", "")
+                is_large = length.isdigit() and int(length) > TAIL_BYTES
+                if is_suffix and is_large and response.headers.get("accept-ranges") == "bytes":
+                    raise _NoRangesError  # It may yet take a range with a start.
+                await self._save(response)
+                return
+            start, stop, size = self._range_of(response)
+            data = bytearray()
+            await self._read_into(data, response, stop - start)
+            self.size, self._version = size, _Version.of(response)
+            self._tail = bytes(data) if start + len(data) == size else b""
+            if (etag := response.headers.get("etag", "")).startswith('"'):  # If-Range takes no weak tag.
+                self._if_range = {"If-Range": etag}
+
+    async def _fetch_into(self, data: bytearray, start: int, stop: int) -> None:
+        """Goes on from what `data` has. The server may send less than it is asked for."""
+        offset = start + len(data)
+        if offset == stop:
+            return
+        async with self._link.get({"Range": f"bytes={offset}-{stop - 1}", **self._if_range}) as response:
+            if response.status_code not in (200, 206, 412, 416):
+                raise self._link.failure(describe(response))
+            if not response.is_success or _Version.of(response).differs(self._version):
+                raise self._changed()
+            first, last, size = self._range_of(response)
+            if size != self.size:
+                raise self._changed()
+            if first != offset:
+                raise _NoRangesError
+            await self._read_into(data, response, min(last, stop) - offset)
+
+    def _range_of(self, response: httpx.Response) -> tuple[int, int, int]:
+        parts = _CONTENT_RANGE.fullmatch(response.headers.get("content-range", ""))
+        if response.status_code != 206 or _encoding(response) or not parts or int(parts[1]) > int(parts[2]):
+            raise _NoRangesError
+        if self.size < 0 and int(parts[2]) - int(parts[1]) > TAIL_BYTES:
+            raise _NoRangesError
+        return int(parts[1]), int(parts[2]) + 1, int(parts[3])
+
+    async def _read_into(self, data: bytearray, response: httpx.Response, size: int) -> None:
+        async for block in response.aiter_raw():
+            self._link.session.fetched += len(block)
+            data += block[:size]
+            if (size := size - len(block)) < 0:
+                return
+        if size:
+            raise RetryError("the reply ended early")
+
+    async def _save(self, response: httpx.Response) -> None:
+        if (encoding := _encoding(response)) not in (None, "gzip", "x-gzip"):
+            raise self._link.failure(f"the server compresses it with {encoding}, though we asked for none")
+        copy = self._new_scratch()
+        try:
+            async for block in response.aiter_raw():
+                self._link.session.fetched += len(block)
+                await copy.append([block])
+        except BaseException:
+            copy.close()
+            raise
+        if encoding:
+            with copy as packed:
+                copy = self._new_scratch()
+                async for block in Gunzipped(_Copy(self.name, packed)).blocks(1 << 20):
+                    await copy.append([block])
+        if self.size not in (-1, copy.size) or _Version.of(response).differs(self._version):
+            raise self._changed()
+        self._copy, self.size = copy, copy.size
+
+    def _changed(self) -> Exception:
+        return self._link.failure("it was replaced on the server while it was read; run the job again")
+
+
+def _encoding(response: httpx.Response) -> str | None:
+    encoding = str(response.headers.get("content-encoding", "")).lower()
+    return None if encoding in ("", "identity") else encoding
