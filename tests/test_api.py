@@ -122,6 +122,13 @@ def test_handlers_and_hooks(kind):
         ]
 
 
+def test_a_decorator_without_its_glob_is_an_error():
+    archive = streamer.Archive(GOOD)
+    for decorator in (archive.handler, archive.before_member, archive.after_member):
+        with pytest.raises(streamer.UsageError, match="glob"):
+            decorator(print)
+
+
 def test_no_closing_hook_runs_for_a_member_with_a_bad_crc():
     archive, closed = streamer.Archive(patched(GOOD, 16, 1)), []
     archive.after_member()(lambda member, results, work: closed.append(member.name))

@@ -73,8 +73,11 @@ class Archive:
 
     def handler(self, pattern: str) -> Callable[[H], H]:
         """Registers `function(batch)` for the members that match. The first that matches a member gets it."""
+        _require_glob(pattern)
 
         def register(function: H) -> H:
+            if inspect.iscoroutinefunction(function):
+                raise UsageError("a handler runs in a worker, and cannot be async")
             self._handlers.append((pattern, function))
             return function
 
@@ -86,11 +89,11 @@ class Archive:
 
     def before_member(self, pattern: str = "*") -> Callable[[F], F]:
         """Registers `function(member, work)`, to run before a member's first batch."""
-        return partial(self._hook, "before_member", pattern)
+        return partial(self._hook, "before_member", _require_glob(pattern))
 
     def after_member(self, pattern: str = "*") -> Callable[[F], F]:
         """Registers `function(member, results, work)`, to run once, after all its batches and its CRC check."""
-        return partial(self._hook, "after_member", pattern)
+        return partial(self._hook, "after_member", _require_glob(pattern))
 
     def after(self, function: F) -> F:
         """Registers `function(results by member name, work)`, to run when all members and work are done."""
@@ -142,6 +145,14 @@ class Archive:
         await reading.notify("after", None, reading.results)
         await reading.settle(0)
         return outcome
+
+
+def _require_glob(pattern: str) -> str:
+    if not isinstance(pattern, str):
+        raise UsageError(
+            'this decorator is called with the members\' name or glob, as in @archive.handler("*.csv")'
+        )
+    return pattern
 
 
 class _Reading:
@@ -197,7 +208,7 @@ def _call_user(function: bytes, table: str | None = None, data: bytes = b"") -> 
     try:
         args = () if table is None else (row_batch(table, data),)
         return bytes(cloudpickle.dumps((cloudpickle.loads(function)(*args), None)))
-    except Exception as error:
+    except (Exception, SystemExit) as error:
         note = f"In a worker:\n{traceback.format_exc()}"
         try:
             error.add_note(note)

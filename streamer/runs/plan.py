@@ -100,7 +100,9 @@ def _table_names(job: CsvJob, sources: Sequence[Source]) -> list[str]:
     for name, source in zip(names, sources, strict=True):
         if (other := owners.setdefault(name.casefold(), source)) is not source:
             remedy = (
-                "read them apart" if isinstance(job, SchemaJob) else "load them apart with --table-prefix"
+                "read them apart"
+                if isinstance(job, SchemaJob)
+                else "give each its own run and --table-prefix"
             )
             raise UsageError(
                 f'{other.name} and {source.name} would both be table "{name}"; join them with --table, or {remedy}'

@@ -222,6 +222,12 @@ def test_versions_are_never_mixed(name, header):
     assert files_here() == []
 
 
+def test_a_version_that_stops_being_named_counts_as_changed():
+    with Server(TABLE, lambda r: r.serve(headers={} if r.number == 1 else {"ETag": None})) as server:  # noqa: SIM117
+        with pytest.raises(StreamerError, match="replaced on the server"):
+            run_csv(f"{server.url}/t.csv")
+
+
 def test_only_what_is_needed_is_fetched(monkeypatch):
     monkeypatch.setattr(blob, "PIECE_BYTES", 2 << 20)
     small = {f"{'x' * 60}{n}.csv": b"a\n1\n" for n in range(2000)}

@@ -1,5 +1,6 @@
 """Ranges of one version of a remote file, whatever the server makes of a Range header."""
 
+import logging
 import re
 from collections.abc import AsyncGenerator, Callable
 from contextlib import suppress
@@ -13,6 +14,8 @@ from streamer.engine.scratch import Scratch
 from streamer.sources.filters import Gunzipped
 from streamer.sources.http.session import Link, RetryError, describe
 from streamer.sources.zip import TAIL_BYTES
+
+log = logging.getLogger(__name__)
 
 _CONTENT_RANGE = re.compile(r"bytes[ =](\d+)-(\d+)/(\d+)", re.ASCII)
 _RANGE_REFUSED = (400, 405, 416, 501)
@@ -28,7 +31,9 @@ class _Version(NamedTuple):
         return cls(etag and etag.removeprefix("W/"), response.headers.get("last-modified"))
 
     def differs(self, other: "_Version") -> bool:
-        return any(ours and theirs and ours != theirs for ours, theirs in zip(self, other, strict=True))
+        """Whether this version is not shown to be the `other`, which was seen first."""
+        compared = [ours == theirs for ours, theirs in zip(self, other, strict=True) if ours and theirs]
+        return any(other) and not (compared and all(compared))
 
 
 class _NoRangesError(Exception):
@@ -158,6 +163,9 @@ class Remote:
     async def _save(self, response: httpx.Response) -> None:
         if (encoding := _encoding(response)) not in (None, "gzip", "x-gzip"):
             raise self._link.failure(f"the server compresses it with {encoding}, though we asked for none")
+        is_framed = "content-length" in response.headers or "transfer-encoding" in response.headers
+        if not (is_framed or encoding or self.name.lower().endswith((".zip", ".gz"))):
+            log.warning("%s comes with no length, so a download that was cut short would not show", self.name)
         copy = self._new_scratch()
         try:
             async for block in response.aiter_raw():
