@@ -18,5 +18,22 @@ services:
       timeout: 5s
       retries: 30
 
+  # Follows ./logs into that server: docker compose up streamer
+  streamer:
+    build: .
+    command: ["/logs", "--follow", "-o", "mysql://streamer@mysql/streamer", "--listen", "0.0.0.0:9464"]
+    environment:
+      STREAMER_MYSQL_PASSWORD: ${STREAMER_MYSQL_PASSWORD:?choose a password}
+    ports:
+      - "127.0.0.1:9464:9464"
+    volumes:
+      - ./logs:/logs:ro
+      - state:/var/lib/streamer
+    depends_on:
+      mysql:
+        condition: service_healthy
+    restart: unless-stopped
+
 volumes:
   mysql:
+  state:

@@ -3,7 +3,12 @@
 from Cython.Build import cythonize
 from setuptools import Extension, setup
 
-names = ["streamer.traces._kernel", "streamer.tables._kernel", "streamer.engine._index"]
+names = [
+    "streamer.traces._kernel",
+    "streamer.tables._kernel",
+    "streamer.tables._claims",
+    "streamer.engine._index",
+]
 kernels = cythonize([Extension(name, [name.replace(".", "/") + ".pyx"]) for name in names], build_dir="build")
 for kernel in kernels:
     kernel.optional = True  # cythonize does not carry this over

@@ -7,6 +7,8 @@ from contextlib import contextmanager
 class StreamerError(Exception):
     """The job stopped, and published nothing."""
 
+    may_pass = False  # whether waiting could mend it
+
 
 class UsageError(StreamerError):
     """The job cannot run as it was given: fix the command."""

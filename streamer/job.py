@@ -2,6 +2,8 @@
 
 import codecs
 import os
+import re
+from collections.abc import Mapping
 from typing import get_origin
 
 import msgspec
@@ -14,6 +16,31 @@ from streamer.names import display_name
 
 POLICIES = ("fail", "append", "update", "replace")
 MODES = ("conservative", "single", "balanced", "aggressive", "max")
+_SECONDS = {"": 1, "ms": 0.001, "s": 1, "m": 60, "h": 3600, "d": 86400}
+_BYTES = {
+    "": 1,
+    "b": 1,
+    "kb": 10**3,
+    "mb": 10**6,
+    "gb": 10**9,
+    "kib": 1 << 10,
+    "mib": 1 << 20,
+    "gib": 1 << 30,
+}
+UNITS: dict[str, Mapping[str, float]] = {
+    **dict.fromkeys(("timeout", "wait", "expire", "settle", "segment_age"), _SECONDS),
+    "segment_size": _BYTES,
+}
+
+
+def quantity(option: str, text: str) -> float:
+    """Reads a duration such as 500ms, or a size such as 64MiB."""
+    units = UNITS[option]
+    if not (parts := re.fullmatch(r"(\d{1,15}(?:\.\d+)?) ?([a-z]*)", text.lower())) or parts[2] not in units:
+        example = "64MiB" if units is _BYTES else "500ms, 30s or 10m"
+        raise UsageError(f"--{option.replace('_', '-')} is written like {example}, not {text}")
+    value = float(parts[1]) * units[parts[2]]
+    return round(value) if units is _BYTES else value
 
 
 class Job(msgspec.Struct, frozen=True, kw_only=True):
@@ -41,6 +68,14 @@ class Job(msgspec.Struct, frozen=True, kw_only=True):
     evict_batch: int = 100
     chunk_size: int = 2 << 20
     temp_dir: str | None = None
+    follow: bool = False
+    state: str | None = None
+    from_: str | None = None
+    wait: float = 30
+    expire: float = 600
+    settle: float = 30
+    segment_size: int = 64 << 20
+    segment_age: float = 5
 
     def __post_init__(self) -> None:
         for field in msgspec.structs.fields(self):  # Python callers pass lists, single strings and Paths.
@@ -48,10 +83,17 @@ class Job(msgspec.Struct, frozen=True, kw_only=True):
             if get_origin(field.type) is tuple:
                 several = [value] if isinstance(value, str | os.PathLike) else value
                 force_setattr(self, name, tuple(map(os.fspath, several)))
+            elif name in UNITS and isinstance(value, str):
+                force_setattr(self, name, quantity(name, value))
             elif isinstance(value, os.PathLike):
                 force_setattr(self, name, os.fspath(value))
-        if not self.timeout > 0:
-            raise UsageError("--timeout must be more than 0")
+        for name in UNITS:
+            if not 0 <= getattr(self, name) < 1e12 or (
+                name in ("timeout", "segment_size") and not getattr(self, name)
+            ):
+                raise UsageError(f"--{name.replace('_', '-')} is out of range")
+        if self.from_ not in (None, "start", "end"):
+            raise UsageError("--from must be start or end")
         least = {
             "connections": 1,
             "workers": 0,
@@ -118,6 +160,11 @@ class CsvJob(Job, frozen=True, kw_only=True):
             )
         if self.skip_lines is not None and self.skip_lines < 0:
             raise UsageError("--skip-lines must be at least 0")
+
+    @property
+    def reloads(self) -> bool:
+        """Whether, when followed, each file is loaded whole and not row by row."""
+        return self.if_exists in ("update", "replace")
 
     @property
     def separator(self) -> str | None:

@@ -1,7 +1,9 @@
 """Where a job writes, and the checks that keep it from destroying anything."""
 
+import fcntl
 import gzip
 import os
+import re
 import stat
 import zlib
 from collections.abc import Iterable
@@ -111,12 +113,16 @@ def _may_be_ours(path: str) -> bool:
 
 
 class OwnFiles:
-    """The regular files that a job will write, by the option that names each, and its output folder."""
+    """The regular files that a job will write, by the option that names each, and its output and state folders."""
 
-    def __init__(self, paths: Iterable[tuple[str, str | None]], folder: str | None = None) -> None:
+    def __init__(
+        self, paths: Iterable[tuple[str, str | None]], folder: str | None = None, state: str | None = None
+    ) -> None:
         self._existing: dict[tuple[int, int], tuple[str, str]] = {}
         self._folder = folder and os.path.realpath(folder)
+        self._state = state and os.path.realpath(state)
         options: dict[str, str] = {}
+        self._options = options
         for option, path in paths:
             if path is None:
                 continue
@@ -145,7 +151,27 @@ class OwnFiles:
         is_own = (status.st_dev, status.st_ino) in self._existing
         if is_own and not _may_be_ours(path):
             self.refuse_as_input(path, status)
-        return is_own or (path.endswith(".jsonl") and os.path.dirname(os.path.realpath(path)) == self._folder)
+        real = os.path.realpath(path)
+        if (
+            is_own
+            or re.sub("-(journal|wal|shm)$", "", real) in self._options
+            or os.path.dirname(real) == self._state
+        ):
+            return True
+        below = os.path.relpath(real, self._folder) if self._folder else ".."
+        return bool(re.fullmatch(r"(?!\.\.)([^/]+|[^/]+/\d{9,})\.jsonl", below))
+
+    def refuse_followed(self) -> None:
+        """Stops the job if it would replace a file that a daemon is writing."""
+        for option, path in self._existing.values():
+            if option != "--log-file" and not is_stream(path) and not database_kind(path):
+                with explained(f"check {display_name(path)}"), open(path, "rb") as file:
+                    try:
+                        fcntl.flock(file, fcntl.LOCK_SH | fcntl.LOCK_NB)
+                    except BlockingIOError:
+                        raise UsageError(
+                            f"a daemon is writing {display_name(path)}; write to another file"
+                        ) from None
 
     def refuse_foreign(self) -> None:
         """Stops the job if it would overwrite a file that no earlier run can have written."""

@@ -2,11 +2,11 @@
 
 import sys
 
-from tests.tables.test_kernel import compare_parsers
+from tests.tables.test_kernel import compare_claims, compare_parsers
 from tests.traces.test_kernel import compare_formats, compare_indexes
 
 for seed in range(int(sys.argv[1]), int(sys.argv[2])):
-    for compare in (compare_formats, compare_indexes, compare_parsers):
+    for compare in (compare_formats, compare_indexes, compare_parsers, compare_claims):
         try:
             compare(seed)
         except AssertionError:

@@ -4,8 +4,8 @@ import argparse
 import tempfile
 from pathlib import Path
 
-from benchmarks import archives, tables, traces
-from benchmarks.bench import Bench
+from benchmarks import archives, daemon, tables, traces
+from benchmarks.bench import KIT, Bench
 
 SUITES = {
     "traces": traces.orders,
@@ -17,6 +17,10 @@ SUITES = {
     "feed": archives.feed,
     "http": archives.http,
     "huge-member": archives.huge_member,
+    "backlog": daemon.backlog,
+    "latency": daemon.latency,
+    "idle": daemon.idle,
+    "flat": daemon.flat,
 }
 
 parser = argparse.ArgumentParser(prog="scripts/bench", description=__doc__)
@@ -25,7 +29,7 @@ parser.add_argument("--runs", type=int, default=5, help="timed runs of each comm
 parser.add_argument(
     "--kit",
     type=Path,
-    default=Path(__file__).resolve().parents[3] / "shared" / "tools",
+    default=KIT,
     help="the folder with workloads.py and reference.py",
 )
 parser.add_argument(

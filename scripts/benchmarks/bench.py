@@ -15,6 +15,7 @@ from typing import Any
 import psutil
 
 Command = Sequence[str | int | Path]
+KIT = Path(__file__).resolve().parents[3] / "shared" / "tools"
 STREAMER = Path(sys.executable).with_name("streamer")
 
 

@@ -20,11 +20,14 @@ def _clear(bench: Bench) -> None:
     (bench.work / "out.jsonl").unlink(missing_ok=True)
 
 
+def digest(bench: Bench, trees: Path) -> object:
+    return json.loads(run([sys.executable, bench.kit / "workloads.py", "digest", trees]))
+
+
 def _checked_peak(bench: Bench, command: Command, answer: object) -> float:
     peak = peak_megabytes(command)
-    digest = json.loads(run([sys.executable, bench.kit / "workloads.py", "digest", bench.work / "out.jsonl"]))
-    if digest != answer:
-        raise SystemExit(f"wrong output from {command}: {digest}, not {answer}")
+    if (found := digest(bench, bench.work / "out.jsonl")) != answer:
+        raise SystemExit(f"wrong output from {command}: {found}, not {answer}")
     return peak
 
 

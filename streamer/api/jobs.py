@@ -25,7 +25,15 @@ Send = Callable[[T], Awaitable[None]]
 
 
 async def arun(job: TracesJob | CsvJob, progress: Progress | None = None) -> Stats:
-    """Runs a job as the command line would. Cancelling it publishes nothing."""
+    """Runs a job as the command line would. Cancelling it publishes nothing, or stops following."""
+    if job.follow:
+        from streamer.daemon.service import Service
+
+        service = Service({"job": job})
+        await service.run()
+        for error in service.failures.values():
+            raise error
+        return service.results["job"]
     return await runs.run(plan(job), progress)
 
 

@@ -7,7 +7,19 @@ from typing import Any, NoReturn
 
 import click
 
-from streamer.cli.options import DIALECT, INPUT, OUTPUT, REMOTE, RUNNING, VALIDATION, JobCommand, with_options
+from streamer.cli.options import (
+    DIALECT,
+    FOLLOWING,
+    INPUT,
+    LISTEN,
+    LOGGING,
+    OUTPUT,
+    REMOTE,
+    RUNNING,
+    VALIDATION,
+    JobCommand,
+    with_options,
+)
 from streamer.cli.terminal import printable, say
 from streamer.errors import OutputClosedError, StreamerError, UsageError
 from streamer.kernel import kernel_in_use
@@ -36,7 +48,7 @@ def streamer() -> None:
 
 
 @streamer.command(cls=JobCommand)
-@with_options(INPUT, OUTPUT, RUNNING)
+@with_options(INPUT, OUTPUT, RUNNING, FOLLOWING, LOGGING)
 def traces(**options: Any) -> int:
     """Turn service logs into JSON call trees, one a line.
 
@@ -49,7 +61,7 @@ def traces(**options: Any) -> int:
 
 
 @streamer.command(cls=JobCommand)
-@with_options(INPUT, DIALECT, VALIDATION, OUTPUT, RUNNING)
+@with_options(INPUT, DIALECT, VALIDATION, OUTPUT, RUNNING, FOLLOWING, LOGGING)
 def csv(**options: Any) -> int:
     """Turn CSV files into validated rows, in JSON, SQLite or MySQL."""
     from streamer.cli.session import run_from_options
@@ -59,7 +71,7 @@ def csv(**options: Any) -> int:
 
 
 @streamer.command(cls=JobCommand)
-@with_options(INPUT, DIALECT, RUNNING)
+@with_options(INPUT, DIALECT, RUNNING, LOGGING)
 def schema(**options: Any) -> int:
     """Read CSV files whole, and print a Table Schema that loses nothing."""
     from streamer.cli.session import run_from_options
@@ -88,6 +100,23 @@ def ls(archive: str, as_json: bool, **options: Any) -> None:
             click.echo(json.dumps(member._asdict(), separators=(",", ":")) if as_json else line)
     except BrokenPipeError:
         raise OutputClosedError from None
+
+
+@streamer.command()
+@click.argument("config", default="streamer.toml")
+@with_options([LISTEN], LOGGING)
+def run(config: str, **options: Any) -> int:
+    """Run the jobs of a streamer.toml in one process."""
+    from msgspec.structs import replace
+
+    from streamer.cli.logs import log_to_terminal
+    from streamer.cli.service import serve
+    from streamer.config import read_config
+
+    jobs, process = read_config(config)
+    process = replace(process, **{name: value for name, value in options.items() if value})
+    log_to_terminal(process.log_level, process.quiet)
+    return serve(jobs, process)
 
 
 def _status() -> int:

@@ -9,14 +9,13 @@ import click
 
 F = TypeVar("F", bound=Callable[..., Any])
 
+LISTEN = click.option("--listen", metavar="HOST:PORT", help="Serve /healthz and /metrics.")
 REMOTE = [
     click.option(
         "--header", multiple=True, metavar="'NAME: VALUE'", help="Send this to the URL's own server."
     ),
     click.option("--connections", type=int, metavar="N", help="Downloads at a time. [default: 4]"),
-    click.option(
-        "--timeout", type=float, metavar="SECONDS", help="How long a download may stall. [default: 30]"
-    ),
+    click.option("--timeout", metavar="TIME", help="How long a download may stall. [default: 30s]"),
 ]
 INPUT = [
     click.option(
@@ -70,14 +69,30 @@ RUNNING = [
         "--chunk-size", type=int, metavar="BYTES", help="Input parsed at a time. [default: 2097152]"
     ),
     click.option("--temp-dir", metavar="DIR", help="Where temporary files go. [default: $TMPDIR]"),
+]
+LOGGING = [
     click.option("-q", "--quiet", is_flag=True, help="Show only errors."),
     click.option(
         "--log-level",
         type=click.Choice(["debug", "info", "warning", "error"], case_sensitive=False),
-        default="info",
         help="The least severe message to log. [default: info]",
     ),
     click.option("--log-file", metavar="PATH", help="Also append the log here, as JSON Lines."),
+]
+FOLLOWING = [
+    click.option("--follow", is_flag=True, help="Keep reading new lines and files, until stopped."),
+    click.option(
+        "--state", metavar="DIR", help="Where --follow keeps its place. [default: under $XDG_STATE_HOME]"
+    ),
+    click.option("--from", "from_", metavar="start|end", help="On a first start, end skips what is there."),
+    click.option("--wait", metavar="TIME", help="How long a trace stays open for late lines. [default: 30s]"),
+    click.option("--expire", metavar="TIME", help="How long a trace waits for its root. [default: 10m]"),
+    click.option(
+        "--settle", metavar="TIME", help="How long a file must be unchanged to be whole. [default: 30s]"
+    ),
+    click.option("--segment-size", metavar="SIZE", help="When a segment of DIR/ is full. [default: 64MiB]"),
+    click.option("--segment-age", metavar="TIME", help="When it appears all the same. [default: 5s]"),
+    LISTEN,
 ]
 DIALECT = [
     click.option(

@@ -42,10 +42,12 @@ def summary(job: Job, stats: Stats) -> list[str]:
     wrote = "would write" if job.dry_run else "wrote"
     if stats.traces is not None:
         lines = [f"read {_counted(stats.read, 'line')} and {wrote} {_counted(stats.traces, 'trace')}"]
-        if stats.traces:
+        if stats.open_traces:
+            lines[0] += f", keeping {stats.open_traces:,} open,"
+        if stats.mean_spans:
             lines[0] += f" (mean size {stats.mean_spans:.1f} spans, mean depth {stats.mean_depth:.1f})"
     else:
-        lines = [f"read {_counted(stats.read, 'row')}"]
+        lines = [f"read {_counted(stats.read, 'row')}" + f" and wrote {stats.written:,}" * job.follow]
         if stats.tables is not None:
             lines[0] += f" and {wrote} {stats.written:,} to {_counted(len(stats.tables), 'table')}"
     lines[0] += f" in {stats.seconds:.2f} s"

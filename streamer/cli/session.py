@@ -13,7 +13,7 @@ from streamer.cli.report import show_progress, summary
 from streamer.engine.memory import keep_freed_memory
 from streamer.engine.stats import Progress, Stats
 from streamer.errors import StreamerError, UsageError, first_failure
-from streamer.job import Job
+from streamer.job import Job, TracesJob
 from streamer.outputs import descriptor_of
 from streamer.runs.plan import Request, plan
 from streamer.runs.run import run
@@ -24,10 +24,20 @@ log = logging.getLogger("streamer")
 def run_from_options(kind: type[Job], options: dict[str, Any]) -> int:
     """Returns the exit status, or raises a StreamerError."""
     quiet, log_file = options.pop("quiet"), options.pop("log_file")
-    log_to_terminal(options.pop("log_level"), quiet)
+    log_to_terminal(options.pop("log_level") or "info", quiet)
+    listen = options.pop("listen", None)
     if not options["input"] and os.isatty(0):
         raise UsageError("there is no input; name a file with -i, or pipe one in")
     job = kind(**{name: value for name, value in options.items() if value not in (None, ())})
+    if job.follow:
+        from streamer.cli.service import serve
+        from streamer.config import Process
+
+        return serve(
+            {"traces" if isinstance(job, TracesJob) else "csv": job}, Process(listen, log_file=log_file)
+        )
+    if listen:
+        raise UsageError("--listen is for --follow")
     keep_freed_memory()
     planned = plan(job, log_file)
     if log_file:  # Only now is it known to be no input.

@@ -49,9 +49,9 @@ class _Piece(NamedTuple, Generic[T]):
     too_long: Cut | None = None
 
 
-def _undecodable(source: Source, line: int, encoding: str) -> StreamerError:
+def undecodable(source: str, line: int, encoding: str) -> StreamerError:
     return StreamerError(
-        f"{source.name}:{line} has bytes that are not {encoding} text; "
+        f"{source}:{line} has bytes that are not {encoding} text; "
         "name the file's encoding with --encoding, such as cp1252 or utf-16"
     )
 
@@ -94,8 +94,8 @@ async def run_ordered(
             chunk = piece.chunk
             await tally.admit(chunk, parsed.lines, parsed.good, parsed.rejects)
             if parsed.is_undecodable:
-                raise _undecodable(
-                    chunk.source, tally.locate(chunk.lines.places[parsed.lines])[1], job.encoding
+                raise undecodable(
+                    chunk.source.name, tally.locate(chunk.lines.places[parsed.lines])[1], job.encoding
                 )
             await piece.consumer.take(chunk.lines, parsed.result)
             rest = chunk.data[parsed.consumed :]
@@ -138,7 +138,9 @@ def _head_text(source: Source, head: list[Cut | None], encoding: str) -> str:
     try:
         return data.decode()
     except UnicodeDecodeError as error:
-        raise _undecodable(source, Parsed.undecodable(Lines(data, ()), error).lines + 1, encoding) from None
+        raise undecodable(
+            source.name, Parsed.undecodable(Lines(data, ()), error).lines + 1, encoding
+        ) from None
 
 
 async def _after_header(

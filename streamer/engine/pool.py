@@ -4,6 +4,7 @@ Neither stock pool fits: `ProcessPoolExecutor` leaves workers behind a killed pa
 and `anyio.to_process` move data through pipes, which costs more than parsing it.
 """
 
+import logging
 import signal
 import socket
 import subprocess
@@ -23,6 +24,9 @@ from streamer.errors import StreamerError, explained
 T = TypeVar("T")
 Tag = TypeVar("Tag")
 
+log = logging.getLogger(__name__)
+
+_MOST_DEATHS = 3  # on one call
 _BOOT = "import sys; sys.path[:] = sys.argv[3:]; from streamer.engine.worker import main; main()"
 
 
@@ -31,16 +35,12 @@ class Call(Generic[T]):
 
     def __init__(self, function: Callable[..., T], *args: object, size: int) -> None:
         self.size = size  # about how many bytes it works on
-        self._work: tuple[Callable[..., T], tuple[object, ...]] | None = function, args
+        self.work: tuple[Callable[..., Any], tuple[object, ...]] = function, args
         self._done = anyio.Event()
-
-    def take_work(self) -> tuple[Callable[..., T], tuple[object, ...]]:
-        work, self._work = self._work, None
-        assert work is not None
-        return work
 
     def settle(self, result: T, error: Exception | None = None) -> None:
         self._result, self._error = result, error
+        self.work = bytes, ()  # Its arguments may be large.
         self._done.set()
 
     async def result(self) -> T:
@@ -48,6 +48,10 @@ class Call(Generic[T]):
         if self._error:
             raise self._error
         return self._result
+
+
+class _DeathError(StreamerError):
+    pass
 
 
 class _Worker:
@@ -69,7 +73,7 @@ class _Worker:
 
     async def run(self, call: Call[Any]) -> None:
         with explained("hand work to a worker"):
-            self._mailbox.post(call.take_work())
+            self._mailbox.post(call.work)
         try:
             self._bell.send(b".")
             await anyio.wait_readable(self._bell)
@@ -77,7 +81,7 @@ class _Worker:
         except ConnectionError:
             answered = False
         if not answered:
-            raise StreamerError(self._obituary())
+            raise _DeathError(self._obituary())
         call.settle(*self._mailbox.collect())
 
     def _obituary(self) -> str:
@@ -93,7 +97,8 @@ class Pool:
     than `inline_bytes`: a small job is done before a worker could start.
     """
 
-    def __init__(self, tasks: TaskGroup, size: int, inline_bytes: int) -> None:
+    def __init__(self, tasks: TaskGroup, size: int, inline_bytes: int, replaces_workers: bool) -> None:
+        self._replaces_workers = replaces_workers
         self.size = size
         self.started = 0
         self.window = 2 * size + 1  # calls in flight that keep every worker busy
@@ -105,7 +110,7 @@ class Pool:
         self._inline_bytes -= call.size
         if not self.size or self._inline_bytes > 0:
             await anyio.lowlevel.checkpoint()
-            call.settle(worker.call(*call.take_work()))
+            call.settle(worker.call(*call.work))
             return call
         if self.started < self.size and not self._send.statistics().tasks_waiting_receive:
             self.started += 1
@@ -125,17 +130,32 @@ class Pool:
             yield tag, await call.result()
 
     async def _serve(self) -> None:
-        with ExitStack() as cleanup:
-            process = _Worker(cleanup)
-            while True:
-                await process.run(await self._receive.receive())
+        call, deaths = None, 0
+        while True:
+            try:
+                with ExitStack() as cleanup:
+                    process = _Worker(cleanup)
+                    while True:
+                        call = call or await self._receive.receive()
+                        await process.run(call)
+                        call, deaths = None, 0
+            except _DeathError as error:
+                if not self._replaces_workers:
+                    raise
+                log.warning("%s; starting another", error)
+                if call and (deaths := deaths + 1) == _MOST_DEATHS:
+                    call.settle(None, error)
+                    call, deaths = None, 0
 
 
 @asynccontextmanager
-async def open_pool(size: int, inline_bytes: int) -> AsyncIterator[Pool]:
-    """A pool whose workers are all gone when the block ends. A worker's death ends the block."""
+async def open_pool(size: int, inline_bytes: int, replaces_workers: bool = False) -> AsyncIterator[Pool]:
+    """A pool whose workers are all gone when the block ends.
+
+    A worker's death ends the block, unless the pool `replaces_workers` and runs the call again.
+    """
     async with anyio.create_task_group() as tasks:
-        pool = Pool(tasks, size, inline_bytes)
+        pool = Pool(tasks, size, inline_bytes, replaces_workers)
         with pool._send, pool._receive:
             try:
                 yield pool

@@ -3,7 +3,7 @@
 from collections.abc import AsyncGenerator, Sequence
 from typing import Protocol, runtime_checkable
 
-from streamer.engine.records import Grouped, Keyed, Lines, Parsed, Piece, T
+from streamer.engine.records import Grouped, Keyed, Lines, Parsed, Piece, T, Timed
 from streamer.engine.scratch import Scratch
 
 
@@ -48,6 +48,12 @@ class GroupFormat(Protocol):
         `final` promises that no id here has lines elsewhere. Without it, a group that would
         have rejects is left unrendered and unreported, since later lines may yet mend it.
         """
+
+
+class TimedFormat(GroupFormat, Protocol):
+    """A format whose groups can be closed by time, and so followed."""
+
+    def find_times(self, lines: Lines) -> Timed: ...
 
 
 class RecordParser(Protocol[T]):

@@ -43,6 +43,10 @@ def excerpt(record: bytes) -> str:
     return reject_text(record[: EXCERPT_BYTES + 3]).encode()[:EXCERPT_BYTES].decode(errors="ignore")
 
 
+def too_long(place: int, start: bytes) -> Reject:
+    return Reject(place, "too_long", f"the line is longer than {MAX_RECORD_BYTES >> 20} MiB", excerpt(start))
+
+
 class Lines(NamedTuple):
     """Whole lines, each with its line end, and the place of each."""
 
@@ -79,6 +83,14 @@ class Keyed(NamedTuple):
     good: array[int]  # the indexes of the lines that are records
     keys: array[int]  # one for each of those
     rejects: list[Reject]
+
+
+class Timed(NamedTuple):
+    """Keyed lines, with each good one's end in microseconds since 1970, and whether it is a root."""
+
+    keyed: Keyed
+    ends: array[int]
+    roots: bytes
 
 
 # The columns of `Grouped.entries`. A group that is not rendered has zeros after its key.

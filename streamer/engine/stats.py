@@ -13,6 +13,7 @@ class Stats(msgspec.Struct, kw_only=True, omit_defaults=True):
     workers: int  # the processes that were started
     kernel: str | None = None
     traces: int | None = None
+    open_traces: int | None = None  # that a daemon has saved for its next start
     mean_spans: float | None = None
     mean_depth: float | None = None
     tables: dict[str, int] | None = None  # the rows written to each

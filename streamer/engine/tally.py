@@ -2,7 +2,7 @@
 
 from array import array
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 
 import anyio
 import msgspec
@@ -12,11 +12,10 @@ from streamer.engine.protocols import Sink
 from streamer.engine.records import (
     DEPTH,
     ENTRY_WIDTH,
-    MAX_RECORD_BYTES,
     PLACE_BITS,
     RECORDS,
     Reject,
-    excerpt,
+    too_long,
 )
 from streamer.errors import RejectedError
 
@@ -33,6 +32,20 @@ class RejectRecord(msgspec.Struct, omit_defaults=True, gc=False):
 
 
 _encode_lines = msgspec.json.Encoder().encode_lines
+Locate = Callable[[int], tuple[str, int]]  # from a place to its source and line
+
+
+def _record(reject: Reject, locate: Locate) -> RejectRecord:
+    message = (
+        reject.message
+        if reject.rival is None
+        else "{} at {}:{}".format(reject.message, *locate(reject.rival))
+    )
+    return RejectRecord(*locate(reject.place), reject.reason, message, reject.text, reject.column)
+
+
+def encode_rejects(rejects: Sequence[Reject], locate: Locate) -> bytes:
+    return _encode_lines([_record(reject, locate) for reject in rejects])
 
 
 class Tally:
@@ -54,8 +67,7 @@ class Tally:
         if chunk.number in self._chunks:
             return
         if chunk.too_long:
-            message = f"the line is longer than {MAX_RECORD_BYTES >> 20} MiB"
-            lines, rejects = 1, [Reject(chunk.number << PLACE_BITS, "too_long", message, excerpt(chunk.data))]
+            lines, rejects = 1, [too_long(chunk.number << PLACE_BITS, chunk.data)]
         first_line = chunk.first_line or self._next_line
         self._chunks[chunk.number] = chunk.source.name, first_line
         self._next_line = first_line + lines
@@ -65,11 +77,10 @@ class Tally:
     async def reject(self, rejects: Sequence[Reject]) -> None:
         if not rejects:
             return
-        records = [self._record(reject) for reject in rejects]
-        self.first_reject = self.first_reject or records[0]
+        self.first_reject = self.first_reject or _record(rejects[0], self.locate)
         self.rejected.update(reject.reason for reject in rejects)
         async with self._writing:
-            await self._rejects.write([_encode_lines(records)])
+            await self._rejects.write([encode_rejects(rejects, self.locate)])
         if self._max_rejects is not None and self.rejected.total() > self._max_rejects:
             raise RejectedError(
                 f"more rejects than --max-rejects {self._max_rejects}. {self.describe_first()}"
@@ -106,9 +117,3 @@ class Tally:
         number, index = divmod(place, 1 << PLACE_BITS)
         source, first_line = self._chunks[number]
         return source, first_line + index
-
-    def _record(self, reject: Reject) -> RejectRecord:
-        message = reject.message
-        if reject.rival is not None:
-            message += " at {}:{}".format(*self.locate(reject.rival))
-        return RejectRecord(*self.locate(reject.place), reject.reason, message, reject.text, reject.column)

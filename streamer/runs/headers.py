@@ -4,7 +4,6 @@ import logging
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 
-from streamer.engine.protocols import Source
 from streamer.engine.records import Lines, T
 from streamer.errors import StreamerError
 from streamer.job import CsvJob
@@ -18,17 +17,17 @@ _SPARE_BYTES = 1 << 20  # A worker parses at most two chunks and this much at a 
 
 
 @contextmanager
-def about(source: Source) -> Iterator[None]:
+def about(source: str) -> Iterator[None]:
     """Puts the source's name before the message of an error that has none of its own."""
     try:
         yield
     except StreamerError as error:
-        error.args = (f"{source.name}: {error}",)
+        error.args = (f"{source}: {error}",)
         raise
 
 
 def read_layout(
-    job: CsvJob, source: Source, head: str, expected: Sequence[str] = (), delimiter: str | None = None
+    job: CsvJob, source: str, head: str, expected: Sequence[str] = (), delimiter: str | None = None
 ) -> Layout:
     with about(source):
         layout = find_layout(
@@ -42,12 +41,12 @@ def read_layout(
     if layout.titles:
         log.info(
             "%s: skipped %d title line(s) above the header on line %d",
-            source.name,
+            source,
             layout.titles,
             layout.lines,
         )
     if not layout.names:
-        log.warning("%s is empty", source.name)
+        log.warning("%s is empty", source)
     return layout
 
 

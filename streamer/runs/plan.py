@@ -33,6 +33,10 @@ class Plan(NamedTuple):
 
 def plan(job: Job, log_file: str | None = None) -> Request:
     """Finds the inputs, and checks that none is also an output. It opens and writes nothing."""
+    if job.follow:
+        raise UsageError("only run and arun take a job with follow")
+    if job.state or job.from_:
+        raise UsageError("--state and --from are for --follow")
     unknown_tables = isinstance(job, CsvJob) and is_folder(job.output)
     own, _ = _own_files(job, log_file, [] if unknown_tables else [f"{job.table_prefix}traces"])
     inputs = find_inputs(job, own)
@@ -75,6 +79,8 @@ async def resolve(request: Request, opener: Opener) -> Plan:
         own.refuse_as_input(job.schema, os.stat(job.schema))
     if is_folder(job.output) and (bad := [table for table in paths if "/" in table or "\0" in table]):
         raise UsageError(f'"{bad[0]}" cannot be the name of a file in the output folder')
+    if not job.dry_run:
+        own.refuse_followed()
     if not job.force:
         own.refuse_foreign()
     if job.if_exists == "fail":

@@ -10,7 +10,7 @@ import anyio
 import msgspec
 
 from streamer.engine.context import Context
-from streamer.engine.pool import open_pool
+from streamer.engine.pool import Pool, open_pool
 from streamer.engine.protocols import Sink
 from streamer.engine.stats import Progress, Stats
 from streamer.engine.tally import Tally
@@ -65,6 +65,7 @@ async def run(
     records: Sink | None = None,
     tables: "TableSink | None" = None,
     work: Work | None = None,
+    pool: Pool | None = None,
 ) -> Stats:
     """Publishes the output, rejects and stats together, or raises and leaves the output as it was."""
     job = request.job
@@ -76,9 +77,12 @@ async def run(
         try:
             with first_failure():
                 async with AsyncExitStack() as sinks:
+                    pool = pool or await sinks.enter_async_context(
+                        open_pool(job.worker_count(), job.chunk_size)
+                    )
                     outputs = Outputs(job, sinks, records, tables)
                     stats = await _publish(
-                        request, work or _work_of(job), progress or Progress(), outputs, rejects
+                        request, work or _work_of(job), progress or Progress(), pool, outputs, rejects
                     )
         except RejectedError as error:
             await rejects.publish_alone()
@@ -87,14 +91,13 @@ async def run(
 
 
 async def _publish(
-    request: Request, work: Work, progress: Progress, outputs: Outputs, rejects: RejectsFile
+    request: Request, work: Work, progress: Progress, pool: Pool, outputs: Outputs, rejects: RejectsFile
 ) -> Stats:
     began, job = time.monotonic(), request.job
     opener = Opener(job, outputs.cleanup)
     planned = await resolve(request, opener)
     stats_file = outputs.file(job.stats) if job.stats else Discard()
     tally = Tally(rejects, job.max_rejects)
-    pool = await outputs.cleanup.enter_async_context(open_pool(job.worker_count(), job.chunk_size))
     output, own_stats = await work(Context(job, pool, tally, progress), planned, outputs)
     tally.require_some_written()
     await output.prepare()

@@ -43,7 +43,7 @@ async def infer_schema(context: Context, planned: Plan, outputs: Outputs) -> Out
     tables: dict[str, dict[str, Fits]] = {}
 
     async def begin(source: Source, head: str) -> _Profiler:
-        layout = read_layout(job, source, head)
+        layout = read_layout(job, source.name, head)
         columns = tables.setdefault(names[source], {}) if layout.names else {}
         return _Profiler(parser_for(job, layout, profile), layout.lines, layout.names, columns)
 

@@ -4,7 +4,7 @@ from typing import Any
 
 from streamer.engine.context import Context
 from streamer.engine.pipeline import run_grouped
-from streamer.engine.protocols import GroupFormat
+from streamer.engine.protocols import TimedFormat
 from streamer.kernel import kernel_in_use
 from streamer.runs.plan import Plan
 from streamer.runs.run import Outcome, Outputs, Publishable
@@ -35,7 +35,7 @@ async def build_traces(context: Context, planned: Plan, outputs: Outputs) -> Out
     return output, stats
 
 
-def trace_format() -> GroupFormat:
+def trace_format() -> TimedFormat:
     if kernel_in_use() == "python":
         from streamer.traces.format import TraceFormat
 

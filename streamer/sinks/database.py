@@ -15,6 +15,10 @@ from streamer.tables.encodings import Encoding
 from streamer.tables.naming import distinct, listed
 from streamer.tables.table import Stored, Table, onto_stored
 
+# Where a daemon notes its last batch, and what of it was refused, in the batch's own transaction.
+RECEIPTS = "_streamer_batches"
+RECEIPT_COLUMNS = "job CHAR(32) NOT NULL PRIMARY KEY, batch BIGINT NOT NULL, refused LONGTEXT NOT NULL"
+
 
 @dataclass
 class Load:
@@ -66,6 +70,11 @@ class Database(TableSink, ABC):
             await self._create(load)
         return table, self.encoding(table.columns)
 
+    def assume(self, name: str, columns: Sequence[str], key: Sequence[int] | None) -> None:
+        """In place of `open`, for rows that were checked against the table earlier. `key` is to update by."""
+        table = Table(name, (), (tuple(key),) if key else (), columns=tuple(Column(c, "") for c in columns))
+        self._loads[name] = Load(table, updates=bool(key))
+
     async def write(self, steps: Sequence[Step], refuse: Refuse) -> None:
         if not self._job.dry_run:
             await self._store(steps, refuse)
@@ -105,6 +114,16 @@ class Database(TableSink, ABC):
 
     @abstractmethod
     async def commit(self) -> None: ...
+
+    @abstractmethod
+    async def make_receipts(self) -> None: ...
+
+    @abstractmethod
+    async def claim_batch(self, owner: str, number: int) -> str | None:
+        """Notes that this batch is being stored or, if it has been already, returns its receipt."""
+
+    @abstractmethod
+    async def keep_receipt(self, owner: str, refused: str) -> None: ...
 
     @abstractmethod
     def _design(self, table: Table, names: Sequence[str]) -> list[Column]:

@@ -12,7 +12,7 @@ from streamer.tables.values import NUMERIC
 _MAX_OPEN_FILES = 50
 
 
-def _encoding(table: Table, names_table: bool = False) -> Encoding:
+def json_encoding(table: Table, names_table: bool = False) -> Encoding:
     names = [field.name for field in table.fields]
     bare = tuple(field.type in (*NUMERIC, "boolean") for field in table.fields)
     if names_table:
@@ -34,7 +34,7 @@ class JsonTables(TableSink):
         return ()
 
     async def open(self, table: Table, may_drop: bool = False) -> tuple[Table, Encoding]:
-        return table, _encoding(table, self._is_shared)
+        return table, json_encoding(table, self._is_shared)
 
     async def write(self, steps: Sequence[Step], refuse: Refuse) -> None:
         for table, data, _ in steps:
@@ -78,7 +78,7 @@ class HandedTables(TableSink):
             await self._begin(table)
 
     async def open(self, table: Table, may_drop: bool = False) -> tuple[Table, Encoding]:
-        return table, _encoding(table)
+        return table, json_encoding(table)
 
     async def write(self, steps: Sequence[Step], refuse: Refuse) -> None:
         for table, data, _ in steps:

@@ -14,7 +14,15 @@ from msgspec.structs import replace
 from streamer.errors import StreamerError
 from streamer.job import Job
 from streamer.names import display_name
-from streamer.sinks.database import Database, Load, bare, column_clauses, key_clauses
+from streamer.sinks.database import (
+    RECEIPT_COLUMNS,
+    RECEIPTS,
+    Database,
+    Load,
+    bare,
+    column_clauses,
+    key_clauses,
+)
 from streamer.sinks.tables import Refuse, Step
 from streamer.tables.columns import INT64, Column
 from streamer.tables.encodings import Encoding, JsonArrays
@@ -71,6 +79,20 @@ class Sqlite(Database):
         await self._query("PRAGMA foreign_keys = ON")
         await self._query("PRAGMA cache_size = -65536")
         await self._query("BEGIN" if self._job.dry_run else "BEGIN IMMEDIATE")
+
+    async def make_receipts(self) -> None:
+        await self._query(f"CREATE TABLE IF NOT EXISTS {RECEIPTS} ({RECEIPT_COLUMNS})")
+
+    async def claim_batch(self, owner: str, number: int) -> str | None:
+        for (refused,) in await self._query(
+            f"SELECT refused FROM {RECEIPTS} WHERE job = ? AND batch >= ?", owner, number
+        ):
+            return str(refused)
+        await self._query(f"INSERT OR REPLACE INTO {RECEIPTS} VALUES (?, ?, '')", owner, number)
+        return None
+
+    async def keep_receipt(self, owner: str, refused: str) -> None:
+        await self._query(f"UPDATE {RECEIPTS} SET refused = ? WHERE job = ?", refused, owner)
 
     def _design(self, table: Table, names: Sequence[str]) -> list[Column]:
         types = [_TYPES.get(field.type, field.type.upper()) for field in table.fields]

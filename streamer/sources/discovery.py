@@ -6,7 +6,9 @@ import os
 import re
 import stat
 from collections.abc import Iterator, Sequence
+from contextlib import suppress
 from fnmatch import fnmatchcase
+from functools import lru_cache
 from itertools import starmap
 from pathlib import PurePath
 from typing import NamedTuple
@@ -20,7 +22,11 @@ from streamer.sources.blobs import Blob
 log = logging.getLogger(__name__)
 
 _TABLE_SUFFIXES = (".csv", ".tsv", ".txt")
-_NEVER = (".*", "*.tmp", "*.part", "*.rejects.jsonl")
+
+
+@lru_cache(maxsize=1000)
+def _warn_once(message: str) -> None:
+    log.warning(message)
 
 
 class Local(NamedTuple):
@@ -29,6 +35,10 @@ class Local(NamedTuple):
 
 
 Input = Local | str | Blob  # A string is a URL.
+
+
+def _is_never_read(name: str) -> bool:
+    return name.startswith(".") or name.endswith((".tmp", ".part", ".rejects.jsonl"))
 
 
 def is_table(name: str) -> bool:
@@ -50,9 +60,33 @@ def find_inputs(job: Job, own: OwnFiles) -> list[Input]:
     return inputs
 
 
+def search_now(job: Job, own: OwnFiles) -> list[str]:
+    """The files that a followed job's inputs name at this moment. What cannot be read is passed over."""
+    search = _Search(job, own, is_patient=True)
+    paths = []
+    for given in job.input:
+        with suppress(OSError):
+            if _is_glob(given):
+                paths += [path for path, _ in search.match(given)]
+            elif os.path.isdir(given):
+                paths += [path for path, _ in search.walk(given, "", os.stat(given))]
+            elif os.path.isfile(given):
+                paths.append(given)
+    return paths
+
+
+def would_be_input(job: Job, own: OwnFiles, path: str) -> bool:
+    """Whether a search would find a file at this path."""
+    return any(_Search(job, own).covers(given, os.path.normpath(path)) for given in job.input)
+
+
+def _is_glob(given: str) -> bool:
+    return given != "-" and not os.path.lexists(given) and glob.escape(given) != given
+
+
 def _expand(job: Job, given: str, own: OwnFiles) -> list[tuple[str, os.stat_result]]:
     search = _Search(job, own)
-    if given != "-" and not os.path.lexists(given) and glob.escape(given) != given:
+    if _is_glob(given):
         found = list(search.match(given))
     else:
         with explained(f"read {display_name(given)}", "see streamer --help" if given.isalpha() else ""):
@@ -72,7 +106,8 @@ def _expand(job: Job, given: str, own: OwnFiles) -> list[tuple[str, os.stat_resu
 class _Search:
     """Finds each file under one directory or glob once, however many links lead to it."""
 
-    def __init__(self, job: Job, own: OwnFiles) -> None:
+    def __init__(self, job: Job, own: OwnFiles, is_patient: bool = False) -> None:
+        self._is_patient = is_patient
         self._job = job
         self._own = own
         self._takes_any = False
@@ -88,6 +123,21 @@ class _Search:
             ):
                 yield from self.visit(path, "" if relative == "." else relative)
 
+    def covers(self, given: str, path: str) -> bool:
+        if _is_glob(given):
+            self._takes_any = not given.endswith(("*", "/"))
+            pattern = os.path.normpath(given)
+            depth_fits = "**" in pattern or pattern.count("/") == path.count("/")
+            is_named = depth_fits and any(fnmatchcase(path, p) for p in (pattern, pattern.replace("**/", "")))
+        elif os.path.isdir(given):
+            path = os.path.relpath(path, given)
+            is_named = not path.startswith("../")
+        else:
+            return path == os.path.normpath(given)
+        parts = PurePath(path).parts
+        is_left_out = _is_never_read(parts[-1]) or any(_matches(p, self._job.exclude) for p in (path, *parts))
+        return is_named and not is_left_out and self._is_wanted(path)
+
     def walk(
         self, folder: str, relative: str, status: os.stat_result
     ) -> Iterator[tuple[str, os.stat_result]]:
@@ -98,10 +148,21 @@ class _Search:
             yield from self.visit(os.path.join(folder, name), os.path.join(relative, name))
 
     def visit(self, path: str, relative: str) -> Iterator[tuple[str, os.stat_result]]:
-        if _matches(os.path.basename(relative), _NEVER) or _matches(relative, self._job.exclude):
+        try:
+            yield from self._visit(path, relative)
+        except StreamerError as error:
+            if not self._is_patient or isinstance(error, UsageError):
+                raise
+            if not isinstance(error.__cause__, FileNotFoundError):
+                _warn_once(str(error))
+
+    def _visit(self, path: str, relative: str) -> Iterator[tuple[str, os.stat_result]]:
+        if _is_never_read(os.path.basename(relative)) or _matches(relative, self._job.exclude):
             return
         if not os.path.exists(path) and os.path.islink(path):
-            log.warning("skipped %s, a link that leads nowhere", display_name(path))
+            (_warn_once if self._is_patient else log.warning)(
+                f"skipped {display_name(path)}, a link that leads nowhere"
+            )
             return
         with explained(f"read {display_name(path)}"):
             status = os.stat(path)
@@ -126,6 +187,8 @@ class _Search:
 
 def _matches(path: str, patterns: Sequence[str]) -> bool:
     """Whether a pattern fits the whole path or its last parts. `**/` may stand for no folder."""
+    if not patterns:
+        return False
     parts = path.split("/")
     tails = ["/".join(parts[first:]) for first in range(len(parts))]
     spellings = {os.path.normpath(p) for pattern in patterns for p in (pattern, pattern.replace("**/", ""))}

@@ -56,6 +56,11 @@ def _keep_undecodable(error: UnicodeError) -> tuple[str, int]:
 codecs.register_error("streamer.keep", _keep_undecodable)
 
 
+def to_utf8(lines: bytes, encoding: str) -> bytes:
+    """For whole lines. Bytes that do not decode are treated as in `Decoded`."""
+    return lines.decode(encoding, "streamer.keep").encode(errors="surrogateescape")
+
+
 class Decoded(_Filter):
     """Text in another encoding. A byte that does not decode becomes 0xFF, which is never UTF-8."""
 

@@ -33,6 +33,16 @@ def member_matches(name: str, pattern: str) -> bool:
     return any(part == pattern or fnmatchcase(part, pattern) for part in (name, name.rpartition("/")[2]))
 
 
+def is_wanted_member(job: Job, name: str) -> bool:
+    if name.endswith("/") or any(
+        part == "__MACOSX" or re.match(r"\.(?!\.?$)", part) for part in name.split("/")
+    ):
+        return False
+    if job.member:
+        return any(member_matches(name, pattern) for pattern in job.member)
+    return is_table(name) or (not isinstance(job, CsvJob) and _kind(name) != "zip")
+
+
 class Opener:
     """What it opens stays open until `cleanup` ends."""
 
@@ -101,17 +111,15 @@ class Opener:
     async def _open_members(self, blob: Blob) -> list[Source]:
         from streamer.sources.zip import MemberSource, read_directory
 
-        chosen, skipped = [], []
-        for entry in await read_directory(blob):
-            name = entry.member.name
-            if any(part == "__MACOSX" or re.match(r"\.(?!\.?$)", part) for part in name.split("/")):
-                skipped.append("__MACOSX" if "__MACOSX" in name else name)
-            elif patterns := [pattern for pattern in self._job.member if member_matches(name, pattern)]:
-                self._unmatched = [pattern for pattern in self._unmatched if pattern not in patterns]
-                chosen.append(entry)
-            elif not self._job.member:
-                is_data = is_table(name) or (not isinstance(self._job, CsvJob) and _kind(name) != "zip")
-                chosen.append(entry) if is_data else skipped.append(name)
+        entries = await read_directory(blob)
+        chosen = [entry for entry in entries if is_wanted_member(self._job, entry.member.name)]
+        self._unmatched = [
+            p for p in self._unmatched if not any(member_matches(e.member.name, p) for e in chosen)
+        ]
+        others = [
+            entry.member.name for entry in entries if not is_wanted_member(self._job, entry.member.name)
+        ]
+        skipped = ["__MACOSX" if "__MACOSX" in name else name for name in others]
         if (skipped := list(dict.fromkeys(skipped))) and not self._job.member:
             more = f" and {len(skipped) - 10} more" if len(skipped) > 10 else ""
             log.info("%s: skipped %s%s", blob.name, ", ".join(skipped[:10]), more)

@@ -50,6 +50,9 @@ class PipeSource:
             await anyio.wait_readable(fd)
         if quiet.cancelled_caught:
             self._has_hinted = True
-            log.warning("%s is open but quiet, and output is complete only when input ends", self.name)
+            log.warning(
+                "%s is open but quiet, and output is complete only when input ends; --follow writes as it goes",
+                self.name,
+            )
             await anyio.wait_readable(fd)
         return os.read(fd, size)

@@ -105,14 +105,18 @@ def refuse_web_page(name: str, start: bytes) -> None:
         )
 
 
-def _entry(info: zipfile.ZipInfo, following: int) -> Entry:
-    name = info.filename
+def member_name(info: zipfile.ZipInfo) -> str:
+    name = info.filename.replace("\\", "/")
     if not info.flag_bits & _UTF8:
         with suppress(UnicodeError):  # macOS and many Unix tools write UTF-8 without saying so.
-            name = name.encode("cp437").decode()
+            return name.encode("cp437").decode()
+    return name
+
+
+def _entry(info: zipfile.ZipInfo, following: int) -> Entry:
     modified = "{:04}-{:02}-{:02}T{:02}:{:02}:{:02}".format(*info.date_time)
     member = Member(
-        name.replace("\\", "/"),
+        member_name(info),
         info.file_size,
         info.compress_size,
         modified,

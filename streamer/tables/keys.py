@@ -7,15 +7,16 @@ import struct
 from array import array
 from collections.abc import Iterable, Iterator, Sequence
 from itertools import repeat
-from typing import NamedTuple
+from typing import NamedTuple, Protocol
 
 from xxhash import xxh3_64_digest, xxh3_128_digest
 
+from streamer.kernel import kernel_in_use
 from streamer.tables.values import Type, identity
 
 _CLAIM = struct.Struct("=16s8sQ")
-_SIZE = _CLAIM.size
-_NO_KEY = bytes(16)  # a key with a null in it is equal to no other
+CLAIM_BYTES = _CLAIM.size
+NO_KEY = bytes(16)  # a key with a null in it is equal to no other
 _MOST_IN_BUCKET = 32
 
 
@@ -46,13 +47,25 @@ def make_claims(
         hashes: Iterable[bytes] = map(xxh3_128_digest, texts)
         if any("" in column for column in columns):
             hashes = [
-                digest if all(parts) else _NO_KEY for digest, *parts in zip(hashes, *columns, strict=True)
+                digest if all(parts) else NO_KEY for digest, *parts in zip(hashes, *columns, strict=True)
             ]
         claims.append(b"".join(map(_CLAIM.pack, hashes, digests, places)))
     return claims
 
 
-class _Claims:
+class Claims(Protocol):
+    """The claims on one key."""
+
+    def get(self, claim: bytes) -> bytes | None:
+        """The claim that holds the same key."""
+
+    def add_free(self, claims: bytes) -> Iterable[int]:
+        """Adds each claim on a free key, and gives the indexes of the others."""
+
+    def remove(self, claim: bytes) -> None: ...
+
+
+class PackedClaims:
     """A hash table whose buckets are strings of packed claims, searched with `bytes.find`."""
 
     def __init__(self) -> None:
@@ -62,21 +75,22 @@ class _Claims:
     def get(self, claim: bytes) -> bytes | None:
         bucket = self._buckets[self._slot(claim)]
         at = bucket.find(claim[:16])
-        return None if at < 0 else bucket[at : at + _SIZE]
+        return None if at < 0 else bucket[at : at + CLAIM_BYTES]
 
     def add_free(self, claims: bytes) -> Iterator[int]:
-        """Adds each claim on a free key, and yields the indexes of the others."""
-        self._count += len(claims) // _SIZE
+        self._count += len(claims) // CLAIM_BYTES
         if self._count > _MOST_IN_BUCKET * len(self._buckets):
             self._grow()
         buckets, mask = self._buckets, len(self._buckets) - 1
-        for at, slot in zip(range(0, len(claims), _SIZE), array("I", claims)[:: _SIZE // 4], strict=True):
+        for at, slot in zip(
+            range(0, len(claims), CLAIM_BYTES), array("I", claims)[:: CLAIM_BYTES // 4], strict=True
+        ):
             bucket = buckets[slot & mask]
             if bucket.find(key := claims[at : at + 16]) >= 0:
                 self._count -= 1
-                yield at // _SIZE
-            elif key != _NO_KEY:
-                buckets[slot & mask] = bucket + claims[at : at + _SIZE]
+                yield at // CLAIM_BYTES
+            elif key != NO_KEY:
+                buckets[slot & mask] = bucket + claims[at : at + CLAIM_BYTES]
 
     def remove(self, claim: bytes) -> None:
         slot = self._slot(claim)
@@ -90,31 +104,41 @@ class _Claims:
         buckets += repeat(b"", 3 * size)
         for index in range(size):
             bucket, buckets[index] = buckets[index], b""
-            for at, slot in zip(range(0, len(bucket), _SIZE), array("I", bucket)[:: _SIZE // 4], strict=True):
-                buckets[slot & 4 * size - 1] += bucket[at : at + _SIZE]
+            for at, slot in zip(
+                range(0, len(bucket), CLAIM_BYTES), array("I", bucket)[:: CLAIM_BYTES // 4], strict=True
+            ):
+                buckets[slot & 4 * size - 1] += bucket[at : at + CLAIM_BYTES]
+
+
+def new_claims() -> Claims:
+    if kernel_in_use() == "python":
+        return PackedClaims()
+    from streamer.tables import _claims
+
+    return _claims.PackedClaims()
 
 
 class KeySet:
     """The keys that one table's rows hold. The first row wins, and only if all its keys are free."""
 
-    def __init__(self, keys: int) -> None:
-        self._tables = [_Claims() for _ in range(keys)]
+    def __init__(self, tables: Sequence[Claims]) -> None:
+        self._tables = tables
 
     def claim(self, claims: Sequence[bytes], rows: Iterable[int] | None = None) -> list[Lost]:
         """Judges a batch's rows in order, or only those given."""
         if rows is None and len(claims) == 1:  # The common case, in one tight loop.
             rows = list(self._tables[0].add_free(claims[0]))
         elif rows is None:
-            rows = range(len(claims[0]) // _SIZE)
+            rows = range(len(claims[0]) // CLAIM_BYTES)
         return [lost for row in rows if (lost := self._claim_row(claims, row))]
 
     def release(self, claims: Sequence[bytes], row: int) -> None:
         """Frees the keys of a row that was not stored after all."""
         for table, packed in zip(self._tables, claims, strict=True):
-            table.remove(packed[row * _SIZE : (row + 1) * _SIZE])
+            table.remove(packed[row * CLAIM_BYTES : (row + 1) * CLAIM_BYTES])
 
     def _claim_row(self, claims: Sequence[bytes], row: int) -> Lost | None:
-        own = [packed[row * _SIZE : (row + 1) * _SIZE] for packed in claims]
+        own = [packed[row * CLAIM_BYTES : (row + 1) * CLAIM_BYTES] for packed in claims]
         for key, (table, claim) in enumerate(zip(self._tables, own, strict=True)):
             if held := table.get(claim):
                 return Lost(row, key, held[16:24] == claim[16:24], _CLAIM.unpack(held)[2])

@@ -20,6 +20,7 @@ ctypedef const unsigned char* Bytes
 cdef enum:
     SHORTEST_SPAN_LINE = 48
     LONGEST_ORDINARY_LINE = 65535
+    DAY_OF_1970 = 719163
     SPAN_MARKUP = 80  # more than the JSON around one span, and around its trace
 
 cdef struct Field:  # a part of a line
@@ -27,7 +28,7 @@ cdef struct Field:  # a part of a line
 
 cdef struct Span:
     Bytes line  # NULL if Python has read the line
-    int64_t began, ended  # microseconds
+    int64_t began, ended  # microseconds since 1970
     Field start, end, trace, service, caller, span
     uint32_t index, group
 
@@ -45,7 +46,7 @@ cdef struct Minute:  # the last time read, up to its minute: most lines share it
     unsigned char text[16]
     int64_t seconds
 
-cdef array.array U32 = array.array("I"), U64 = array.array("Q")
+cdef array.array U32 = array.array("I"), U64 = array.array("Q"), I64 = array.array("q")
 cdef uint64_t SEED = int.from_bytes(os.urandom(8))  # so that no input can be made to fill one slot
 
 # For each byte: 1 if JSON takes it as it is and it is no space, 2 if it is a part of a wider letter.
@@ -77,7 +78,7 @@ cdef bint read_minute(Bytes p, Minute* minute) noexcept:
         return False
     cdef int64_t past = century * 100 + year - 1
     cdef int64_t days = past * 365 + past // 4 - past // 100 + past // 400
-    days += DAYS_BEFORE[month - 1] + (is_leap and month > 2) + day
+    days += DAYS_BEFORE[month - 1] + (is_leap and month > 2) + day - DAY_OF_1970
     minute.seconds = ((days * 24 + hour) * 60 + minutes) * 60
     memcpy(minute.text, p, 16)
     return True
@@ -399,6 +400,18 @@ cdef class Scan:
             good.data.as_uints[i] = self.spans[i].index
             keys.data.as_ulonglongs[i] = self.group_keys.data.as_ulonglongs[self.spans[i].group]
         return good, keys
+
+    def times(self):
+        """The end of each span, and whether it is a root; or None if a span is on an odd line."""
+        if self.odd_ids:
+            return None
+        cdef array.array ends = array.clone(I64, self.count, zero=False)
+        cdef bytearray roots = bytearray(self.count)
+        cdef uint32_t i
+        for i in range(self.count):
+            ends.data.as_longlongs[i] = self.spans[i].ended
+            roots[i] = is_root(&self.spans[i])
+        return ends, bytes(roots)
 
     cdef tuple gather(self):
         """Puts the spans into `nodes` group after group. Returns `members` and `member_bounds`."""

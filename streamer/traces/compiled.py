@@ -4,7 +4,7 @@ from collections.abc import Sequence
 
 from xxhash import xxh64_intdigest
 
-from streamer.engine.records import DEPTH, RECORDS, Grouped, Keyed, Lines, Reject
+from streamer.engine.records import DEPTH, RECORDS, Grouped, Keyed, Lines, Reject, Timed
 from streamer.traces._kernel import Scan
 from streamer.traces.format import TraceFormat
 from streamer.traces.spans import read_spans
@@ -14,6 +14,12 @@ class CompiledTraceFormat:
     def find_keys(self, lines: Lines) -> Keyed:
         scan, rejects = _scan(lines)
         return Keyed(len(scan.line_bounds) - 1, *scan.keys(), rejects)
+
+    def find_times(self, lines: Lines) -> Timed:
+        scan, rejects = _scan(lines)
+        if not (times := scan.times()):
+            return TraceFormat().find_times(lines)
+        return Timed(Keyed(len(scan.line_bounds) - 1, *scan.keys(), rejects), *times)
 
     def group(self, lines: Lines, final: bool) -> Grouped:
         scan, rejects = _scan(lines)

@@ -1,29 +1,41 @@
 """Span lines as the engine sees them."""
 
 from array import array
+from datetime import UTC, datetime, timedelta
 from itertools import accumulate, chain
 from operator import itemgetter
 
 from xxhash import xxh64_intdigest
 
-from streamer.engine.records import ENTRY_WIDTH, SIZE, Grouped, Keyed, Lines, Reject, reject_text
-from streamer.traces.spans import read_spans
+from streamer.engine.records import ENTRY_WIDTH, SIZE, Grouped, Keyed, Lines, Reject, Timed, reject_text
+from streamer.traces.spans import Span, read_spans
 from streamer.traces.trees import build
 
 _line_index = itemgetter(-1)
+_EPOCH, _MICROSECOND = datetime(1970, 1, 1, tzinfo=UTC), timedelta(microseconds=1)
+
+
+def _keyed(lines: Lines) -> tuple[Keyed, list[Span]]:
+    """With the spans in line order."""
+    traces, rejects = read_spans(lines)
+    keys = [0] * len(lines.data.splitlines())
+    for trace, own in traces.items():
+        key = xxh64_intdigest(trace.encode())
+        for span in own:
+            keys[span[-1]] = key
+    spans = sorted(chain.from_iterable(traces.values()), key=_line_index)
+    good = array("I", map(_line_index, spans))
+    return Keyed(len(keys), good, array("Q", map(keys.__getitem__, good)), rejects), spans
 
 
 class TraceFormat:
     def find_keys(self, lines: Lines) -> Keyed:
-        traces, rejects = read_spans(lines)
-        count = len(lines.data.splitlines())
-        keys = [-1] * count
-        for trace, spans in traces.items():
-            key = xxh64_intdigest(trace.encode())
-            for span in spans:
-                keys[span[-1]] = key
-        good = array("I", [index for index, key in enumerate(keys) if key >= 0])
-        return Keyed(count, good, array("Q", map(keys.__getitem__, good)), rejects)
+        return _keyed(lines)[0]
+
+    def find_times(self, lines: Lines) -> Timed:
+        keyed, spans = _keyed(lines)
+        ends = array("q", [(span[1] - _EPOCH) // _MICROSECOND for span in spans])
+        return Timed(keyed, ends, bytes([span[3].lower() == "null" for span in spans]))
 
     def group(self, lines: Lines, final: bool) -> Grouped:
         traces, rejects = read_spans(lines)

@@ -8,7 +8,7 @@ from streamer.engine.records import Lines
 from streamer.kernel import kernel_in_use
 from streamer.sinks import sqlite
 from streamer.sinks.mysql import types
-from streamer.tables import checks
+from streamer.tables import checks, keys
 from streamer.tables.checks import Rule
 from streamer.tables.dialect import Dialect
 from streamer.tables.encodings import JsonArrays, JsonObjects, SqlTuples
@@ -18,6 +18,7 @@ from streamer.tables.values import Field
 if kernel_in_use() == "python":
     pytest.skip("the kernel is not built: it needs a C compiler", allow_module_level=True)
 
+from streamer.tables import _claims
 from streamer.tables.compiled import CompiledCsvParser
 
 FIELDS = [
@@ -104,7 +105,19 @@ def compare_parsers(seed):
         assert CompiledCsvParser(plain, validator).parse(lines, is_last) == wanted
 
 
+def compare_claims(seed):
+    rng, fast, plain = random.Random(seed), _claims.PackedClaims(), keys.PackedClaims()
+    digests = [keys.NO_KEY, *(rng.randbytes(16) for _ in range(200))]
+    for _ in range(30):
+        claims = [rng.choice(digests) + rng.randbytes(16) for _ in range(rng.randint(1, 20))]
+        assert fast.add_free(b"".join(claims)) == list(plain.add_free(b"".join(claims)))
+        for table in (fast, plain):
+            table.remove(claims[0])
+        assert list(map(fast.get, claims)) == list(map(plain.get, claims))
+
+
 @pytest.mark.parametrize("block", range(10))
 def test_same_results_on_valid_and_damaged_input(block):
     for seed in range(300 * block, 300 * block + 300):
         compare_parsers(seed)
+    compare_claims(block)

@@ -147,7 +147,9 @@ def test_the_first_valid_row_wins_only_if_all_its_keys_are_free():
     ]
 
 
-def test_keys_hold_across_files_and_as_the_table_grows(monkeypatch):
+@pytest.mark.parametrize("kernel", ["compiled", "python"])
+def test_keys_hold_across_files_and_as_the_table_grows(monkeypatch, kernel):
+    monkeypatch.setenv("STREAMER_KERNEL", kernel)
     monkeypatch.setattr(keys, "_MOST_IN_BUCKET", 1)
     Path("a.csv").write_text("a,b\n" + "".join(f"{n // 300},{n % 300}\n" for n in range(90_000)))
     stats = run_csv("a.csv", "a.csv", table="t", key=("a,b",), chunk_size=50_000)

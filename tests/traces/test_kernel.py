@@ -55,6 +55,7 @@ def compare_formats(seed):
     lines = random_lines(random.Random(seed))
     fast, plain = compiled.CompiledTraceFormat(), TraceFormat()
     assert fast.find_keys(lines) == plain.find_keys(lines)
+    assert fast.find_times(lines) == plain.find_times(lines)
     for final in (False, True):
         assert fast.group(lines, final) == plain.group(lines, final)
 

@@ -23,6 +23,8 @@ _ROW_ERRORS = {
     *(1216, 1217, 1451, 1452, 3819, 4025),  # a foreign key or a CHECK
     *(1118, 1242, 1526, 1644),  # too large for InnoDB, our own guard, no partition, a trigger's SIGNAL
 }
+# No answer; out of connections, space or patience; shutting down; read-only.
+_PASSING_ERRORS = {0, 1021, 1040, 1047, 1053, 1114, 1203, 1205, 1213, 1290, 1836, 1927}
 
 
 class ServerError(StreamerError):
@@ -32,6 +34,7 @@ class ServerError(StreamerError):
         super().__init__(f"cannot write to {address.name}: {text}")
         self.code = code
         self.text = text
+        self.may_pass = code in _PASSING_ERRORS or 2000 <= code < 3000
         self.is_about_a_row = code in _ROW_ERRORS
 
 

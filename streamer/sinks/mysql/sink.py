@@ -18,7 +18,15 @@ from msgspec.structs import replace
 from streamer.engine.scratch import Scratch
 from streamer.errors import StreamerError
 from streamer.job import Job
-from streamer.sinks.database import Database, Load, bare, column_clauses, key_clauses
+from streamer.sinks.database import (
+    RECEIPT_COLUMNS,
+    RECEIPTS,
+    Database,
+    Load,
+    bare,
+    column_clauses,
+    key_clauses,
+)
 from streamer.sinks.mysql import types
 from streamer.sinks.mysql.address import Address, parse_address
 from streamer.sinks.mysql.connection import Connection, ServerError, literal, quote
@@ -84,10 +92,30 @@ class MySql(Database):
         except ServerError as error:
             if error.code and error.code < 2000:
                 raise
-            raise StreamerError(
-                f"{error}, during the commit; each table is either loaded or as it was"
-            ) from None
+            text = f"{error.text}, during the commit; each table is either loaded or as it was"
+            raise ServerError(self._address, error.code, text) from None
         self._staging.clear()
+
+    async def make_receipts(self) -> None:
+        if not await self._describe(RECEIPTS):
+            await self._admin.execute(
+                f"CREATE TABLE IF NOT EXISTS {RECEIPTS} ({RECEIPT_COLUMNS}) ENGINE=InnoDB CHARACTER SET utf8mb4"
+            )
+
+    async def claim_batch(self, owner: str, number: int) -> str | None:
+        # Its lock makes us wait for a commit that a killed process may have left under way.
+        sql = f"INSERT INTO {RECEIPTS} VALUES ({literal(owner)}, 0, '') ON DUPLICATE KEY UPDATE batch = batch"
+        await self._transaction.execute([sql.encode()])
+        where = f"WHERE job = {literal(owner)}"
+        if await self._transaction.execute(
+            [f"UPDATE {RECEIPTS} SET batch = {number} {where} AND batch < {number}".encode()]
+        ):
+            return None
+        return str((await self._transaction.rows(f"SELECT refused FROM {RECEIPTS} {where}"))[0][0])
+
+    async def keep_receipt(self, owner: str, refused: str) -> None:
+        sql = f"UPDATE {RECEIPTS} SET refused = {literal(refused)} WHERE job = {literal(owner)}"
+        await self._transaction.execute([sql.encode()])
 
     async def drop_staging(self) -> None:
         """Does what it can. The next run drops whatever is left."""

@@ -1,0 +1,1 @@
+"""Following inputs without end, and losing or repeating nothing across crashes."""

@@ -1,0 +1,1 @@
+"""Following files as they grow, rotate and vanish. It is all blocking code, for a thread."""

@@ -1,0 +1,74 @@
+"""Standard input as a followed input. What has been read from it cannot be read again."""
+
+import os
+import select
+
+from streamer.sources.tail.content import Stamp
+from streamer.sources.tail.track import Mark, Piece, Track
+
+_AHEAD_BYTES = 1 << 20
+
+
+class StdinTailer:
+    """It stands in for a Tailer."""
+
+    lost_bytes = set_aside = 0
+    is_unsure = False
+
+    def __init__(self, next_id: int, now: float) -> None:
+        self._track = Track(Mark(next_id, b"stdin", b"stdin", None, Stamp(0, 0, 0, 0), 0, b""), now)
+        self.tracks = {next_id: self._track}
+        self.active = {self._track}
+        self.changed: set[Track] = set()
+        self.next_id = next_id + 1
+        self.surveyed_at = now
+        self._at, self._buffer = 0, bytearray()
+        self._is_stopped = False
+
+    @property
+    def has_ended(self) -> bool:
+        return self._track.is_final and not (self.has_bytes or self._is_stopped)
+
+    @property
+    def has_bytes(self) -> bool:
+        return self._track.mark.offset < self._track.mark.size
+
+    def stop(self) -> None:
+        """Takes no more, and lets an unfinished line be read. Open traces wait for the next start."""
+        self._is_stopped, self._track.is_final = not self._track.is_final, True
+
+    def poll(self, now: float, skips_all: bool = False) -> None:
+        track, taken = self._track, 0
+        if track.mark.offset > 4:  # Until then, `head` may be wanted.
+            del self._buffer[: track.mark.offset - self._at]
+            self._at = track.mark.offset
+        is_full = track.is_behind and len(self._buffer) > 4 * _AHEAD_BYTES
+        while (
+            not (track.is_final or is_full) and taken < _AHEAD_BYTES and select.select([0], [], [], 0.002)[0]
+        ):
+            data = os.read(0, _AHEAD_BYTES)
+            self._buffer += data
+            taken += len(data)
+            track.is_final, track.active_at = not data, now
+        track.mark.size = self._at + len(self._buffer)
+        self.is_unsure = taken >= _AHEAD_BYTES
+        self.surveyed_at = now
+
+    def read(self, offset: int, size: int) -> bytes:
+        return bytes(self._buffer[offset - self._at : offset - self._at + size])
+
+    def head(self, track: Track, size: int) -> bytes:
+        return self.read(0, size)
+
+    def is_due(self, track: Track, now: float) -> bool:
+        return track.is_behind or (track.is_final and track.mark.offset < track.mark.size)
+
+    def peek(self, track: Track, size: int, now: float) -> Piece | None:
+        self.changed.add(track)
+        return track.peek(self, size, track.is_final)
+
+    def forget(self, before: float) -> list[int]:
+        return []
+
+    def close(self) -> None:
+        pass

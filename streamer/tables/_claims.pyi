@@ -1,0 +1,3 @@
+from streamer.tables import keys
+
+class PackedClaims(keys.PackedClaims): ...

@@ -1,0 +1,92 @@
+# cython: language_level=3, boundscheck=False, wraparound=False
+"""The compiled twin of `keys.PackedClaims`: claims in one block, and a table of their numbers."""
+
+from cpython.mem cimport PyMem_Calloc, PyMem_Free, PyMem_Realloc
+from libc.stdint cimport uint32_t, uint64_t
+from libc.string cimport memcpy
+
+import os
+
+cdef struct Claim:
+    uint64_t low, high  # the key's digest; both 0 for no key
+    uint64_t row, place
+
+cdef uint64_t SCRAMBLE = int.from_bytes(os.urandom(8)) | 1  # so that no input can be made to fill one slot
+
+
+cdef inline Claim claim_at(bytes claims, size_t index) noexcept:
+    cdef Claim claim
+    memcpy(&claim, <char*>claims + index * sizeof(Claim), sizeof(Claim))
+    return claim
+
+
+cdef class PackedClaims:
+    cdef Claim* claims
+    cdef uint32_t* slots  # a claim's number plus one, or 0
+    cdef size_t count, room
+    cdef int bits
+
+    def __cinit__(self):
+        self.make_room(1)
+
+    def __dealloc__(self):
+        PyMem_Free(self.claims)
+        PyMem_Free(self.slots)
+
+    def get(self, bytes claim not None):
+        cdef uint32_t number = self.find(claim_at(claim, 0))[0]
+        return (<char*>&self.claims[number - 1])[: sizeof(Claim)] if number else None
+
+    def add_free(self, bytes claims not None):
+        cdef size_t index, more = len(claims) // sizeof(Claim)
+        cdef uint32_t* slot
+        cdef Claim claim
+        cdef list taken = []
+        if self.count + more > self.room:
+            self.make_room(self.count + more)
+        for index in range(more):
+            claim = claim_at(claims, index)
+            if claim.low or claim.high:
+                slot = self.find(claim)
+                if slot[0]:
+                    taken.append(index)
+                else:
+                    self.claims[self.count] = claim
+                    self.count += 1
+                    slot[0] = self.count
+        return taken
+
+    def remove(self, bytes claim not None):
+        cdef uint32_t number = self.find(claim_at(claim, 0))[0]
+        if number and self.get(claim) == claim:
+            self.claims[number - 1].low = self.claims[number - 1].high = 0
+
+    cdef inline uint32_t* find(self, Claim claim) noexcept:
+        cdef size_t at = claim.low * SCRAMBLE >> (64 - self.bits)
+        cdef Claim* held
+        while self.slots[at]:
+            held = &self.claims[self.slots[at] - 1]
+            if held.low == claim.low and held.high == claim.high and (claim.low or claim.high):
+                break
+            at = (at + 1) & ((<size_t>1 << self.bits) - 1)
+        return &self.slots[at]
+
+    cdef make_room(self, size_t least):
+        """Room that is not used yet is not resident."""
+        cdef size_t number
+        cdef int bits = 4
+        while (<size_t>3 << bits) // 4 < least:
+            bits += 1
+        cdef size_t room = (<size_t>3 << bits) // 4
+        cdef void* claims = PyMem_Realloc(self.claims, room * sizeof(Claim)) if bits <= 32 else NULL
+        if not claims:
+            raise MemoryError
+        self.claims = <Claim*>claims
+        cdef void* slots = PyMem_Calloc(<size_t>1 << bits, sizeof(uint32_t))
+        if not slots:
+            raise MemoryError
+        PyMem_Free(self.slots)
+        self.slots, self.bits, self.room = <uint32_t*>slots, bits, room
+        for number in range(self.count):
+            if self.claims[number].low or self.claims[number].high:
+                self.find(self.claims[number])[0] = number + 1

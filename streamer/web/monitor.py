@@ -1,0 +1,100 @@
+"""/healthz and /metrics."""
+
+import re
+import socket
+from collections.abc import AsyncIterator, Iterator, Mapping
+from contextlib import asynccontextmanager, contextmanager
+
+import anyio
+import uvicorn
+from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily, Metric
+from prometheus_client.exposition import generate_latest
+from prometheus_client.registry import CollectorRegistry
+from starlette.applications import Starlette
+from starlette.requests import Request
+from starlette.responses import JSONResponse, Response
+from starlette.routing import Route
+
+from streamer.daemon.status import Status
+from streamer.errors import UsageError, explained
+from streamer.names import without_secrets
+
+_COUNTERS = {
+    "records_read": ("read", "Log lines or rows read"),
+    "bytes_lost": ("bytes_lost", "Bytes that were truncated or deleted before they could be read"),
+    "records_written": ("written", "Records written"),
+}
+_GAUGES = {
+    "open_traces": ("open_traces", "Traces that are waiting for more lines"),
+    "bytes_behind": ("bytes_behind", "Input that has not been read yet"),
+    "files_set_aside": ("files_set_aside", "Files that could not be read"),
+    "checkpoint_age_seconds": ("checkpoint_age", "Time since all that was read was last known to be saved"),
+}
+
+
+class _Collector:
+    def __init__(self, statuses: Mapping[str, Status]) -> None:
+        self._statuses = statuses
+
+    def collect(self) -> Iterator[Metric]:
+        for kind, metrics in ((CounterMetricFamily, _COUNTERS), (GaugeMetricFamily, _GAUGES)):
+            for name, (attribute, meaning) in metrics.items():
+                family = kind(f"streamer_{name}", meaning, labels=["name"])
+                for job, status in self._statuses.items():
+                    family.add_metric([job], getattr(status, attribute))
+                yield family
+        rejected = CounterMetricFamily(
+            "streamer_records_rejected", "Records rejected", labels=["name", "reason"]
+        )
+        for job, status in self._statuses.items():
+            for reason, count in sorted(status.rejected.items()):
+                rejected.add_metric([job, reason], count)
+        yield rejected
+
+
+def monitor_routes(statuses: Mapping[str, Status]) -> list[Route]:
+    registry = CollectorRegistry()
+    registry.register(_Collector(statuses))
+
+    async def health(request: Request) -> Response:
+        jobs = {name: without_secrets(status.problem or "ok") for name, status in statuses.items()}
+        is_well = not any(status.problem for status in statuses.values())
+        return JSONResponse({"ok": is_well, "jobs": jobs}, 200 if is_well else 503)
+
+    async def metrics(request: Request) -> Response:
+        return Response(generate_latest(registry), media_type="text/plain; version=0.0.4")
+
+    return [Route("/healthz", health), Route("/metrics", metrics)]
+
+
+class _Server(uvicorn.Server):
+    @contextmanager
+    def capture_signals(self) -> Iterator[None]:
+        yield  # They are the command line's.
+
+
+@asynccontextmanager
+async def serving(routes: list[Route], address: str) -> AsyncIterator[str]:
+    """Gives the URL that it listens at. With no host, that is on loopback."""
+    if not (parts := re.fullmatch(r"(?:\[?(.*?)\]?:)?(\d{1,5})", address)) or int(parts[2]) > 65535:
+        raise UsageError("--listen is HOST:PORT")
+    host = parts[1] or "127.0.0.1"
+    with explained(f"listen on {address}"):
+        listener = socket.create_server(
+            (host, int(parts[2])), family=socket.AF_INET6 if ":" in host else socket.AF_INET
+        )
+    config = uvicorn.Config(
+        Starlette(routes=routes),
+        log_config=None,
+        log_level="error",
+        lifespan="off",
+        timeout_graceful_shutdown=1,
+    )
+    server = _Server(config)
+    with listener:
+        async with anyio.create_task_group() as tasks:
+            tasks.start_soon(server.serve, [listener])
+            try:
+                yield f"http://{f'[{host}]' if ':' in host else host}:{listener.getsockname()[1]}"
+            finally:
+                server.should_exit = True

@@ -1,0 +1,68 @@
+import os
+from pathlib import Path
+
+import pytest
+
+from streamer.job import CsvJob
+from tests.daemon.driving import append, backdate, daemon
+from tests.running import FIXTURES, read_jsonl, rejected
+from tests.sources.test_zip import make_zip
+
+pytestmark = pytest.mark.anyio
+
+
+async def test_whole_records_and_keys_across_restarts():
+    for part in ("Staff\n", "\nid;no", 'te\n1;"two\n', 'lines"\n2;x', "\n1;again\n"):
+        append("t.csv", part)
+        async with daemon(CsvJob, input="t.csv", key="id") as running:
+            await running.catch_up()
+    assert read_jsonl("out.jsonl") == [{"id": "1", "note": "two\nlines"}, {"id": "2", "note": "x"}]
+    assert rejected("line", "message") == [(7, "another row has this id at t.csv:4")]
+
+
+async def test_tables_get_folders_and_a_bad_file_is_set_aside(caplog):
+    append("logs/people.csv", (FIXTURES / "people.csv").read_bytes())
+    append("logs/wrong.csv", "a,b\n1,2\n")
+    append("logs/feed.zip", make_zip({"zipped.csv": (FIXTURES / "people.csv").read_bytes()}))
+    backdate("logs/feed.zip")
+    async with daemon(CsvJob, output="out/", schema=FIXTURES / "people.schema.json") as running:
+        await running.catch_up(31)
+        await running.catch_up(31)
+        assert caplog.text.count("set aside logs/wrong.csv") == running.status.files_set_aside == 1
+        Path("logs/wrong.csv").write_bytes((FIXTURES / "people.csv").read_bytes())
+        await running.catch_up(31)
+    assert [len(read_jsonl(f"out/{name}/000000001.jsonl")) for name in ("people", "zipped", "wrong")] == [
+        3,
+        3,
+        3,
+    ]
+
+
+async def test_one_stream_names_its_tables_and_another_encoding_is_read():
+    append("logs/a.csv", "x\né\n".encode("cp1252"))
+    async with daemon(CsvJob, encoding="cp1252") as running:
+        await running.catch_up()
+    assert read_jsonl("out.jsonl") == [{"_table": "a", "x": "é"}]
+
+
+@pytest.mark.parametrize("policy", ["replace", "update"])
+async def test_a_nightly_export_keeps_a_table_current(db, policy, caplog):
+    async def export(text):
+        append("logs/t.csv.tmp", f"id,v\n{text}")
+        os.replace("logs/t.csv.tmp", "logs/t.csv")
+        async with daemon(CsvJob, output=db.url, if_exists=policy, key="id", max_rejects=1) as running:
+            before = db.sql("SELECT * FROM t") if "t" in db.tables() else None
+            await running.catch_up(29)
+            assert before == (db.sql("SELECT * FROM t") if "t" in db.tables() else None)
+            await running.catch_up(2)
+        async with daemon(CsvJob, output=db.url, if_exists=policy, key="id", max_rejects=1) as running:
+            await running.catch_up(31)
+            assert running.status.read == 0
+        return ["".join(row) for row in db.sql("SELECT * FROM t ORDER BY id")]
+
+    assert await export("1,a\n2,a\n2,b\n") == ["1a", "2a"]
+    current = await export("2,c\n3,c\n")
+    assert current == ["1a"] * (policy == "update") + ["2c", "3c"]
+    assert rejected() == [(4, "conflict")]
+    assert await export("4,d\n,d\n,d\n") == current
+    assert "set aside logs/t.csv" in caplog.text
