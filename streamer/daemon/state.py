@@ -127,7 +127,7 @@ def _create(path: str, job: Job) -> None:
     with suppress(FileNotFoundError):
         os.unlink(draft := f"{path}.new")
     with closing(sqlite3.connect(draft)) as connection:
-        connection.executescript(f"PRAGMA auto_vacuum = FULL; PRAGMA user_version = {VERSION}; {SCHEMA}")
+        connection.executescript(f"PRAGMA page_size = 16384; PRAGMA user_version = {VERSION}; {SCHEMA}")
         settings = {"job": job_identity(job), "id": secrets.token_hex(16), "began_ns": time.time_ns()}
         connection.executemany(
             "INSERT INTO settings VALUES (?, ?)",
@@ -172,7 +172,8 @@ def open_state(job: Job) -> Iterator[State]:
             ):
                 raise _damaged(folder, "it has no version" if version != VERSION else check)
             connection.executescript(
-                "PRAGMA journal_mode = WAL; PRAGMA synchronous = FULL; PRAGMA journal_size_limit = 16777216"
+                "PRAGMA journal_mode = WAL; PRAGMA synchronous = FULL; PRAGMA journal_size_limit = 33554432;"
+                "PRAGMA secure_delete = OFF"
             )
         except sqlite3.OperationalError as error:
             raise StreamerError(f"cannot open the state in {name}: {error}") from error
