@@ -16,9 +16,7 @@ if TYPE_CHECKING:
     from streamer.api.jobs import iter_rows as iter_rows
     from streamer.api.jobs import iter_traces as iter_traces
     from streamer.api.jobs import run as run
-    from streamer.api.records import Call as Call
     from streamer.api.records import RowBatch as RowBatch
-    from streamer.api.records import Trace as Trace
     from streamer.engine.stats import Progress as Progress
     from streamer.engine.stats import Stats as Stats
     from streamer.errors import RejectedError as RejectedError
@@ -27,11 +25,14 @@ if TYPE_CHECKING:
     from streamer.job import CsvJob as CsvJob
     from streamer.job import TracesJob as TracesJob
     from streamer.sources.zip import Member as Member
+    from streamer.traces.objects import Call as Call
+    from streamer.traces.objects import Trace as Trace
 
 _MODULES = {
     "api.archive": ("Archive", "Pending", "Work"),
     "api.jobs": ("aiter_rows", "aiter_traces", "arun", "iter_rows", "iter_traces", "run"),
-    "api.records": ("Call", "RowBatch", "Trace"),
+    "api.records": ("RowBatch",),
+    "traces.objects": ("Call", "Trace"),
     "engine.stats": ("Progress", "Stats"),
     "errors": ("RejectedError", "StreamerError", "UsageError"),
     "job": ("CsvJob", "TracesJob"),

@@ -140,6 +140,42 @@ class Job(msgspec.Struct, frozen=True, kw_only=True):
 class TracesJob(Job, frozen=True, kw_only=True):
     """Service logs to call trees."""
 
+    format: str | None = None
+    field: tuple[str, ...] = ()
+    pattern: str | None = None
+    time_unit: str | None = None
+    duration_unit: str | None = None
+    keep: tuple[str, ...] = ()
+    emit: str | None = None
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        units = ("s", "ms", "us", "ns")
+        choices = {
+            "format": ("jsonl", "logfmt"),
+            "emit": ("trees", "otlp"),
+            "time_unit": units,
+            "duration_unit": units,
+        }
+        for name, allowed in choices.items():
+            if getattr(self, name) not in (None, *allowed):
+                raise UsageError(f"--{name.replace('_', '-')} must be one of {', '.join(allowed)}")
+        if self.format and self.pattern is not None:
+            raise UsageError("give --format or --pattern, not both")
+        if not self.is_structured and (self.field or self.keep or self.time_unit or self.duration_unit):
+            raise UsageError("--field, --keep and the units need --format or --pattern")
+        output = self.output.lower()
+        if self.emit == "otlp" and (
+            output.startswith("mysql://") or output.endswith((".db", ".sqlite", ".sqlite3"))
+        ):
+            raise UsageError("--emit otlp cannot go to a database")
+        if self.emit == "trees" and output.startswith(("http://", "https://")):
+            raise UsageError("an http output takes only --emit otlp")
+
+    @property
+    def is_structured(self) -> bool:
+        return self.format is not None or self.pattern is not None
+
 
 class CsvJob(Job, frozen=True, kw_only=True):
     """CSV files to validated rows."""
@@ -151,6 +187,7 @@ class CsvJob(Job, frozen=True, kw_only=True):
     skip_lines: int | None = None
     no_header: bool = False
     no_trim: bool = False
+    group_by: str | None = None
 
     def __post_init__(self) -> None:
         super().__post_init__()
@@ -158,6 +195,8 @@ class CsvJob(Job, frozen=True, kw_only=True):
             raise UsageError(
                 "--delimiter must be the word tab, or one character that is no quote or line end"
             )
+        if self.group_by is not None and self.follow:
+            raise UsageError("--group-by is for one-shot runs")
         if self.skip_lines is not None and self.skip_lines < 0:
             raise UsageError("--skip-lines must be at least 0")
 

@@ -33,10 +33,16 @@ def database_kind(output: str) -> Literal["mysql", "sqlite"] | None:
     return "sqlite" if output.lower().endswith(_SQLITE) and not is_folder(output) else None
 
 
+def is_endpoint(output: str) -> bool:
+    return output.lower().startswith(("http://", "https://"))
+
+
 def output_file(job: Job, name_in_folder: str) -> str:
     """The path of the job's JSON Lines, or `-`."""
     if is_url(job.output):
-        raise UsageError(f"cannot write to {display_name(job.output)}: the only URLs for output are mysql://")
+        raise UsageError(
+            f"cannot write to {display_name(job.output)}: the URLs for output are mysql:// and, for traces, http(s)://"
+        )
     if not job.output:
         raise UsageError("--output is empty; name a file, a folder or -")
     if job.if_exists in ("append", "update"):
@@ -74,6 +80,7 @@ def default_rejects(job: Job) -> str | None:
     if (
         job.rejects
         or job.dry_run
+        or is_url(job.output)
         or database_kind(job.output)
         or is_folder(job.output)
         or is_stream(job.output)

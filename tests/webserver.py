@@ -17,6 +17,10 @@ class Handler(BaseHTTPRequestHandler):
         self.number = len(self.server.requests)
         self.server.behave(self)
 
+    def do_POST(self):
+        self.body = self.rfile.read(int(self.headers["Content-Length"]))
+        self.do_GET()
+
     def wanted(self):
         size = len(self.server.data)
         if not (parts := re.fullmatch(r"bytes=(\d*)-(\d*)", self.headers.get("Range", ""))):

@@ -10,6 +10,7 @@ from benchmarks.bench import KIT, Bench
 SUITES = {
     "traces": traces.orders,
     "serial": traces.serial,
+    "json": traces.json_logs,
     "scale": traces.scale,
     "startup": traces.startup,
     "mysql": tables.mysql,

@@ -9,7 +9,7 @@ from typing import TypeVar
 import anyio
 from msgspec.structs import replace
 
-from streamer.api.records import RowBatch, Trace, row_batch, trace_of
+from streamer.api.records import RowBatch, row_batch
 from streamer.engine.chunks import Cutter
 from streamer.engine.records import Piece
 from streamer.engine.stats import Progress, Stats
@@ -19,6 +19,7 @@ from streamer.runs import run as runs
 from streamer.runs.plan import plan
 from streamer.sinks.json_tables import HandedTables
 from streamer.sinks.jsonl import Discard
+from streamer.traces.objects import Trace, trace_of
 
 T = TypeVar("T")
 Send = Callable[[T], Awaitable[None]]
@@ -88,6 +89,8 @@ J = TypeVar("J", TracesJob, CsvJob)
 def without_output(job: J) -> J:
     if job.output != "-":
         raise UsageError("a job whose records go to Python code cannot have an output too")
+    if job.emit == "otlp" if isinstance(job, TracesJob) else job.group_by is not None:
+        raise UsageError("emit and group_by are for a job with an output")
     return replace(job, dry_run=True)
 
 

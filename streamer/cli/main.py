@@ -16,6 +16,7 @@ from streamer.cli.options import (
     OUTPUT,
     REMOTE,
     RUNNING,
+    SPANS,
     VALIDATION,
     JobCommand,
     with_options,
@@ -48,7 +49,7 @@ def streamer() -> None:
 
 
 @streamer.command(cls=JobCommand)
-@with_options(INPUT, OUTPUT, RUNNING, FOLLOWING, LOGGING)
+@with_options(INPUT, SPANS, OUTPUT, RUNNING, FOLLOWING, LOGGING)
 def traces(**options: Any) -> int:
     """Turn service logs into JSON call trees, one a line.
 

@@ -94,6 +94,20 @@ FOLLOWING = [
     click.option("--segment-age", metavar="TIME", help="When it appears all the same. [default: 5s]"),
     LISTEN,
 ]
+SPANS = [
+    click.option("--format", metavar="jsonl|logfmt", help="Read structured logs."),
+    click.option("--pattern", metavar="REGEX", help="Read any other format, by named groups."),
+    click.option(
+        "--field",
+        multiple=True,
+        metavar="NAME=KEY",
+        help="Map trace, span, caller, service, start, end or duration.",
+    ),
+    click.option("--time-unit", metavar="s|ms|us|ns", help="The unit of numeric times."),
+    click.option("--duration-unit", metavar="s|ms|us|ns", help="The unit of numeric durations."),
+    click.option("--keep", multiple=True, metavar="KEY", help="Carry this key into each call's attributes."),
+    click.option("--emit", metavar="trees|otlp", help="What to write. An http(s) output posts otlp."),
+]
 DIALECT = [
     click.option(
         "--delimiter", metavar="CHAR", help="The separator, or tab. [default: what the header shows]"
@@ -108,6 +122,7 @@ DIALECT = [
     ),
 ]
 VALIDATION = [
+    click.option("--group-by", metavar="COLUMN", help="Write one JSON object for each value, with its rows."),
     click.option("--schema", metavar="PATH", help="A Table Schema or Data Package. [default: all is text]"),
     click.option(
         "--key", multiple=True, metavar="COLUMN", help="The primary key. Repeat it for several columns."

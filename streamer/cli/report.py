@@ -50,6 +50,8 @@ def summary(job: Job, stats: Stats) -> list[str]:
         lines = [f"read {_counted(stats.read, 'row')}" + f" and wrote {stats.written:,}" * job.follow]
         if stats.tables is not None:
             lines[0] += f" and {wrote} {stats.written:,} to {_counted(len(stats.tables), 'table')}"
+    if stats.groups is not None:
+        lines[0] += f", as {_counted(stats.groups, 'group')},"
     lines[0] += f" in {stats.seconds:.2f} s"
     if stats.requests:
         sizes = f"{stats.fetched_bytes:,} of {stats.remote_bytes:,} bytes"
@@ -60,7 +62,7 @@ def summary(job: Job, stats: Stats) -> list[str]:
         lines.append(f"left out of {source}: {', '.join(columns)}")
     if stats.rejected:
         reasons = ", ".join(f"{count:,} {reason}" for reason, count in stats.rejected.items())
-        where = "" if stats.rejects_file == os.devnull else f": see {stats.rejects_file}"
+        where = "" if stats.rejects_file in (None, os.devnull) else f": see {stats.rejects_file}"
         lines.append(f"rejected {reasons}{where}")
     return lines
 

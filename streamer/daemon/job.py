@@ -19,7 +19,7 @@ from streamer.engine.pool import Pool
 from streamer.errors import UsageError
 from streamer.job import CsvJob, Job
 from streamer.names import display_name, is_url
-from streamer.outputs import OwnFiles, database_kind, default_rejects, is_folder, output_file
+from streamer.outputs import OwnFiles, database_kind, default_rejects, is_endpoint, is_folder, output_file
 from streamer.sources.tail.stdin import StdinTailer
 
 TICK_SECONDS = 0.1
@@ -71,7 +71,7 @@ def check_followable(job: Job, log_file: str | None = None) -> OwnFiles:
     ):
         if is_wrong:
             raise UsageError(f"--follow {message}")
-    if not is_table_store:
+    if not is_table_store and (isinstance(job, CsvJob) or not is_endpoint(job.output)):
         output_file(replace(job, if_exists=None), "")
     output = None if is_folder(job.output) or is_url(job.output) else job.output
     paths = [
@@ -116,7 +116,7 @@ async def open_follower(
 
 async def follow(job: Job, own: OwnFiles, pool: Pool, status: Status) -> None:
     """Runs until `status.stop` is set, or standard input ends."""
-    tick = _DATABASE_TICK_SECONDS if database_kind(job.output) else TICK_SECONDS
+    tick = _DATABASE_TICK_SECONDS if database_kind(job.output) or is_url(job.output) else TICK_SECONDS
     with suppress(StoppedError):
         async with open_follower(job, own, pool, status) as (follower, outlet, now):
             last = time.monotonic()

@@ -29,7 +29,7 @@ from streamer.engine.records import Reject
 from streamer.engine.tally import encode_rejects
 from streamer.errors import StreamerError
 from streamer.job import Job
-from streamer.names import display_name
+from streamer.names import display_name, is_url
 from streamer.outputs import database_kind, default_rejects, is_folder, is_stream, stamped_rejects
 from streamer.sinks.database import bare, open_database
 from streamer.sinks.json_tables import json_encoding
@@ -65,7 +65,7 @@ class Outlet:
     def open_file(self) -> None:
         """For an output that is a single file or a stream."""
         path = self._job.output
-        if not (self.is_database or self._segments or is_stream(path)):
+        if not (is_url(path) or self.is_database or self._segments or is_stream(path)):
             file = files.claim_file(path, self._cleanup)
             if not self._state.get("owns_file", bool, False) and file.tell():
                 files.refuse_records(self._job, path)
@@ -122,6 +122,10 @@ class Outlet:
         if origins:
             self._loads.append(Load(targets, origins))
 
+    def post(self, requests: bytes, origins: list[Origin]) -> None:
+        if origins:
+            self._loads.append(Load([Target("", [], None, requests)], origins))
+
     def reject(self, rejects: Sequence[Reject]) -> None:
         self._status.rejected.update(reject.reason for reject in rejects)
         self.add_rejects(encode_rejects(rejects, self.locate))
@@ -177,7 +181,9 @@ class Outlet:
         for append in batch.appends:
             await self._append(append)
         if batch.loads:
-            for load, unit, why in await self._status.persist(partial(self._store, batch)):
+            for load, unit, why in await self._status.persist(
+                partial(self._store if self.is_database else self._post, batch)
+            ):
                 origin = batch.loads[load].origins[unit]
                 self._state.stage("DELETE FROM claims WHERE key = ? AND digest = ?", origin.claims)
                 self._status.written -= len(origin.places) * is_counted
@@ -227,6 +233,21 @@ class Outlet:
             )
             await database.commit()
         return refusals
+
+    async def _post(self, batch: Batch) -> list[tuple[int, int, str]]:
+        """Like `_store`, but a batch that is applied again is posted again."""
+        from streamer.sinks.otlp import open_endpoint
+
+        async with open_endpoint(self._job) as endpoint:
+            verdicts = [await endpoint.post(load.targets[0].data.splitlines()) for load in batch.loads]
+        for load, verdict in zip(batch.loads, verdicts, strict=True):
+            for first, spans, why in verdict.dropped:
+                self._status.written -= spans
+                self._status.rejected["refused"] += spans - 1
+                self.reject(
+                    [Reject(load.origins[first].places[0], "refused", why, load.origins[first].texts[0])]
+                )
+        return [(index, unit, why) for index, verdict in enumerate(verdicts) for unit, why in verdict.refused]
 
     async def _in_thread(self, work: Callable[[], None]) -> None:
         await self._status.persist(partial(to_thread.run_sync, work))

@@ -75,7 +75,7 @@ class Service:
             workers=pool.started,
             traces=status.traces if isinstance(job, TracesJob) else None,
             open_traces=status.open_traces if isinstance(job, TracesJob) else None,
-            rejects_file=status.rejects_file if status.rejected else None,
+            rejects_file=status.rejects_file if status.rejected.keys() - {"unrelated"} else None,
         )
         if job.stats:
             sink = open_jsonl(job.stats)

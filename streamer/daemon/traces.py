@@ -15,10 +15,12 @@ from streamer.engine.dealing import reject_too_many
 from streamer.engine.fragments import Fragment, decode_fragments, find_fragments, lines_of
 from streamer.engine.pool import Call
 from streamer.engine.records import ENTRY_WIDTH, MAX_GROUP_RECORDS, RECORDS, Grouped, Reject, reject_text
+from streamer.job import TracesJob
+from streamer.outputs import is_endpoint
 from streamer.runs.trace_tables import OUTSIDE_CALENDAR, open_trace_tables
 from streamer.runs.traces import trace_format
 from streamer.sources.tail.track import Piece, Track
-from streamer.traces.rows import SourcedFormat, decode_sourced
+from streamer.traces.rewriting import decode_sourced
 
 log = logging.getLogger(__name__)
 
@@ -29,10 +31,12 @@ _WARNING_SECONDS = 60
 
 
 class TraceFollower(Follower):
+    job: TracesJob
+
     async def start(self) -> None:
         await super().start()
         self.outlet.open_folder("")
-        self._format = trace_format()
+        self._format = trace_format(self.job)
         self._groups = Groups(self.job, self.state)
         self._tables = await open_trace_tables(self.outlet, self.job) if self.outlet.is_database else None
         self._paused_at: float | None = None
@@ -106,7 +110,6 @@ class TraceFollower(Follower):
                 yield piece, Call(find_fragments, self._format, self.lines_of(piece), size=len(piece.data))
 
     async def _renderings(self, groups: list[list[Fragment]]) -> AsyncIterator[tuple[None, Call[Grouped]]]:
-        format = SourcedFormat(self._format) if self._tables else self._format
         fragments: list[Fragment] = []
         size = 0
         for group in groups:
@@ -117,7 +120,7 @@ class TraceFollower(Follower):
                 fragments += group
                 size += len(group[0].data) * len(group)
             if fragments and (size >= self.job.chunk_size or group is groups[-1]):
-                yield None, Call(format.group, lines_of(fragments), True, size=size)
+                yield None, Call(self._format.group, lines_of(fragments), True, size=size)
                 fragments, size = [], 0
 
     async def _write(self, grouped: Grouped) -> None:
@@ -125,7 +128,12 @@ class TraceFollower(Follower):
         self.outlet.reject(grouped.rejects)
         self.status.written += sum(grouped.entries[RECORDS::ENTRY_WIDTH])
         self.status.traces += output.count(b"\n")
-        if not self._tables:
+        if is_endpoint(self.job.output):
+            trees = list(map(decode_sourced, output.splitlines()))
+            self.outlet.post(
+                "\n".join(tree.tree for tree in trees).encode(), [Origin(t.places, t.lines) for t in trees]
+            )
+        elif not self._tables:
             self.outlet.write("", output)
         elif output:
             rows = await (await self.pool.submit(self._tables.encoding(output))).result()

@@ -19,7 +19,7 @@ from streamer.engine.ledger import Ledger
 from streamer.engine.pool import Call
 from streamer.engine.protocols import GroupFormat, Sink, Source
 from streamer.engine.reader import reading
-from streamer.engine.records import Grouped
+from streamer.engine.records import MAX_RECORD_BYTES, Grouped
 from streamer.engine.regroup import regroup
 from streamer.engine.scratch import Scratch
 from streamer.engine.spool import Spool
@@ -27,7 +27,13 @@ from streamer.engine.spool import Spool
 _Evicted = tuple[Eviction, Call[Grouped] | None]
 
 
-async def run_grouped(context: Context, sources: Sequence[Source], format: GroupFormat, sink: Sink) -> None:
+async def run_grouped(
+    context: Context,
+    sources: Sequence[Source],
+    format: GroupFormat,
+    sink: Sink,
+    limit: int = MAX_RECORD_BYTES,
+) -> None:
     """Writes to `sink` what grouping all the input in memory would give. The caller commits."""
     with ExitStack() as files:
 
@@ -37,7 +43,7 @@ async def run_grouped(context: Context, sources: Sequence[Source], format: Group
         draft = sink.draft or scratch()
         spool = Spool(scratch())
         ledger = Ledger(draft, scratch(), scratch(), context.tally)
-        async with reading(context, sources) as inputs, aclosing(spool.record(inputs)) as chunks:
+        async with reading(context, sources, limit) as inputs, aclosing(spool.record(inputs)) as chunks:
             await _first_pass(context, format, chunks, ledger)
             if not ledger.is_scattered:
                 await ledger.find_repeats(context.pool, context.job.temp_dir)

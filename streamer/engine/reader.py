@@ -9,6 +9,7 @@ from anyio.abc import ObjectSendStream
 from streamer.engine.chunks import Cut, cut_lines
 from streamer.engine.context import Context
 from streamer.engine.protocols import Source
+from streamer.engine.records import MAX_RECORD_BYTES
 
 Input = tuple[Source, Cut | None]  # None ends a source, which has then passed all its checks
 
@@ -16,7 +17,9 @@ _SOURCES_AT_ONCE = 4
 
 
 @asynccontextmanager
-async def reading(context: Context, sources: Sequence[Source]) -> AsyncIterator[AsyncIterator[Input]]:
+async def reading(
+    context: Context, sources: Sequence[Source], limit: int = MAX_RECORD_BYTES
+) -> AsyncIterator[AsyncIterator[Input]]:
     """A few sources are fetched and inflated at once, each a couple of chunks ahead of its turn."""
     progress = context.progress
     sizes = [source.size for source in sources if source.size is not None]
@@ -26,7 +29,7 @@ async def reading(context: Context, sources: Sequence[Source]) -> AsyncIterator[
     async def read(source: Source, send: ObjectSendStream[Cut | None]) -> None:
         counted = 0
         async with aclosing(source.blocks(context.job.chunk_size)) as blocks:
-            async for cut in cut_lines(blocks):
+            async for cut in cut_lines(blocks, limit):
                 await send.send(cut)
                 progress.done += source.position - counted
                 counted = source.position

@@ -19,7 +19,9 @@ MAX_GROUP_RECORDS = 1_000_000
 EXCERPT_BYTES = 4096
 PLACE_BITS = 32
 
-Reason = Literal["malformed", "invalid", "duplicate", "conflict", "orphan", "late", "too_long", "refused"]
+Reason = Literal[
+    "malformed", "invalid", "duplicate", "conflict", "orphan", "late", "too_long", "refused", "unrelated"
+]
 T = TypeVar("T")
 Piece = bytes | bytearray | memoryview
 

@@ -17,6 +17,7 @@ class Stats(msgspec.Struct, kw_only=True, omit_defaults=True):
     mean_spans: float | None = None
     mean_depth: float | None = None
     tables: dict[str, int] | None = None  # the rows written to each
+    groups: int | None = None
     padded: int | None = None
     ignored_columns: dict[str, list[str]] | None = None  # by input
     fetched_bytes: int | None = None

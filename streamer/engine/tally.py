@@ -45,7 +45,7 @@ def _record(reject: Reject, locate: Locate) -> RejectRecord:
 
 
 def encode_rejects(rejects: Sequence[Reject], locate: Locate) -> bytes:
-    return _encode_lines([_record(reject, locate) for reject in rejects])
+    return _encode_lines([_record(reject, locate) for reject in rejects if reject.reason != "unrelated"])
 
 
 class Tally:
@@ -77,11 +77,18 @@ class Tally:
     async def reject(self, rejects: Sequence[Reject]) -> None:
         if not rejects:
             return
-        self.first_reject = self.first_reject or _record(rejects[0], self.locate)
+        if not self.first_reject or self.first_reject.reason == "unrelated":  # Any other tells more.
+            others = (reject for reject in rejects if reject.reason != "unrelated")
+            if first := next(others, None if self.first_reject else rejects[0]):
+                self.first_reject = _record(first, self.locate)
         self.rejected.update(reject.reason for reject in rejects)
-        async with self._writing:
-            await self._rejects.write([encode_rejects(rejects, self.locate)])
-        if self._max_rejects is not None and self.rejected.total() > self._max_rejects:
+        if lines := encode_rejects(rejects, self.locate):
+            async with self._writing:
+                await self._rejects.write([lines])
+        if (
+            self._max_rejects is not None
+            and self.rejected.total() - self.rejected["unrelated"] > self._max_rejects
+        ):
             raise RejectedError(
                 f"more rejects than --max-rejects {self._max_rejects}. {self.describe_first()}"
             )
@@ -93,7 +100,8 @@ class Tally:
     def describe_first(self) -> str:
         first = self.first_reject
         assert first is not None
-        return f"The first is {first.source}:{first.line}, {first.reason}: {first.message}"
+        place = f"{first.source}:{first.line}"
+        return f"The first is {place}, {first.reason}: {first.message}. It reads: {first.text[:200]}"
 
     def count_written(self, entries: "array[int]") -> int:
         """Returns how many of these groups were rendered."""

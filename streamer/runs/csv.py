@@ -1,5 +1,6 @@
 """A CSV job."""
 
+from collections.abc import Callable
 from dataclasses import dataclass
 from itertools import compress
 from typing import Any
@@ -29,7 +30,9 @@ from streamer.tables.parser import Rows, refuse_all
 from streamer.tables.table import Table
 
 
-async def load_csv(context: Context, planned: Plan, outputs: Outputs) -> Outcome:
+async def load_csv(
+    context: Context, planned: Plan, outputs: Outputs, consumer: "Callable[..., RowConsumer] | None" = None
+) -> Outcome:
     job = context.job
     assert isinstance(job, CsvJob)
     known = load_resources(job)
@@ -39,7 +42,7 @@ async def load_csv(context: Context, planned: Plan, outputs: Outputs) -> Outcome
         raise UsageError(f"no input has the name of a resource in {display_name(job.schema)}: {names}")
     tables = dict(zip(planned.sources, planned.tables, strict=True))
     sink = outputs.tables or JsonTables(planned.paths, outputs.records)
-    if database_kind(job.output):
+    if not outputs.tables and database_kind(job.output):
         sink = await outputs.cleanup.enter_async_context(open_database(job))
     binder = Binder(job, sink.open, _new_keys)
 
@@ -54,7 +57,7 @@ async def load_csv(context: Context, planned: Plan, outputs: Outputs) -> Outcome
             source.name, layout._replace(names=layout.names or list(expected)), name, resource
         )
         keeps_keys = job.table is not None and job.if_exists != "update"
-        return RowConsumer(parser, layout.lines, target, sink, context.tally, keeps_keys)
+        return (consumer or RowConsumer)(parser, layout.lines, target, sink, context.tally, keeps_keys)
 
     def stats() -> dict[str, Any]:
         return {

@@ -8,7 +8,15 @@ from streamer.engine.protocols import Source
 from streamer.errors import StreamerError, UsageError
 from streamer.job import CsvJob, Job, SchemaJob
 from streamer.names import display_name
-from streamer.outputs import OwnFiles, database_kind, default_rejects, is_folder, is_stream, output_file
+from streamer.outputs import (
+    OwnFiles,
+    database_kind,
+    default_rejects,
+    is_endpoint,
+    is_folder,
+    is_stream,
+    output_file,
+)
 from streamer.sources.discovery import Input, Local, find_inputs
 from streamer.sources.opening import Opener
 
@@ -47,7 +55,8 @@ def plan(job: Job, log_file: str | None = None) -> Request:
 
 def _own_files(job: Job, log_file: str | None, tables: Sequence[str]) -> tuple[OwnFiles, dict[str, str]]:
     kind = database_kind(job.output)
-    paths = {} if kind else {table: output_file(job, f"{table}.jsonl") for table in tables}
+    is_posted = is_endpoint(job.output) and not isinstance(job, CsvJob)
+    paths = {} if kind or is_posted else {table: output_file(job, f"{table}.jsonl") for table in tables}
     written = {job.output} if kind == "sqlite" else set(paths.values()) - ({"-"} if job.dry_run else set())
     others = [
         ("--rejects", job.rejects or default_rejects(job)),

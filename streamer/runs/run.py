@@ -85,6 +85,8 @@ async def run(
                         request, work or _work_of(job), progress or Progress(), pool, outputs, rejects
                     )
         except RejectedError as error:
+            if rejects.is_empty:
+                raise
             await rejects.publish_alone()
             raise RejectedError(f"{error}. The rejects are in {display_name(rejects.path)}") from None
     return stats
@@ -127,6 +129,10 @@ def _work_of(job: Job) -> Work:
         from streamer.runs.schema import infer_schema
 
         return infer_schema
+    if isinstance(job, CsvJob) and job.group_by is not None:
+        from streamer.runs.groups import group_csv
+
+        return group_csv
     if isinstance(job, CsvJob):
         from streamer.runs.csv import load_csv
 

@@ -1,25 +1,26 @@
-"""Traces into a database: the trees are settled in a draft first, and then loaded."""
+"""Settled trees into a sink that may refuse some: a database or an OTLP endpoint."""
 
-import sys
-from collections.abc import Sequence
+from collections.abc import AsyncIterable, Sequence
 from functools import partial
-from typing import NamedTuple, Protocol
+from typing import TYPE_CHECKING, NamedTuple, Protocol
 
-from streamer.engine.chunks import cut_lines
 from streamer.engine.context import Context
-from streamer.engine.pipeline import run_grouped
 from streamer.engine.pool import Call
-from streamer.engine.protocols import GroupFormat, Source
-from streamer.engine.scratch import Scratch
+from streamer.engine.tally import Tally
 from streamer.errors import StreamerError
-from streamer.job import Job
+from streamer.job import TracesJob
+from streamer.runs.traces import span_reader
 from streamer.sinks.database import Database
-from streamer.sinks.jsonl import Discard
 from streamer.sinks.tables import Step
 from streamer.tables.columns import Column
 from streamer.tables.encodings import Encoding
 from streamer.tables.table import Table
-from streamer.traces.rows import SPANS, TRACES, SourcedFormat, TreeRows, decode_sourced, tree_rows
+from streamer.traces.rewriting import decode_sourced
+from streamer.traces.rows import SPANS, SPANS_WITH_ATTRIBUTES, TRACES, TreeRows, tree_rows
+from streamer.traces.spans import Read
+
+if TYPE_CHECKING:
+    from streamer.sinks.otlp import Endpoint
 
 OUTSIDE_CALENDAR = "a time is outside the years 1 to 9999 in UTC"
 
@@ -37,22 +38,24 @@ class TraceTables(NamedTuple):
     spans: str
     encodings: tuple[Encoding, ...]
     updates: bool
+    read: Read
 
     def encoding(self, trees: bytes) -> Call[TreeRows]:
-        return Call(tree_rows, trees, self.encodings, size=len(trees))
+        return Call(tree_rows, trees, self.encodings, self.read, size=len(trees))
 
     def steps(self, rows: TreeRows) -> list[Step]:
         old_spans = [Step(self.spans, rows.ids, deletes=True)] if self.updates else []
         return [Step(self.traces, rows.traces), *old_spans, Step(self.spans, rows.spans)]
 
 
-async def open_trace_tables(database: _Tables, job: Job) -> TraceTables:
+async def open_trace_tables(database: _Tables, job: TracesJob) -> TraceTables:
+    columns = SPANS_WITH_ATTRIBUTES if job.keep else SPANS
     traces, traces_encoding = await database.open(TRACES._replace(name=job.table_prefix + TRACES.name))
-    spans, spans_encoding = await database.open(SPANS._replace(name=job.table_prefix + SPANS.name))
+    spans, spans_encoding = await database.open(columns._replace(name=job.table_prefix + SPANS.name))
     _require_exact_times(traces)
     _require_exact_times(spans)
     encodings = database.encoding(spans.columns[:1]), traces_encoding, spans_encoding
-    return TraceTables(traces.name, spans.name, encodings, job.if_exists == "update")
+    return TraceTables(traces.name, spans.name, encodings, job.if_exists == "update", span_reader(job))
 
 
 def _require_exact_times(table: Table) -> None:
@@ -65,25 +68,34 @@ def _require_exact_times(table: Table) -> None:
             )
 
 
-async def load_traces(
-    context: Context, sources: Sequence[Source], format: GroupFormat, database: Database
+async def refuse_trees(
+    tally: Tally, trees: bytes, indexes: Sequence[int], refused: list[tuple[int, str]]
 ) -> None:
-    job, pool, tally, progress = context
-    tables = await open_trace_tables(database, job)
+    lines = trees.splitlines() if refused else []
+    for unit, why in refused:
+        tree = decode_sourced(lines[indexes[unit]])
+        tally.take_back(len(tree.lines), tree.depth)
+        await tally.reject(tree.rejects(why))
 
-    async def refuse(trees: bytes, indexes: list[int], refused: list[tuple[int, str]]) -> None:
-        lines = trees.splitlines() if refused else []
-        for unit, why in refused:
-            tree = decode_sourced(lines[indexes[unit]])
-            tally.take_back(len(tree.lines), tree.depth)
-            await tally.reject(tree.rejects(why))
 
-    with Scratch.temporary(job.temp_dir) as draft:
-        await run_grouped(context, sources, SourcedFormat(format), Discard(draft))
-        progress.begin("loading", draft.size)
-        cuts = cut_lines(draft.blocks(job.chunk_size), limit=sys.maxsize)
-        async for trees, rows in pool.map((cut.data, tables.encoding(cut.data)) async for cut in cuts):
-            await refuse(trees, rows.unfit, [(unit, OUTSIDE_CALENDAR) for unit in range(len(rows.unfit))])
-            if rows.kept:
-                await database.write(tables.steps(rows), partial(refuse, trees, rows.kept))
-            progress.done += len(trees)
+async def load_trees(
+    context: Context, trees: AsyncIterable[bytes], database: Database, tables: TraceTables
+) -> None:
+    async for batch, rows in context.pool.map((batch, tables.encoding(batch)) async for batch in trees):
+        await refuse_trees(
+            context.tally, batch, rows.unfit, [(unit, OUTSIDE_CALENDAR) for unit in range(len(rows.unfit))]
+        )
+        if rows.kept:
+            await database.write(tables.steps(rows), partial(refuse_trees, context.tally, batch, rows.kept))
+
+
+async def post_trees(tally: Tally, trees: AsyncIterable[bytes], endpoint: "Endpoint") -> None:
+    async for batch in trees:
+        sourced = list(map(decode_sourced, batch.splitlines()))
+        refused, dropped = await endpoint.post([each.tree.encode() for each in sourced])
+        await refuse_trees(tally, batch, range(len(sourced)), refused)
+        for first, spans, why in dropped:
+            spans = min(spans, tally.written)
+            tally.written -= spans
+            tally.rejected["refused"] += spans - 1
+            await tally.reject(sourced[first].rejects(why)[:1])

@@ -1,27 +1,50 @@
 """A traces job."""
 
+import sys
+from collections.abc import AsyncIterator, Sequence
 from typing import Any
 
+from streamer.engine.chunks import cut_lines
 from streamer.engine.context import Context
 from streamer.engine.pipeline import run_grouped
-from streamer.engine.protocols import TimedFormat
+from streamer.engine.protocols import Source, TimedFormat
+from streamer.engine.scratch import Scratch
+from streamer.job import TracesJob
 from streamer.kernel import kernel_in_use
+from streamer.outputs import database_kind, is_endpoint
 from streamer.runs.plan import Plan
 from streamer.runs.run import Outcome, Outputs, Publishable
+from streamer.sinks.jsonl import Discard
+from streamer.traces.format import TraceFormat
+from streamer.traces.rewriting import RewritingFormat
+from streamer.traces.spans import Read, read_spans
+from streamer.traces.structured import reader_for
 
 
 async def build_traces(context: Context, planned: Plan, outputs: Outputs) -> Outcome:
-    output: Publishable
+    job, sources = context.job, planned.sources
+    assert isinstance(job, TracesJob)
+    format = trace_format(job)
+    output: Publishable = Discard()
     if planned.paths:
         [path] = planned.paths.values()
         output = sink = outputs.records(path)
-        await run_grouped(context, planned.sources, trace_format(), sink)
-    else:
-        from streamer.runs.trace_tables import load_traces
+        await run_grouped(context, sources, format, sink)
+    elif database_kind(job.output):
+        from streamer.runs.trace_tables import load_trees, open_trace_tables
         from streamer.sinks.database import open_database
 
-        output = database = await outputs.cleanup.enter_async_context(open_database(context.job))
-        await load_traces(context, planned.sources, trace_format(), database)
+        output = database = await outputs.cleanup.enter_async_context(open_database(job))
+        tables = await open_trace_tables(database, job)
+        await load_trees(context, await _settled(context, sources, format, outputs), database, tables)
+    else:
+        from streamer.runs.trace_tables import post_trees
+        from streamer.sinks.otlp import open_endpoint
+
+        endpoint = await outputs.cleanup.enter_async_context(open_endpoint(job))
+        trees = await _settled(context, sources, format, outputs)
+        if not job.dry_run:
+            await post_trees(context.tally, trees, endpoint)
 
     def stats() -> dict[str, Any]:
         tally = context.tally
@@ -35,11 +58,36 @@ async def build_traces(context: Context, planned: Plan, outputs: Outputs) -> Out
     return output, stats
 
 
-def trace_format() -> TimedFormat:
-    if kernel_in_use() == "python":
-        from streamer.traces.format import TraceFormat
+async def _settled(
+    context: Context, sources: Sequence[Source], format: TimedFormat, outputs: Outputs
+) -> AsyncIterator[bytes]:
+    """Groups all input into a draft, and then gives that in batches of whole lines."""
+    draft = outputs.cleanup.enter_context(Scratch.temporary(context.job.temp_dir))
+    await run_grouped(context, sources, format, Discard(draft))
 
-        return TraceFormat()
-    from streamer.traces.compiled import CompiledTraceFormat
+    async def batches() -> AsyncIterator[bytes]:
+        context.progress.begin("writing", draft.size)
+        async for cut in cut_lines(draft.blocks(context.job.chunk_size), limit=sys.maxsize):
+            context.progress.done += len(cut.data)
+            yield cut.data
 
-    return CompiledTraceFormat()
+    return batches()
+
+
+def span_reader(job: TracesJob) -> Read:
+    return reader_for(job).read_spans if job.is_structured else read_spans
+
+
+def trace_format(job: TracesJob) -> TimedFormat:
+    """For a sink that may refuse a tree, it renders each with its sources."""
+    format: TimedFormat = TraceFormat(span_reader(job))
+    if kernel_in_use() == "compiled" and not job.keep:
+        from streamer.traces.compiled import CompiledTraceFormat
+        from streamer.traces.transcoded import TranscodedFormat
+
+        format = TranscodedFormat(reader_for(job)) if job.is_structured else CompiledTraceFormat()
+    if job.emit == "otlp" or is_endpoint(job.output):
+        from streamer.traces.otlp import to_otlp
+
+        return RewritingFormat(format, to_otlp, keeps_sources=is_endpoint(job.output))
+    return RewritingFormat(format, keeps_sources=True) if database_kind(job.output) else format

@@ -4,6 +4,8 @@ from collections.abc import AsyncGenerator, Sequence
 from contextlib import aclosing
 from typing import Protocol
 
+from streamer.engine.scratch import Scratch
+
 Range = tuple[int, int]  # start and stop
 
 
@@ -38,6 +40,21 @@ class MemoryBlob:
 
     async def read_range(self, start: int, stop: int) -> bytes:
         return self._data[start:stop]
+
+
+class ScratchSource:
+    """A temporary file of our own."""
+
+    def __init__(self, name: str, file: Scratch) -> None:
+        self.name = name
+        self.size = file.size
+        self.position = 0
+        self._file = file
+
+    async def blocks(self, size: int) -> AsyncGenerator[bytes]:
+        async for block in self._file.blocks(size):
+            self.position += len(block)
+            yield block
 
 
 class BlobSource:

@@ -16,12 +16,12 @@ class RecordText:
     """Finds the text of a chunk's records again, which only rejects need."""
 
     def __init__(self, lines: Lines, stops: dict[int, int]) -> None:
-        self._lines = lines
+        self.lines = lines
         self._stops = stops
 
     @cached_property
     def _raw(self) -> list[bytes]:
-        return self._lines.data.splitlines(keepends=True)
+        return self.lines.data.splitlines(keepends=True)
 
     def size(self, lines: int) -> int:
         return sum(map(len, self._raw[:lines]))
@@ -31,7 +31,7 @@ class RecordText:
     ) -> Reject:
         record = b"".join(self._raw[start : self._stops.get(start, start + 1)])
         text = excerpt(record) if reason == "too_long" else reject_text(record)
-        return Reject(self._lines.places[start], reason, message, text, column, rival)
+        return Reject(self.lines.places[start], reason, message, text, column, rival)
 
     def reject_long(self, start: int, fields: int, width: int) -> Reject:
         return self.reject(start, "malformed", f"the row has {fields} fields, and the header has {width}")

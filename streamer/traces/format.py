@@ -4,20 +4,21 @@ from array import array
 from datetime import UTC, datetime, timedelta
 from itertools import accumulate, chain
 from operator import itemgetter
+from typing import NamedTuple
 
 from xxhash import xxh64_intdigest
 
 from streamer.engine.records import ENTRY_WIDTH, SIZE, Grouped, Keyed, Lines, Reject, Timed, reject_text
-from streamer.traces.spans import Span, read_spans
+from streamer.traces.spans import Read, Span, read_spans
 from streamer.traces.trees import build
 
 _line_index = itemgetter(-1)
 _EPOCH, _MICROSECOND = datetime(1970, 1, 1, tzinfo=UTC), timedelta(microseconds=1)
 
 
-def _keyed(lines: Lines) -> tuple[Keyed, list[Span]]:
+def _keyed(read: Read, lines: Lines) -> tuple[Keyed, list[Span]]:
     """With the spans in line order."""
-    traces, rejects = read_spans(lines)
+    traces, rejects = read(lines)
     keys = [0] * len(lines.data.splitlines())
     for trace, own in traces.items():
         key = xxh64_intdigest(trace.encode())
@@ -28,17 +29,19 @@ def _keyed(lines: Lines) -> tuple[Keyed, list[Span]]:
     return Keyed(len(keys), good, array("Q", map(keys.__getitem__, good)), rejects), spans
 
 
-class TraceFormat:
+class TraceFormat(NamedTuple):
+    read: Read = read_spans
+
     def find_keys(self, lines: Lines) -> Keyed:
-        return _keyed(lines)[0]
+        return _keyed(self.read, lines)[0]
 
     def find_times(self, lines: Lines) -> Timed:
-        keyed, spans = _keyed(lines)
+        keyed, spans = _keyed(self.read, lines)
         ends = array("q", [(span[1] - _EPOCH) // _MICROSECOND for span in spans])
         return Timed(keyed, ends, bytes([span[3].lower() == "null" for span in spans]))
 
     def group(self, lines: Lines, final: bool) -> Grouped:
-        traces, rejects = read_spans(lines)
+        traces, rejects = self.read(lines)
         raw, places = lines.data.splitlines(keepends=True), lines.places
         members = array("I", map(_line_index, chain.from_iterable(traces.values())))
         entries: list[int] = []

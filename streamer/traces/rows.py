@@ -1,19 +1,16 @@
 """Trees as rows of the `traces` and `spans` tables."""
 
-from array import array
 from collections.abc import Sequence
 from datetime import UTC, datetime, timedelta
-from itertools import accumulate, islice
+from itertools import islice
 from typing import NamedTuple
 
-import msgspec
-
-from streamer.engine.protocols import GroupFormat
-from streamer.engine.records import DEPTH, ENTRY_WIDTH, SIZE, Grouped, Keyed, Lines, Reject, reject_text
+from streamer.engine.records import Lines
 from streamer.tables.encodings import Encoding
 from streamer.tables.table import Table
 from streamer.tables.values import Field, Type
-from streamer.traces.spans import Span, read_spans
+from streamer.traces.rewriting import decode_sourced
+from streamer.traces.spans import Read, Span
 
 
 def _field(name: str, type: Type = "string", max_length: int | None = None) -> Field:
@@ -45,53 +42,7 @@ SPANS = Table(
     keys=((0, 1),),
     has_primary_key=True,
 )
-
-
-class Sourced(msgspec.Struct, array_like=True, gc=False):
-    """A tree with the lines that it was made of, which become rejects if the database refuses it."""
-
-    tree: str
-    depth: int
-    places: list[int]
-    lines: list[str]
-
-    def rejects(self, message: str) -> list[Reject]:
-        return [
-            Reject(place, "refused", message, line)
-            for place, line in zip(self.places, self.lines, strict=True)
-        ]
-
-
-_encode = msgspec.json.Encoder().encode
-decode_sourced = msgspec.json.Decoder(Sourced).decode
-
-
-class SourcedFormat(NamedTuple):
-    """Renders a `Sourced` in place of each tree."""
-
-    inner: GroupFormat
-
-    def find_keys(self, lines: Lines) -> Keyed:
-        return self.inner.find_keys(lines)
-
-    def group(self, lines: Lines, final: bool) -> Grouped:
-        grouped = self.inner.group(lines, final)
-        entries, output, output_bounds, _, members, member_bounds, rejects = grouped
-        raw, rejected = lines.data.splitlines(), {reject.place for reject in rejects}
-        outputs = []
-        for index in range(len(member_bounds) - 1):
-            if tree := output[output_bounds[index] : output_bounds[index + 1]]:
-                own = members[member_bounds[index] : member_bounds[index + 1]]
-                kept = [line for line in own if lines.places[line] not in rejected]
-                places, texts = (
-                    [lines.places[line] for line in kept],
-                    [reject_text(raw[line]) for line in kept],
-                )
-                depth = entries[index * ENTRY_WIDTH + DEPTH]
-                outputs.append(_encode(Sourced(tree[:-1].decode(), depth, places, texts)) + b"\n")
-                entries[index * ENTRY_WIDTH + SIZE] = len(outputs[-1])
-        bounds = array("Q", accumulate(entries[SIZE::ENTRY_WIDTH], initial=0))
-        return grouped._replace(output=b"".join(outputs), output_bounds=bounds)
+SPANS_WITH_ATTRIBUTES = SPANS._replace(fields=(*SPANS.fields, Field("attributes")))
 
 
 class TreeRows(NamedTuple):
@@ -104,23 +55,30 @@ class TreeRows(NamedTuple):
     unfit: list[int]  # the others, which have a time outside the calendar
 
 
-def tree_rows(data: bytes, encodings: Sequence[Encoding]) -> TreeRows:
+def tree_rows(data: bytes, encodings: Sequence[Encoding], read: Read) -> TreeRows:
     """`data` is lines of `Sourced`, and `encodings` are for ids, traces and spans."""
     trees = list(map(decode_sourced, data.splitlines()))
     text = "\n".join(line for tree in trees for line in tree.lines) + "\n"
-    by_trace, _ = read_spans(Lines(text.encode(), range(len(text))))
+    by_trace, _ = read(Lines(text.encode(), range(len(text))))
     trace_rows, span_rows, kept, unfit = [], [], [], []
     for index, (tree, (trace, spans)) in enumerate(zip(trees, by_trace.items(), strict=True)):
         try:
             rows = [
-                (trace, span[2], "" if span[3].lower() == "null" else span[3], span[4], *_times(span))
+                (
+                    trace,
+                    span[2],
+                    "" if span[3].lower() == "null" else span[3],
+                    span[4],
+                    *_times(span),
+                    *_attributes(span),
+                )
                 for span in spans
             ]
         except OverflowError:
             unfit.append(index)
             continue
         root = next(row for row in rows if not row[2])
-        trace_rows.append((trace, *root[3:], str(len(rows)), str(tree.depth), tree.tree))
+        trace_rows.append((trace, *root[3:7], str(len(rows)), str(tree.depth), tree.tree))
         span_rows += rows
         kept.append(index)
     if not kept:
@@ -131,6 +89,10 @@ def tree_rows(data: bytes, encodings: Sequence[Encoding]) -> TreeRows:
     return TreeRows(
         encodings[0].encode(trace_columns[:1]), encodings[1].encode(trace_columns), spans_data, kept, unfit
     )
+
+
+def _attributes(span: Span) -> tuple[str, ...]:
+    return (span[7].decode(),) if span[7] else ()
 
 
 def _times(span: Span) -> tuple[str, str, str]:

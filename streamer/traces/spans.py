@@ -1,20 +1,22 @@
 """The rules for one line: `START END TRACE SERVICE CALLER->SPAN`."""
 
 import re
+from collections.abc import Callable
 from datetime import UTC, datetime
 
 from streamer.engine.records import Lines, Reject, reject_text
 
-# start, end, span id, caller, service, start and end as written, line index: the order spans sort in
-Span = tuple[datetime, datetime, str, str, str, str, str, int]
+# start, end, span id, caller, service, start and end as written, attributes, line index: the sort order
+Span = tuple[datetime, datetime, str, str, str, str, str, bytes, int]
+Read = Callable[[Lines], tuple[dict[str, list[Span]], list[Reject]]]
 
-_TIME = r"\d\d\d\d-\d\d-\d\d[T ]\d\d:\d\d:\d\d(?:[.,]\d+|)(?:Z|[+-]\d\d(?::?\d\d)?|)"
+TIME = r"\d\d\d\d-\d\d-\d\d[T ]\d\d:\d\d:\d\d(?:[.,]\d+|)(?:Z|[+-]\d\d(?::?\d\d)?|)"
 _WORD = r"[^\t-\r \0\udc80-\udcff]"
 # The look-ahead commits to the first arrow, which keeps a line full of arrows linear.
-_FIELDS = rf"({_TIME})[ \t]+({_TIME})[ \t]+({_WORD}+)[ \t]+({_WORD}+)[ \t]+(?=({_WORD}+?)->)\5->({_WORD}+)"
+_FIELDS = rf"({TIME})[ \t]+({TIME})[ \t]+({_WORD}+)[ \t]+({_WORD}+)[ \t]+(?=({_WORD}+?)->)\5->({_WORD}+)"
 # Matches every line once, and one that is no span with its groups empty.
 _LINE = re.compile(rf"[ \t]*{_FIELDS}[ \t\f\v]*(?:\n|\r\n?)|[^\r\n]*(?:\n|\r\n?)", re.ASCII)
-_LEADING_TIME = re.compile(rf"[ \t]*({_TIME})(?![^ \t])", re.ASCII)
+_LEADING_TIME = re.compile(rf"[ \t]*({TIME})(?![^ \t])", re.ASCII)
 _SHAPE = "START END TRACE SERVICE CALLER->SPAN"
 
 
@@ -35,9 +37,9 @@ def read_spans(lines: Lines) -> tuple[dict[str, list[Span]], list[Reject]]:
         if ended.tzinfo is None:
             ended = datetime.combine(ended, ended.time(), UTC)
         if spans := traces.get(trace):
-            spans.append((began, ended, span, caller, service, start, end, index))
+            spans.append((began, ended, span, caller, service, start, end, b"", index))
         else:
-            traces[trace] = [(began, ended, span, caller, service, start, end, index)]
+            traces[trace] = [(began, ended, span, caller, service, start, end, b"", index)]
     raw = lines.data.splitlines() if unread else []
     return traces, [
         Reject(lines.places[index], "malformed", problem, reject_text(raw[index]))
@@ -58,9 +60,13 @@ def _problem(raw: bytes) -> str | None:
         return None
     if "\0" in line:
         return "the line holds a NUL byte; if the file is UTF-16, say so with --encoding"
+    if line.lstrip().startswith('{"'):
+        return "this looks like JSON; use --format jsonl"
+    if re.match(r"\s*[\w.]+=\S", line):
+        return "this looks like logfmt; use --format logfmt"
     for name in ("start", "end"):
         if not (time := _LEADING_TIME.match(line)):
-            return f"the {name} is not an ISO 8601 time; a line is {_SHAPE}"
+            return f"the {name} is not an ISO 8601 time; a line is {_SHAPE}, unless --format or --pattern is given"
         try:
             datetime.fromisoformat(time[1])
         except ValueError:

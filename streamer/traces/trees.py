@@ -18,6 +18,7 @@ class Call(msgspec.Struct, gc=False):
     end: str
     service: str
     span: str
+    attributes: msgspec.Raw | msgspec.UnsetType
     calls: list[Call]
 
 
@@ -47,7 +48,7 @@ def build(trace: str, spans: list[Span]) -> tuple[bytes, int, list[Loss]]:
     children: dict[str, list[Call]] = {}
     root = previous = None
     for item in spans:
-        _, _, span, caller, service, start, end, _ = item
+        _, _, span, caller, service, start, end, attributes, _ = item
         is_root = caller in _NULLS
         if span in kept or (is_root and root):
             assert previous is not None
@@ -60,7 +61,9 @@ def build(trace: str, spans: list[Span]) -> tuple[bytes, int, list[Loss]]:
                 losses.append(Loss(item[-1], "conflict", "the trace already has a root", kept[root.span][-1]))
         else:
             kept[span] = item
-            call = Call(start, end, service, span, [])
+            call = Call(
+                start, end, service, span, msgspec.Raw(attributes) if attributes else msgspec.UNSET, []
+            )
             if is_root:
                 root = call
             elif siblings := children.get(caller):

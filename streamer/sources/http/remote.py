@@ -2,7 +2,7 @@
 
 import logging
 import re
-from collections.abc import AsyncGenerator, Callable
+from collections.abc import Callable
 from contextlib import suppress
 from functools import partial
 from typing import NamedTuple
@@ -11,6 +11,7 @@ import anyio
 import httpx
 
 from streamer.engine.scratch import Scratch
+from streamer.sources.blobs import ScratchSource
 from streamer.sources.filters import Gunzipped
 from streamer.sources.http.session import Link, RetryError, describe
 from streamer.sources.zip import TAIL_BYTES
@@ -38,19 +39,6 @@ class _Version(NamedTuple):
 
 class _NoRangesError(Exception):
     """The reply is of no use as a range."""
-
-
-class _Copy(NamedTuple):
-    """A download on disk, as a source for `Gunzipped`."""
-
-    name: str
-    file: Scratch
-    size: None = None
-    position: int = 0
-
-    async def blocks(self, size: int) -> AsyncGenerator[bytes]:
-        async for block in self.file.blocks(size):
-            yield block
 
 
 class Remote:
@@ -177,7 +165,7 @@ class Remote:
         if encoding:
             with copy as packed:
                 copy = self._new_scratch()
-                async for block in Gunzipped(_Copy(self.name, packed)).blocks(1 << 20):
+                async for block in Gunzipped(ScratchSource(self.name, packed)).blocks(1 << 20):
                     await copy.append([block])
         if self.size not in (-1, copy.size) or _Version.of(response).differs(self._version):
             raise self._changed()

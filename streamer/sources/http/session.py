@@ -76,6 +76,12 @@ class Link:
         self._target = url
         self._not_before = 0.0
         self._has_answered = False
+        self._action = "read"
+
+    def for_posting(self) -> "Link":
+        """OTLP has a client try again even if it could never connect."""
+        self._action, self._has_answered = "post to", True
+        return self
 
     async def persist(self, attempt: Callable[[], Awaitable[T]], progress: Callable[[], int] = int) -> T:
         """Runs `attempt` until it succeeds. Failures do not count while `progress` keeps growing."""
@@ -127,7 +133,7 @@ class Link:
                         url = self._redirected(url, response.next_request.url)
                         continue
                     if response.status_code in _PASSING:
-                        raise RetryError(describe(response), _retry_after(response))
+                        raise RetryError(describe(response), retry_after(response))
                     if response.status_code in _EXPIRED and first != self.url:  # A signed URL has run out.
                         self._target = self.url
                         raise RetryError(describe(response), 0)
@@ -138,7 +144,7 @@ class Link:
             raise self.failure("it redirects without end")
 
     def failure(self, cause: str) -> StreamerError:
-        return StreamerError(f"cannot read {self.name}: {cause}")
+        return StreamerError(f"cannot {self._action} {self.name}: {cause}")
 
     def _redirected(self, source: httpx.URL, target: httpx.URL) -> httpx.URL:
         if target.scheme not in ("https", source.scheme):
@@ -152,7 +158,7 @@ def describe(response: httpx.Response) -> str:
     return f"the server answered {response.status_code} {httpx.codes.get_reason_phrase(response.status_code)}{hint}"
 
 
-def _retry_after(response: httpx.Response) -> float | None:
+def retry_after(response: httpx.Response) -> float | None:
     value = response.headers.get("retry-after", "").strip()
     with suppress(ValueError, OverflowError):
         return (

@@ -1,0 +1,45 @@
+"""A line of JSON as a tree of Python objects, however deep."""
+
+from __future__ import annotations
+
+from decimal import Decimal
+from typing import Any
+
+import msgspec
+
+
+class Call(msgspec.Struct):
+    start: str
+    end: str
+    service: str
+    span: str
+    calls: list[Call]
+    attributes: dict[str, Any] = {}
+
+
+class Trace(msgspec.Struct):
+    id: str
+    root: Call
+    orphans: int = 0
+
+
+_decode_trace = msgspec.json.Decoder(Trace, float_hook=Decimal).decode
+_decode_call = msgspec.json.Decoder(Call, float_hook=Decimal).decode
+_CALLS = b'"calls":['  # No string can hold this, since its quotes would be escaped.
+
+
+def trace_of(line: bytes) -> Trace:
+    try:
+        return _decode_trace(line)
+    except RecursionError:
+        pass
+    first, *heads, last = line.split(_CALLS)
+    trace = _decode_trace(first + _CALLS + b"]}" + last[last.rindex(b"]}") + 2 :])
+    path = [trace.root]
+    for head in heads:
+        closed, _, fields = head.partition(b"{")
+        del path[len(path) - closed.count(b"]") :]
+        call = _decode_call(b"{" + fields + _CALLS + b"]}")
+        path[-1].calls.append(call)
+        path.append(call)
+    return trace

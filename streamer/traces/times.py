@@ -1,0 +1,79 @@
+"""Times and durations in other logs, as whole nanoseconds."""
+
+import re
+from datetime import UTC, datetime, timedelta
+from decimal import Decimal
+from functools import lru_cache
+
+from streamer.traces.spans import TIME
+
+NANOSECONDS = {"s": 10**9, "ms": 10**6, "us": 10**3, "ns": 1}
+
+is_iso = re.compile(TIME, re.ASCII).fullmatch
+_is_number = re.compile(r"-?\d{1,30}(\.\d{1,30})?([eE][+-]?\d{1,2})?", re.ASCII).fullmatch
+_FRACTION = re.compile(r"[.,](\d+)")
+_SPELLED_UNITS = NANOSECONDS | {"µs": 10**3, "μs": 10**3, "m": 60 * 10**9, "h": 3600 * 10**9}
+_SPELLED_PART = re.compile(r"(\d{1,30}(?:\.\d{1,30})?) ?(ms|us|ns|µs|μs|s|m|h)", re.ASCII)
+_EPOCH = datetime(1970, 1, 1, tzinfo=UTC)
+
+
+def instant(text: str) -> datetime:
+    """Raises ValueError."""
+    if not is_iso(text):
+        raise ValueError(f'"{text[:40]}" is not an ISO 8601 time')
+    try:
+        moment = datetime.fromisoformat(text)
+    except ValueError:
+        raise ValueError(f"{text[:40]} is not a possible time") from None
+    return moment if moment.tzinfo else moment.replace(tzinfo=UTC)
+
+
+def nanoseconds(text: str) -> int:
+    """Since 1970, of an ISO 8601 time."""
+    fraction = _FRACTION.search(text)
+    seconds = (instant(text) - _EPOCH) // timedelta(seconds=1)
+    return seconds * 10**9 + (int(fraction[1][:9].ljust(9, "0")) if fraction else 0)
+
+
+def spelled(total: int) -> str:
+    """In UTC, with the fewest of 0, 3, 6 or 9 decimals that lose nothing."""
+    seconds, fraction = divmod(total, 10**9)
+    digits = f"{fraction:09d}"
+    while digits.endswith("000"):
+        digits = digits[:-3]
+    return f"{_second(seconds)}{'.' if digits else ''}{digits}Z"
+
+
+@lru_cache(maxsize=1024)
+def _second(seconds: int) -> str:
+    try:
+        return (_EPOCH + timedelta(seconds=seconds)).isoformat()[:19]
+    except OverflowError:
+        raise ValueError("a time is outside the years 1 to 9999; check --time-unit") from None
+
+
+def time_text(value: object, unit: str | None) -> str:
+    """A time as it is written out: text as it came, and a number in ISO 8601."""
+    if isinstance(value, str) and not _is_number(value):
+        return value
+    return spelled(_scaled(value, unit, "--time-unit"))
+
+
+def duration(value: object, unit: str | None) -> int:
+    """From a number in `unit`, or from text that has its own, such as 1m2.5s."""
+    if isinstance(value, str) and not _is_number(value) and not _SPELLED_PART.sub("", value):
+        return sum(_times(number, _SPELLED_UNITS[own]) for number, own in _SPELLED_PART.findall(value))
+    return _scaled(value, unit, "--duration-unit")
+
+
+def _scaled(value: object, unit: str | None, option: str) -> int:
+    if not isinstance(value, str | int | Decimal) or not _is_number(text := str(value)):
+        raise ValueError(f"{str(value)[:40]} is no time or duration")
+    if unit is None:
+        raise ValueError(f"{text} is a number; give its unit with {option}")
+    return _times(text, NANOSECONDS[unit])
+
+
+def _times(number: str, factor: int) -> int:
+    numerator, denominator = Decimal(number).as_integer_ratio()
+    return (2 * numerator * factor + denominator) // (2 * denominator)
