@@ -1,5 +1,7 @@
 """One followed job, from its checks to its last commit."""
 
+import glob
+import logging
 import os
 import time
 from collections.abc import AsyncIterator
@@ -21,6 +23,8 @@ from streamer.job import CsvJob, Job
 from streamer.names import display_name, is_url
 from streamer.outputs import OwnFiles, database_kind, default_rejects, is_endpoint, is_folder, output_file
 from streamer.sources.tail.stdin import StdinTailer
+
+log = logging.getLogger(__name__)
 
 TICK_SECONDS = 0.1
 _DATABASE_TICK_SECONDS = 0.25
@@ -81,6 +85,8 @@ def check_followable(job: Job, log_file: str | None = None) -> OwnFiles:
         ("--log-file", log_file),
     ]
     own = OwnFiles(paths, job.output if is_folder(job.output) else None, state_folder(job))
+    if not job.input:
+        raise UsageError("--follow has no input")
     for given in job.input:
         if os.path.isfile(given):
             own.refuse_as_input(given, os.stat(given))
@@ -117,6 +123,9 @@ async def open_follower(
 async def follow(job: Job, own: OwnFiles, pool: Pool, status: Status) -> None:
     """Runs until `status.stop` is set, or standard input ends."""
     tick = _DATABASE_TICK_SECONDS if database_kind(job.output) or is_url(job.output) else TICK_SECONDS
+    for given in job.input:
+        if given != "-" and not os.path.exists(given) and not glob.glob(given, recursive=True):
+            log.warning("waiting for %s, which names nothing yet", display_name(given))
     with suppress(StoppedError):
         async with open_follower(job, own, pool, status) as (follower, outlet, now):
             last = time.monotonic()

@@ -26,6 +26,10 @@ log = logging.getLogger(__name__)
 _SURVEY_SECONDS = 1.0
 
 
+def _is_same(one: Stamp | None, other: Stamp) -> bool:
+    return one is not None and (one.size, one.modified) == (other.size, other.modified)
+
+
 class Reloader:
     """A crash between a load and its record repeats the load, which then changes nothing."""
 
@@ -42,6 +46,7 @@ class Reloader:
         }
         self._changed: dict[str, tuple[Stamp, float]] = {}
         self._failed: dict[str, Stamp] = {}
+        self._gone: dict[str, float] = {}
         self._next_survey = 0.0
         self._rejects = os.path.join(state.folder, "load.rejects.jsonl")
 
@@ -57,17 +62,15 @@ class Reloader:
                 self._record(path, stamp)
         self._state.set("has_surveyed", True)
         self._failed = {path: stamp for path, stamp in self._failed.items() if stamps.get(path) == stamp}
+        fresh = {path: stamp for path, stamp in stamps.items() if not _is_same(self._done.get(path), stamp)}
+        for path in [path for path in fresh if self._was_loaded_elsewhere(path, stamps)]:
+            self._record(path, fresh.pop(path))
         self._changed = {
             path: known if (known := self._changed.get(path)) and known[0] == stamp else (stamp, now)
-            for path, stamp in stamps.items()
-            if path not in self._failed and self._done.get(path, stamp[:0])[2:] != stamp[2:]
+            for path, stamp in fresh.items()
+            if path not in self._failed
         }
-        gone = [
-            path for path in self._done if path not in stamps and os.path.isdir(os.path.dirname(path) or ".")
-        ]
-        for path in gone:
-            del self._done[path]
-        self._state.stage("DELETE FROM loaded WHERE path = ?", [(os.fsencode(path),) for path in gone])
+        self._forget_gone(stamps, now)
         settled = [path for path, (_, since) in self._changed.items() if now - since >= self._job.settle]
         if settled:
             path = min(settled, key=lambda path: (stamps[path].modified, path))
@@ -79,6 +82,30 @@ class Reloader:
         self._status.files_set_aside = len(self._failed)
         self._next_survey = now if settled else now + min(_SURVEY_SECONDS, self._job.settle / 2)
         return bool(settled)
+
+    def _was_loaded_elsewhere(self, path: str, stamps: dict[str, Stamp]) -> bool:
+        """An old export that is renamed or compressed must not bring its old rows back."""
+        stamp = stamps[path]
+        if path.endswith(".gz") and (original := self._done.get(path[:-3])):
+            return path[:-3] not in stamps or _is_same(stamps[path[:-3]], original)
+        return any(
+            old.modified == stamp.modified
+            and (old.size == stamp.size or path.endswith(".gz"))
+            and not _is_same(stamps.get(other), old)
+            for other, old in self._done.items()
+            if other != path
+        )
+
+    def _forget_gone(self, stamps: dict[str, Stamp], now: float) -> None:
+        """Only after a while, since it may yet turn up under another name, and not if its folder is away."""
+        gone = [
+            path for path in self._done if path not in stamps and os.path.isdir(os.path.dirname(path) or ".")
+        ]
+        self._gone = {path: self._gone.get(path, now) for path in gone}
+        old = [path for path in gone if now - self._gone[path] > self._job.expire]
+        for path in old:
+            del self._done[path]
+        self._state.stage("DELETE FROM loaded WHERE path = ?", [(os.fsencode(path),) for path in old])
 
     def _survey(self) -> dict[str, Stamp]:
         paths = [path for path, is_input in self._watcher.files(is_forced=False).items() if is_input]

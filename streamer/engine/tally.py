@@ -44,6 +44,10 @@ def _record(reject: Reject, locate: Locate) -> RejectRecord:
     return RejectRecord(*locate(reject.place), reject.reason, message, reject.text, reject.column)
 
 
+def _most_telling(unrelated: Sequence[Reject]) -> Reject:
+    return next((reject for reject in reversed(unrelated) if reject.message), unrelated[0])
+
+
 def encode_rejects(rejects: Sequence[Reject], locate: Locate) -> bytes:
     return _encode_lines([_record(reject, locate) for reject in rejects if reject.reason != "unrelated"])
 
@@ -79,7 +83,7 @@ class Tally:
             return
         if not self.first_reject or self.first_reject.reason == "unrelated":  # Any other tells more.
             others = (reject for reject in rejects if reject.reason != "unrelated")
-            if first := next(others, None if self.first_reject else rejects[0]):
+            if first := next(others, None if self.first_reject else _most_telling(rejects)):
                 self.first_reject = _record(first, self.locate)
         self.rejected.update(reject.reason for reject in rejects)
         if lines := encode_rejects(rejects, self.locate):
@@ -101,7 +105,7 @@ class Tally:
         first = self.first_reject
         assert first is not None
         place = f"{first.source}:{first.line}"
-        return f"The first is {place}, {first.reason}: {first.message}. It reads: {first.text[:200]}"
+        return f"See {place}, {first.reason}: {first.message}. It reads: {first.text[:200]}"
 
     def count_written(self, entries: "array[int]") -> int:
         """Returns how many of these groups were rendered."""

@@ -64,7 +64,9 @@ async def group_csv(context: Context, planned: Plan, outputs: Outputs) -> Outcom
     job = context.job
     assert isinstance(job, CsvJob)
     assert job.group_by is not None
-    if len(planned.paths) != 1 or outputs.tables:
+    if not planned.paths:
+        raise UsageError("--group-by writes one table, as JSON; choose an output that is no database")
+    if len(planned.paths) > 1:
         raise UsageError(
             "--group-by writes one table, as JSON; choose it with --member, or join them with --table"
         )

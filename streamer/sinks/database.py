@@ -163,6 +163,14 @@ def _require_key(load: Load) -> None:
             )
 
 
+def require_previous(stored: int, number: int) -> None:
+    if stored < number - 1:
+        raise StreamerError(
+            f"the database has batch {stored} of this job and not {number - 1}, as if it was moved or restored; "
+            "bring the right one back, or start again with new state and --if-exists replace"
+        )
+
+
 def bare(columns: Sequence[Column]) -> tuple[bool, ...]:
     return tuple(column.kind in ("integer", "number") for column in columns)
 

@@ -59,7 +59,7 @@ class Endpoint:
             await self._post(traces, start, middle := (start + stop) // 2, verdict)
             await self._post(traces, middle, stop, verdict)
         elif response.status_code in (400, 413):
-            why = f"{describe(response)} {reply.message[:500]}".strip()
+            why = f"{describe(response)}: {reply.message[:500]}".rstrip(": ")
             verdict.refused.extend((index, why) for index in range(start, stop))
         elif not response.is_success or "html" in response.headers.get("content-type", ""):
             raise self._link.failure(
@@ -68,7 +68,7 @@ class Endpoint:
         elif (lost := reply.partial_success) and lost.rejected_spans > 0:
             where = f"the request of {stop - start} trace(s) that starts with this span"
             why = f"the endpoint dropped {lost.rejected_spans} span(s) of {where}: {lost.error_message[:500]}"
-            verdict.dropped.append((start, lost.rejected_spans, why))
+            verdict.dropped.append((start, lost.rejected_spans, why.rstrip(": ")))
 
     async def _attempt(self, body: bytes) -> httpx.Response:
         session = self._link.session

@@ -22,6 +22,7 @@ from streamer.sinks.database import (
     bare,
     column_clauses,
     key_clauses,
+    require_previous,
 )
 from streamer.sinks.tables import Refuse, Step
 from streamer.tables.columns import INT64, Column
@@ -84,10 +85,12 @@ class Sqlite(Database):
         await self._query(f"CREATE TABLE IF NOT EXISTS {RECEIPTS} ({RECEIPT_COLUMNS})")
 
     async def claim_batch(self, owner: str, number: int) -> str | None:
-        for (refused,) in await self._query(
-            f"SELECT refused FROM {RECEIPTS} WHERE job = ? AND batch >= ?", owner, number
-        ):
+        await self.make_receipts()
+        rows = await self._query(f"SELECT batch, refused FROM {RECEIPTS} WHERE job = ?", owner)
+        stored, refused = rows[0] if rows else (0, "")
+        if stored >= number:
             return str(refused)
+        require_previous(stored, number)
         await self._query(f"INSERT OR REPLACE INTO {RECEIPTS} VALUES (?, ?, '')", owner, number)
         return None
 

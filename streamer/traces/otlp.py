@@ -35,6 +35,8 @@ def to_otlp(tree: bytes) -> bytes:
             span | {"attributes": attributes} if attributes else span
         )
         calls += [(child, span_id) for child in call.calls]
+    if len({span["spanId"] for spans in by_service.values() for span in spans}) < len(calls):
+        raise UnfitError("two of the trace's span ids are the same number in hex")
     resources = [
         {
             "resource": {"attributes": _attributes({"service.name": service})},

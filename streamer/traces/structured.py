@@ -1,5 +1,6 @@
 """Spans from JSON, logfmt or a pattern. All that follows is shared with the default format."""
 
+import json
 import re
 from collections.abc import Callable, Mapping, Sequence
 from decimal import Decimal
@@ -29,7 +30,9 @@ Fields = tuple[str, str, str, str, str, str, bytes]
 
 _decode_json = msgspec.json.Decoder(dict[str, Any], float_hook=Decimal).decode
 _encode_json = msgspec.json.Encoder(decimal_format="number").encode
-_PAIR = re.compile(r'([^\s="]+)(?:=(?:"((?:[^"\\]|\\.)*)"(?!\S)|([^\s"]\S*)|(?!\S)|("))|)|\S')
+_PAIR = re.compile(r'([^\s="]+)(?:(=)(?:"((?:[^"\\]|\\.)*)"(?!\S)|([^\s"]\S*)|(?!\S)|("))|)|\S')
+_ESCAPE = re.compile(r"\\(?:x[0-7][0-9a-f]|u[0-9a-f]{4}|U000[0-9a-f]{5}|.)", re.IGNORECASE)
+_ESCAPES = dict(zip('abfnrtv"/\\', '\a\b\f\n\r\t\v"/\\', strict=True))
 _is_no_id = re.compile(r"|-|(0x)?[0-]+").fullmatch
 
 
@@ -45,7 +48,7 @@ class Reader(NamedTuple):
         """Each span's line index and fields, with its times not yet checked; and the other lines."""
         found: list[tuple[int, Fields]] = []
         rejects: list[Reject] = []
-        parse, explains = self._parser(), True
+        parse, best = self._parser(), -1
         for index, line in enumerate(lines.data.splitlines()):
             try:
                 record = parse(line)
@@ -60,13 +63,15 @@ class Reader(NamedTuple):
                     )
                     rejects.append(Reject(lines.places[index], "malformed", problem, reject_text(line)))
                 continue
-            if explains and line.decode(errors="replace").strip():  # Only the first of these can be shown.
-                rejects.append(
-                    Reject(lines.places[index], "unrelated", self._lacks(record, 0), excerpt(line))
-                )
-                explains = False
-            elif line.decode(errors="replace").strip():
-                rejects.append(Reject(lines.places[index], "unrelated", "", ""))
+            if line.decode(errors="replace").strip():
+                # Only one of these can be shown, and one that speaks of a trace helps most.
+                if best < 1 and (merit := int(b"trace" in line.lower())) > best:
+                    best = merit
+                    rejects.append(
+                        Reject(lines.places[index], "unrelated", self._lacks(record, 0), excerpt(line))
+                    )
+                else:
+                    rejects.append(Reject(lines.places[index], "unrelated", "", ""))
         return found, rejects
 
     def read_spans(self, lines: Lines) -> tuple[dict[str, list[Span]], list[Reject]]:
@@ -108,7 +113,7 @@ class Reader(NamedTuple):
         def by_format(line: bytes) -> Mapping[str, Any]:
             """Other text is ordinary in a log, unless it may be a span that is damaged."""
             try:
-                return _decode_json(line) if self.format == "jsonl" else _logfmt(line.decode())
+                return _json(line) if self.format == "jsonl" else _logfmt(line.decode())
             except ValueError as error:
                 if trace_key not in line and b"\0" not in line and not line.lstrip().startswith(b'{"'):
                     return {}
@@ -119,7 +124,7 @@ class Reader(NamedTuple):
                 raise (
                     error
                     if isinstance(error, UnicodeError)
-                    else ValueError(f"the line is not {self.format}: {error}")
+                    else ValueError(f"the line is not {self.format} ({error}); see --format")
                 ) from None
 
         return by_format
@@ -154,7 +159,7 @@ class Reader(NamedTuple):
         if len(texts) == 2:
             return texts[0], texts[1]
         if not texts or length is None:
-            raise ValueError(self._lacks(record, 4 if start is None else 5) + ", or map duration")
+            raise ValueError(self._lacks(record, 4 if start is None else 5) + ", or --field duration=KEY")
         known, length = times.nanoseconds(texts[0]), times.duration(length, self.duration_unit)
         return (
             (times.spelled(known - length), texts[0])
@@ -166,9 +171,9 @@ class Reader(NamedTuple):
         name = list(DEFAULT_KEYS)[at]
         if self.format == "pattern":
             return f"the line's {name} is empty"
-        if not any(value for value in record.values()):
+        if not (keys := ", ".join(_paths(record)[:30])):
             return f"the line is not {self.format}; check --format"
-        return f"the line has no {self.keys[at]}, but {', '.join(_paths(record)[:30])}; map one with --field {name}=KEY"
+        return f"the line has no {self.keys[at]}. Its keys are {keys}; map one with --field {name}=KEY"
 
 
 def reader_for(job: TracesJob) -> Reader:
@@ -231,18 +236,31 @@ def _text(value: object, name: str) -> str:
     return str(value)
 
 
+def _json(line: bytes) -> dict[str, Any]:
+    try:
+        return _decode_json(line)
+    except msgspec.DecodeError:
+        if b"NaN" not in line and b"Infinity" not in line:
+            raise
+    # Python's own loggers write those two, though JSON has neither.
+    return msgspec.convert(json.loads(line, parse_float=Decimal, parse_constant=str), dict[str, Any])
+
+
 def _logfmt(line: str) -> dict[str, str]:
     record = {}
-    for key, quoted, bare, unclosed in _PAIR.findall(line):
+    for key, equals, quoted, bare, unclosed in _PAIR.findall(line):
         if unclosed:
             raise ValueError(f"the quote after {key[:40]}= is not closed")
-        if quoted or bare:
+        if equals:
             record[key] = bare or (_unescaped(quoted) if "\\" in quoted else quoted)
     return record
 
 
 def _unescaped(text: str) -> str:
-    try:
-        return msgspec.json.decode(f'"{text}"', type=str)
-    except msgspec.DecodeError:
-        return re.sub(r'\\([\\"])', r"\1", text)
+    """The escapes of JSON and of Go. Any other backslash stays."""
+
+    def plain(escape: re.Match[str]) -> str:
+        code = escape[0][1:]
+        return chr(int(code[1:], 16)) if len(code) > 1 else _ESCAPES.get(code, escape[0])
+
+    return _ESCAPE.sub(plain, text).encode("utf-16", "surrogatepass").decode("utf-16")

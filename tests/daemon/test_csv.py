@@ -3,8 +3,9 @@ from pathlib import Path
 
 import pytest
 
+from streamer.daemon.status import StoppedError
 from streamer.job import CsvJob
-from tests.daemon.driving import append, backdate, daemon
+from tests.daemon.driving import append, backdate, compress, daemon
 from tests.running import FIXTURES, read_jsonl, rejected
 from tests.sources.test_zip import make_zip
 
@@ -66,3 +67,28 @@ async def test_a_nightly_export_keeps_a_table_current(db, policy, caplog):
     assert rejected() == [(4, "conflict")]
     assert await export("4,d\n,d\n,d\n") == current
     assert "set aside logs/t.csv" in caplog.text
+
+
+@pytest.mark.parametrize("move", [compress, lambda path: os.rename(path, "logs/old.csv")])
+async def test_an_old_export_that_is_moved_is_not_loaded_again(move):
+    async with daemon(CsvJob, output="out/", table="t", if_exists="replace") as running:
+        for day in ("mon", "tue"):
+            append(f"logs/{day}.csv", f"day\n{day}\n")
+            await running.catch_up(2)
+            await running.catch_up(31)
+        move("logs/mon.csv")
+        await running.catch_up(2)
+        await running.catch_up(31)
+    assert read_jsonl("out/t.jsonl") == [{"day": "tue"}]
+
+
+async def test_a_database_that_has_lost_batches_is_not_written_to(db, caplog):
+    async with daemon(CsvJob, output=db.url) as running:
+        append("logs/t.csv", "a\n1\n")
+        await running.catch_up()
+        db.sql("DELETE FROM t", "DELETE FROM _streamer_batches")
+        append("logs/t.csv", "2\n")
+        running.status.stop.set()
+        with pytest.raises(StoppedError):
+            await running.catch_up()
+    assert ("moved or restored" in caplog.text, db.sql("SELECT * FROM t")) == (True, [])

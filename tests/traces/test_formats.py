@@ -134,6 +134,15 @@ def test_nanoseconds_and_64_bit_ids_are_kept():
     ]
 
 
+def test_what_real_loggers_write():
+    fields = "trace_id=t span_id=a service=s start=2026-01-01T00:00:00Z end=2026-01-01T00:00:00Z"
+    run(fields + r' a="x\ny \x1b\\n\ud83d\ude00\q" b=""', format="logfmt", keep=("a", "b"))
+    assert read_jsonl("out.jsonl")[0]["root"]["attributes"] == {"a": "x\ny \x1b\\n😀\\q", "b": ""}
+    assert run(span(x=float("nan"))).written == 1
+    with pytest.raises(RejectedError, match="trace.id"):
+        run(*(FIXTURES / "app.jsonl").read_text().splitlines())
+
+
 def test_lines_with_no_trace_id_are_only_counted():
     stats = run(span(), {"msg": "hi"}, "  at stack.trace", span(trace_id="0" * 32), "", max_rejects=0)
     assert (stats.read, stats.rejected, stats.rejects_file) == (4, {"unrelated": 3}, None)
@@ -155,7 +164,7 @@ def test_lines_with_no_trace_id_are_only_counted():
         (
             {"traceId": "t", "ctx": {"id": 1}},
             {},
-            "no trace_id, but traceId, ctx.id; map one with --field trace=KEY",
+            "no trace_id. Its keys are traceId, ctx.id; map one with --field trace=KEY",
         ),
         (span(start=1, end=2), {}, "--time-unit"),
         ("plain text", {}, "check --format"),

@@ -96,7 +96,7 @@ def test_partial_success_and_refusals_are_not_retried():
     server, stats = post(lambda request: request.reply(200, reply))
     assert (len(server.requests), stats.written, stats.rejected) == (1, 7, {"refused": 2})
     assert "too old" in rejected("message")[0][0]
-    with pytest.raises(RejectedError, match="400 Bad Request bad span"):
+    with pytest.raises(RejectedError, match="400 Bad Request: bad span"):
         post(lambda request: request.reply(400, b'{"message": "bad span"}'))
     assert len(rejected()) == 9
     with pytest.raises(StreamerError, match="cannot post to .* 500 Internal Server Error$"):

@@ -26,6 +26,7 @@ from streamer.sinks.database import (
     bare,
     column_clauses,
     key_clauses,
+    require_previous,
 )
 from streamer.sinks.mysql import types
 from streamer.sinks.mysql.address import Address, parse_address
@@ -107,11 +108,14 @@ class MySql(Database):
         sql = f"INSERT INTO {RECEIPTS} VALUES ({literal(owner)}, 0, '') ON DUPLICATE KEY UPDATE batch = batch"
         await self._transaction.execute([sql.encode()])
         where = f"WHERE job = {literal(owner)}"
-        if await self._transaction.execute(
-            [f"UPDATE {RECEIPTS} SET batch = {number} {where} AND batch < {number}".encode()]
-        ):
-            return None
-        return str((await self._transaction.rows(f"SELECT refused FROM {RECEIPTS} {where}"))[0][0])
+        [(stored, refused)] = await self._transaction.rows(
+            f"SELECT batch, refused FROM {RECEIPTS} {where} FOR UPDATE"
+        )
+        if stored >= number:
+            return str(refused)
+        require_previous(stored, number)
+        await self._transaction.execute([f"UPDATE {RECEIPTS} SET batch = {number} {where}".encode()])
+        return None
 
     async def keep_receipt(self, owner: str, refused: str) -> None:
         sql = f"UPDATE {RECEIPTS} SET refused = {literal(refused)} WHERE job = {literal(owner)}"
