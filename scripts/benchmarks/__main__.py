@@ -4,7 +4,7 @@ import argparse
 import tempfile
 from pathlib import Path
 
-from benchmarks import archives, daemon, tables, traces
+from benchmarks import archives, daemon, dashboard, tables, traces
 from benchmarks.bench import KIT, Bench
 
 SUITES = {
@@ -22,6 +22,7 @@ SUITES = {
     "latency": daemon.latency,
     "idle": daemon.idle,
     "flat": daemon.flat,
+    "dashboard": dashboard.overhead,
 }
 
 parser = argparse.ArgumentParser(prog="scripts/bench", description=__doc__)

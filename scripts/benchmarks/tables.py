@@ -34,7 +34,7 @@ with sqlalchemy.create_engine(f"mysql+pymysql://root@127.0.0.1:{port}/bench").be
 """
 
 
-def _schema(bench: Bench, keyed: bool) -> Path:
+def schema_file(bench: Bench, keyed: bool) -> Path:
     document = json.loads((bench.kit.parent / "data" / "employees" / "schema.json").read_text())
     if not keyed:
         del document["primaryKey"]
@@ -44,7 +44,14 @@ def _schema(bench: Bench, keyed: bool) -> Path:
 
 
 def _streamer(bench: Bench, path: Path, output: str | Path, keyed: bool = True) -> Command:
-    options = ["--table", "t", "--schema", _schema(bench, keyed), "--rejects", bench.work / "rejects.jsonl"]
+    options = [
+        "--table",
+        "t",
+        "--schema",
+        schema_file(bench, keyed),
+        "--rejects",
+        bench.work / "rejects.jsonl",
+    ]
     return [STREAMER, "csv", "-q", path, "-o", output, *options]
 
 

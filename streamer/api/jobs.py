@@ -31,6 +31,7 @@ async def arun(job: TracesJob | CsvJob, progress: Progress | None = None) -> Sta
         from streamer.daemon.service import Service
 
         service = Service({"job": job})
+        service.statuses["job"].progress = progress or Progress()
         await service.run()
         for error in service.failures.values():
             raise error

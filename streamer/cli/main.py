@@ -15,6 +15,7 @@ from streamer.cli.options import (
     LOGGING,
     OUTPUT,
     REMOTE,
+    ROOT,
     RUNNING,
     SPANS,
     VALIDATION,
@@ -105,19 +106,23 @@ def ls(archive: str, as_json: bool, **options: Any) -> None:
 
 @streamer.command()
 @click.argument("config", default="streamer.toml")
-@with_options([LISTEN], LOGGING)
-def run(config: str, **options: Any) -> int:
+@click.option("--ui", is_flag=True, help="Serve the dashboard too.")
+@with_options([LISTEN, ROOT], LOGGING)
+def run(config: str, ui: bool, root: str, **options: Any) -> int:
     """Run the jobs of a streamer.toml in one process."""
-    from msgspec.structs import replace
+    from streamer.cli.service import configure, serve
 
-    from streamer.cli.logs import log_to_terminal
-    from streamer.cli.service import serve
-    from streamer.config import read_config
+    return serve(*configure(config, options), root if ui else None)
 
-    jobs, process = read_config(config)
-    process = replace(process, **{name: value for name, value in options.items() if value})
-    log_to_terminal(process.log_level, process.quiet)
-    return serve(jobs, process)
+
+@streamer.command()
+@click.argument("config", required=False)
+@with_options([LISTEN, ROOT], LOGGING)
+def ui(config: str | None, root: str, **options: Any) -> int:
+    """Serve a page that starts jobs, and shows their records, rejects and traces."""
+    from streamer.cli.service import configure, serve_dashboard
+
+    return serve_dashboard(*configure(config, options), root)
 
 
 def _status() -> int:

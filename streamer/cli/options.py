@@ -9,7 +9,12 @@ import click
 
 F = TypeVar("F", bound=Callable[..., Any])
 
-LISTEN = click.option("--listen", metavar="HOST:PORT", help="Serve /healthz and /metrics.")
+LISTEN = click.option(
+    "--listen", metavar="HOST:PORT", help="Where to serve /healthz, /metrics and any dashboard."
+)
+ROOT = click.option(
+    "--root", default=".", metavar="DIR", help="The folder whose files the dashboard may use."
+)
 REMOTE = [
     click.option(
         "--header", multiple=True, metavar="'NAME: VALUE'", help="Send this to the URL's own server."

@@ -1,15 +1,18 @@
-"""Running followed jobs from the command line."""
+"""Running followed jobs and the dashboard from the command line."""
 
 import logging
 import signal
+import sys
 from collections.abc import AsyncIterator, Mapping
 from contextlib import AsyncExitStack
+from typing import Any
 
 import anyio
+from msgspec.structs import replace
 
-from streamer.cli.logs import log_to_file
+from streamer.cli.logs import log_to_file, log_to_terminal
 from streamer.cli.report import summary
-from streamer.config import Process
+from streamer.config import Config, Process, read_config
 from streamer.daemon.job import check_followable
 from streamer.daemon.service import Service
 from streamer.engine.memory import keep_freed_memory
@@ -22,15 +25,47 @@ log = logging.getLogger("streamer")
 _STOP_SECONDS = 20
 
 
-def serve(jobs: Mapping[str, Job], process: Process) -> int:
-    """Returns the exit status. The failure of a lone job is raised."""
+def configure(path: str | None, options: Mapping[str, Any]) -> Config:
+    """Reads the file, lets the command line overrule it, and starts the log."""
+    jobs, process = read_config(path) if path else ({}, Process())
+    process = replace(process, **{name: value for name, value in options.items() if value})
+    log_to_terminal(process.log_level, process.quiet)
+    return Config(jobs, process)
+
+
+def serve_dashboard(jobs: Mapping[str, Job], process: Process, root: str) -> int:
+    """Runs nothing until the page asks for it."""
+    from streamer.web.dashboard import open_dashboard
+
+    async def until_stopped() -> None:
+        with anyio.open_signal_receiver(signal.SIGINT, signal.SIGTERM) as signals:
+            async with open_dashboard(process.listen, root, jobs, {}) as (_, url):
+                _announce(url)
+                await anext(signals)
+
+    _prepare(jobs, process)
+    with first_failure():
+        anyio.run(until_stopped)
+    return 0
+
+
+def _announce(url: str) -> None:
+    print(f"streamer: the dashboard is at {url}", file=sys.stderr)  # Not in the log: it holds the token.
+
+
+def _prepare(jobs: Mapping[str, Job], process: Process) -> None:
     keep_freed_memory()
     if process.log_file:
         for job in jobs.values():  # It must be known to be no input before it is written.
             check_followable(job, process.log_file) if job.follow else plan(job, process.log_file)
         log_to_file(process.log_file)
+
+
+def serve(jobs: Mapping[str, Job], process: Process, ui_root: str | None = None) -> int:
+    """With `ui_root`, the dashboard is served too. Returns the exit status. The failure of a lone job is raised."""
+    _prepare(jobs, process)
     with first_failure():
-        service = anyio.run(_serve, jobs, process)
+        service = anyio.run(_serve, jobs, process, ui_root)
     for name, stats in service.results.items():
         for line in summary(jobs[name], stats):
             log.info("%s%s", f"{name}: " * (len(jobs) > 1), line)
@@ -43,7 +78,7 @@ def serve(jobs: Mapping[str, Job], process: Process) -> int:
     return 1 if service.failures else 130 if is_cut_short else 0
 
 
-async def _serve(jobs: Mapping[str, Job], process: Process) -> Service:
+async def _serve(jobs: Mapping[str, Job], process: Process, ui_root: str | None) -> Service:
     service = Service(jobs, process.log_file)
 
     async def stop_on(signals: AsyncIterator[signal.Signals]) -> None:
@@ -55,15 +90,32 @@ async def _serve(jobs: Mapping[str, Job], process: Process) -> Service:
 
     with anyio.open_signal_receiver(signal.SIGINT, signal.SIGTERM) as signals:
         async with AsyncExitStack() as cleanup:
-            if process.listen:
+            if ui_root is not None:
+                from streamer.web.dashboard import open_dashboard
+
+                board, url = await cleanup.enter_async_context(
+                    open_dashboard(process.listen, ui_root, {}, service.statuses)
+                )
+                runs = {name: board.watch(name, job) for name, job in jobs.items()}
+                for name, run in runs.items():
+                    service.statuses[name].progress = run.samples
+                service.on_end = lambda name: board.finish(
+                    runs[name], service.results.get(name) or service.failures.get(name)
+                )
+                _announce(url)
+            elif process.listen:
+                from starlette.applications import Starlette
+
                 from streamer.web.monitor import monitor_routes, serving
 
                 url = await cleanup.enter_async_context(
-                    serving(monitor_routes(service.statuses), process.listen)
+                    serving(Starlette(routes=monitor_routes(service.statuses)), process.listen)
                 )
                 log.info("serving %s/healthz and /metrics", url)
             tasks = await cleanup.enter_async_context(anyio.create_task_group())
             tasks.start_soon(stop_on, signals)
             await service.run()
+            if ui_root is not None:  # The page stays up to show how the jobs ended.
+                await next(iter(service.statuses.values())).stop.wait()
             tasks.cancel_scope.cancel()
     return service

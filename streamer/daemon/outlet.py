@@ -60,6 +60,7 @@ class Outlet:
         if not self.rejects_path:
             self.rejects_path = os.path.abspath(stamped_rejects(job))
             state.set("rejects", os.fsencode(self.rejects_path))
+        status.progress.counts, status.progress.rejects_path = status, self.rejects_path
         status.rejects_file = display_name(self.rejects_path)
 
     def open_file(self) -> None:
@@ -128,6 +129,7 @@ class Outlet:
 
     def reject(self, rejects: Sequence[Reject]) -> None:
         self._status.rejected.update(reject.reason for reject in rejects)
+        self._status.progress.saw_rejects(rejects, self.locate)
         self.add_rejects(encode_rejects(rejects, self.locate))
 
     def add_rejects(self, lines: bytes) -> None:

@@ -152,6 +152,7 @@ class RowFollower(Follower):
             is_kept[loser.row] = False
         self.status.written += len(is_kept) - len(lost)
         data = b"".join(compress(split_rows(rows.data), is_kept)) if lost else rows.data
+        target.show(self.status.progress, data)
         if not self.outlet.is_database:
             self.outlet.write(target.table.name, data)
             return

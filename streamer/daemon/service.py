@@ -2,7 +2,7 @@
 
 import logging
 import time
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 
 import anyio
 import msgspec
@@ -27,6 +27,7 @@ class Service:
         self.failures: dict[str, Exception] = {}
         self.results: dict[str, Stats] = {}
         self.statuses = {name: Status(name) for name in jobs}
+        self.on_end: Callable[[str], None] = lambda name: None
         self._jobs = jobs
         self._log_file = log_file
         self._one_shots: list[anyio.CancelScope] = []
@@ -56,13 +57,17 @@ class Service:
                     return
                 with anyio.CancelScope() as scope:
                     self._one_shots.append(scope)
-                    stats = self.results[name] = await run(plan(job, self._log_file), pool=pool)
+                    stats = self.results[name] = await run(
+                        plan(job, self._log_file), status.progress, pool=pool
+                    )
                     status.read, status.written = stats.read, stats.written
                     status.rejected.update(stats.rejected)
         except Exception as error:
             self.failures[name], status.problem = error, f"failed: {error}"
             if len(self._jobs) > 1:
                 log.error("%s %s", name, status.problem, exc_info=not isinstance(error, StreamerError))
+        finally:
+            self.on_end(name)
 
     async def _follow(self, job: Job, pool: Pool, status: Status) -> Stats:
         began = time.monotonic()

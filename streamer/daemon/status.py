@@ -11,6 +11,7 @@ from typing import TypeVar
 
 import anyio
 
+from streamer.engine.stats import Progress
 from streamer.errors import StreamerError, first_failure
 
 log = logging.getLogger(__name__)
@@ -24,6 +25,7 @@ class Status:
     """Counts are since this process started."""
 
     name: str
+    progress: Progress = field(default_factory=Progress)
     read: int = 0
     written: int = 0
     rejected: Counter[str] = field(default_factory=Counter)

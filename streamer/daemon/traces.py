@@ -20,7 +20,7 @@ from streamer.outputs import is_endpoint
 from streamer.runs.trace_tables import OUTSIDE_CALENDAR, open_trace_tables
 from streamer.runs.traces import trace_format
 from streamer.sources.tail.track import Piece, Track
-from streamer.traces.rewriting import decode_sourced
+from streamer.traces.rewriting import decode_sourced, trees_of
 
 log = logging.getLogger(__name__)
 
@@ -64,7 +64,7 @@ class TraceFollower(Follower):
         async for _, grouped in self.pool.map(self._renderings(closing)):
             await self._write(grouped)
         self._groups.save()
-        self.status.open_traces = len(self._groups)
+        self.status.open_traces = self.status.progress.buffered = len(self._groups)
         return (bool(pieces) and is_behind) or len(closing) > 5000 or tailer.has_ended
 
     def _holding_back(self) -> list[Track]:
@@ -135,9 +135,11 @@ class TraceFollower(Follower):
             )
         elif not self._tables:
             self.outlet.write("", output)
+            self.status.progress.saw_trees(output)
         elif output:
             rows = await (await self.pool.submit(self._tables.encoding(output))).result()
             trees = list(map(decode_sourced, output.splitlines()))
+            self.status.progress.saw_trees(trees_of(trees))
             for index in rows.unfit:
                 self.status.written -= len(trees[index].lines)
                 self.outlet.reject(trees[index].rejects(OUTSIDE_CALENDAR))

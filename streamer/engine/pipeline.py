@@ -61,7 +61,7 @@ async def _first_pass(
     context: Context, format: GroupFormat, chunks: AsyncIterable[Chunk], ledger: Ledger
 ) -> None:
     """Groups in the FIFO. Stops early, and leaves the rest of `chunks`, if the input is scattered."""
-    job, pool, tally, _ = context
+    job, pool, tally, progress = context
     buffer = Buffer(job.buffer_size, job.evict_batch)
     send, evicted = anyio.create_memory_object_stream[_Evicted](pool.window)
 
@@ -80,7 +80,9 @@ async def _first_pass(
                 await tally.admit(chunk, grouped.lines, len(grouped.members), grouped.rejects)
                 await ledger.note_chunk(grouped.keys)
                 await evict(buffer.add(chunk.lines, grouped))
+                progress.buffered = len(buffer)
             await evict(buffer.drain())
+            progress.buffered = 0
 
     with send, evicted:
         async with anyio.create_task_group() as tasks:

@@ -17,6 +17,7 @@ from streamer.engine.records import (
     Reject,
     too_long,
 )
+from streamer.engine.stats import Progress
 from streamer.errors import RejectedError
 
 
@@ -35,7 +36,7 @@ _encode_lines = msgspec.json.Encoder().encode_lines
 Locate = Callable[[int], tuple[str, int]]  # from a place to its source and line
 
 
-def _record(reject: Reject, locate: Locate) -> RejectRecord:
+def reject_record(reject: Reject, locate: Locate) -> RejectRecord:
     message = (
         reject.message
         if reject.rival is None
@@ -49,11 +50,14 @@ def _most_telling(unrelated: Sequence[Reject]) -> Reject:
 
 
 def encode_rejects(rejects: Sequence[Reject], locate: Locate) -> bytes:
-    return _encode_lines([_record(reject, locate) for reject in rejects if reject.reason != "unrelated"])
+    return _encode_lines(
+        [reject_record(reject, locate) for reject in rejects if reject.reason != "unrelated"]
+    )
 
 
 class Tally:
-    def __init__(self, rejects: Sink, max_rejects: int | None) -> None:
+    def __init__(self, rejects: Sink, max_rejects: int | None, progress: Progress) -> None:
+        self.progress = progress
         self.read = 0
         self.written = 0
         self.groups = 0
@@ -84,7 +88,8 @@ class Tally:
         if not self.first_reject or self.first_reject.reason == "unrelated":  # Any other tells more.
             others = (reject for reject in rejects if reject.reason != "unrelated")
             if first := next(others, None if self.first_reject else _most_telling(rejects)):
-                self.first_reject = _record(first, self.locate)
+                self.first_reject = reject_record(first, self.locate)
+        self.progress.saw_rejects(rejects, self.locate)
         self.rejected.update(reject.reason for reject in rejects)
         if lines := encode_rejects(rejects, self.locate):
             async with self._writing:

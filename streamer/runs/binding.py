@@ -7,6 +7,7 @@ from pathlib import Path
 
 from streamer.engine.protocols import RecordParser
 from streamer.engine.records import Reject
+from streamer.engine.stats import Progress
 from streamer.errors import UsageError, explained
 from streamer.job import CsvJob
 from streamer.kernel import kernel_in_use
@@ -54,6 +55,9 @@ class Target:
     keys: KeySet
     written: int = 0
     padded: int = 0
+
+    def show(self, progress: Progress, data: bytes) -> None:
+        progress.saw_rows(self.table.name, [field.name for field in self.table.fields], self.encoding, data)
 
 
 class Binder:

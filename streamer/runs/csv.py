@@ -147,6 +147,7 @@ class RowConsumer:
             if count < len(is_due):
                 data = b"".join(compress(split_rows(data), is_due))
             self._count(count)
+            target.show(self.tally.progress, data)
             await self.sink.write([Step(target.table.name, data)], refuse)
         return was_refused
 

@@ -52,7 +52,7 @@ class _GroupTally(Tally):
     """Counts the groups, and passes on the rejects of one that is too large."""
 
     def __init__(self, rows: Tally) -> None:
-        super().__init__(Discard(), None)
+        super().__init__(Discard(), None, rows.progress)
         self._rows = rows
 
     async def reject(self, rejects: Sequence[Reject]) -> None:

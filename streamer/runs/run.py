@@ -68,7 +68,7 @@ async def run(
     pool: Pool | None = None,
 ) -> Stats:
     """Publishes the output, rejects and stats together, or raises and leaves the output as it was."""
-    job = request.job
+    job, progress = request.job, progress or Progress()
     async with AsyncExitStack() as cleanup:
         if is_folder(job.output) and not job.dry_run:
             _make_folder(job.output, cleanup)
@@ -81,13 +81,12 @@ async def run(
                         open_pool(job.worker_count(), job.chunk_size)
                     )
                     outputs = Outputs(job, sinks, records, tables)
-                    stats = await _publish(
-                        request, work or _work_of(job), progress or Progress(), pool, outputs, rejects
-                    )
+                    stats = await _publish(request, work or _work_of(job), progress, pool, outputs, rejects)
         except RejectedError as error:
             if rejects.is_empty:
                 raise
             await rejects.publish_alone()
+            progress.rejects_path = rejects.path
             raise RejectedError(f"{error}. The rejects are in {display_name(rejects.path)}") from None
     return stats
 
@@ -99,7 +98,7 @@ async def _publish(
     opener = Opener(job, outputs.cleanup)
     planned = await resolve(request, opener)
     stats_file = outputs.file(job.stats) if job.stats else Discard()
-    tally = Tally(rejects, job.max_rejects)
+    tally = progress.counts = Tally(rejects, job.max_rejects, progress)
     output, own_stats = await work(Context(job, pool, tally, progress), planned, outputs)
     tally.require_some_written()
     await output.prepare()
@@ -120,6 +119,7 @@ async def _publish(
     with anyio.CancelScope(shield=True):
         for sink in (output, rejects, stats_file):
             await sink.commit()
+    progress.rejects_path = None if rejects.is_empty else rejects.path
     return stats
 
 

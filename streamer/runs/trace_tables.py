@@ -6,6 +6,7 @@ from typing import TYPE_CHECKING, NamedTuple, Protocol
 
 from streamer.engine.context import Context
 from streamer.engine.pool import Call
+from streamer.engine.stats import Progress
 from streamer.engine.tally import Tally
 from streamer.errors import StreamerError
 from streamer.job import TracesJob
@@ -15,7 +16,7 @@ from streamer.sinks.tables import Step
 from streamer.tables.columns import Column
 from streamer.tables.encodings import Encoding
 from streamer.tables.table import Table
-from streamer.traces.rewriting import decode_sourced
+from streamer.traces.rewriting import decode_sourced, trees_of
 from streamer.traces.rows import SPANS, SPANS_WITH_ATTRIBUTES, TRACES, TreeRows, tree_rows
 from streamer.traces.spans import Read
 
@@ -86,6 +87,8 @@ async def load_trees(
             context.tally, batch, rows.unfit, [(unit, OUTSIDE_CALENDAR) for unit in range(len(rows.unfit))]
         )
         if rows.kept:
+            if type(context.progress) is not Progress:  # Only for a watcher is it worth decoding them.
+                context.progress.saw_trees(trees_of(map(decode_sourced, batch.splitlines())))
             await database.write(tables.steps(rows), partial(refuse_trees, context.tally, batch, rows.kept))
 
 

@@ -31,12 +31,20 @@ class Template(NamedTuple):
 class Encoding(Protocol):
     def template(self) -> Template: ...
 
+    def decode(self, line: bytes) -> list[str | None]:
+        """One row, for display."""
+
     def encode(self, columns: Sequence[list[str]]) -> bytes: ...
 
 
 def split_rows(data: bytes) -> list[bytes]:
     """With their line ends. It is several times as fast as `bytes.splitlines`."""
     return io.BytesIO(data).readlines()
+
+
+def _shown(value: msgspec.Raw) -> str | None:
+    text = bytes(value).decode()
+    return None if text == "null" else msgspec.json.decode(text, type=str) if text.startswith('"') else text
 
 
 def _json_values(column: list[str], is_bare: bool) -> Iterable[object]:
@@ -57,6 +65,10 @@ class JsonObjects(NamedTuple):
     names: tuple[str, ...]
     bare: tuple[bool, ...]  # for each column, whether it is written without quotes
     table: str | None = None  # a first value for every row, under the first name
+
+    def decode(self, line: bytes) -> list[str | None]:
+        values = list(msgspec.json.decode(line, type=dict[str, msgspec.Raw]).values())
+        return list(map(_shown, values[self.table is not None :]))
 
     def template(self) -> Template:
         before = [b"," + msgspec.json.encode(name) + b":" for name in self.names]
@@ -80,6 +92,9 @@ class JsonArrays(NamedTuple):
 
     bare: tuple[bool, ...]
 
+    def decode(self, line: bytes) -> list[str | None]:
+        return list(map(_shown, msgspec.json.decode(line.rstrip(b","), type=list[msgspec.Raw])))
+
     def template(self) -> Template:
         return Template((b"[", *[b","] * (len(self.bare) - 1)), b"],\n", self.bare)
 
@@ -92,6 +107,13 @@ class SqlTuples(NamedTuple):
     """`(1,'a'),` on each line, for a MySQL session that has backslash escapes."""
 
     bare: tuple[bool, ...]
+
+    def decode(self, line: bytes) -> list[str | None]:
+        plain = {escape: character for character, escape in _SQL_SPECIAL.items()}
+        return [
+            None if bare == "NULL" else bare or re.sub(r"\\.|''", lambda escape: plain[escape[0]], quoted)
+            for quoted, bare in re.findall(r"'((?:[^']+|'')*)'|([^(),']+)", line.decode())
+        ]
 
     def template(self) -> Template:
         escapes = tuple(_SQL_SPECIAL.get(chr(byte), "").encode() or None for byte in range(256))

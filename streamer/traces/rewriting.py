@@ -1,7 +1,7 @@
 """Formats that turn each tree into another line of output."""
 
 from array import array
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from itertools import accumulate
 from typing import NamedTuple
 
@@ -42,6 +42,10 @@ class UnfitError(Exception):
 
 _encode = msgspec.json.Encoder().encode
 decode_sourced = msgspec.json.Decoder(Sourced).decode
+
+
+def trees_of(sourced: Iterable[Sourced]) -> bytes:
+    return "".join(f"{each.tree}\n" for each in sourced).encode()
 
 
 class RewritingFormat(NamedTuple):

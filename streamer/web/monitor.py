@@ -10,10 +10,10 @@ import uvicorn
 from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily, Metric
 from prometheus_client.exposition import generate_latest
 from prometheus_client.registry import CollectorRegistry
-from starlette.applications import Starlette
 from starlette.requests import Request
 from starlette.responses import JSONResponse, Response
 from starlette.routing import Route
+from starlette.types import ASGIApp
 
 from streamer.daemon.status import Status
 from streamer.errors import UsageError, explained
@@ -73,19 +73,25 @@ class _Server(uvicorn.Server):
         yield  # They are the command line's.
 
 
-@asynccontextmanager
-async def serving(routes: list[Route], address: str) -> AsyncIterator[str]:
-    """Gives the URL that it listens at. With no host, that is on loopback."""
+def parse_listen(address: str) -> tuple[str, int]:
+    """With no host, it is loopback."""
     if not (parts := re.fullmatch(r"(?:\[?(.*?)\]?:)?(\d{1,5})", address)) or int(parts[2]) > 65535:
         raise UsageError("--listen is HOST:PORT")
-    host = parts[1] or "127.0.0.1"
-    with explained(f"listen on {address}"):
+    return parts[1] or "127.0.0.1", int(parts[2])
+
+
+@asynccontextmanager
+async def serving(app: ASGIApp, address: str) -> AsyncIterator[str]:
+    """Gives the URL that it listens at."""
+    host, port = parse_listen(address)
+    with explained(f"listen on {address}", "choose another with --listen"):
         listener = socket.create_server(
-            (host, int(parts[2])), family=socket.AF_INET6 if ":" in host else socket.AF_INET
+            (host, port), family=socket.AF_INET6 if ":" in host else socket.AF_INET
         )
     config = uvicorn.Config(
-        Starlette(routes=routes),
+        app,
         log_config=None,
+        ws="none",
         log_level="error",
         lifespan="off",
         timeout_graceful_shutdown=1,

@@ -1,0 +1,43 @@
+"""Who may use the dashboard."""
+
+import ipaddress
+import secrets
+import socket
+from urllib.parse import urlsplit
+
+from starlette.requests import Request
+from starlette.responses import PlainTextResponse
+from starlette.types import ASGIApp, Receive, Scope, Send
+
+_OPEN_PATHS = ("/healthz", "/metrics")
+
+
+class Guard:
+    """Checking Host stops a web page that points its own name at us, and checking Origin stops the rest."""
+
+    def __init__(self, app: ASGIApp, token: str, host: str) -> None:
+        self._app = app
+        self._token = token.encode()
+        self._names = {"localhost", host.lower(), socket.gethostname().lower()}
+
+    async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
+        refusal = self._refusal(Request(scope)) if scope["type"] == "http" else None
+        await (refusal or self._app)(scope, receive, send)
+
+    def _refusal(self, request: Request) -> PlainTextResponse | None:
+        host = request.headers.get("host", "")
+        if not self._is_ours(host):
+            return PlainTextResponse("This is not the dashboard's host name.", 403)
+        if request.headers.get("origin", f"http://{host}") not in (f"http://{host}", f"https://{host}"):
+            return PlainTextResponse("Requests from other sites are refused.", 403)
+        token = request.query_params.get("token", "").encode(errors="replace")
+        if request.scope["path"] not in _OPEN_PATHS and not secrets.compare_digest(token, self._token):
+            return PlainTextResponse("Open the URL that streamer printed, with its token.", 401)
+        return None
+
+    def _is_ours(self, host: str) -> bool:
+        try:
+            name = urlsplit(f"//{host}").hostname or ""
+            return name in self._names or bool(ipaddress.ip_address(name))
+        except ValueError:
+            return False
