@@ -14,6 +14,10 @@ class UsageError(StreamerError):
     """The job cannot run as it was given: fix the command."""
 
 
+class OutputError(StreamerError):
+    """The output cannot be written, whatever the input."""
+
+
 class RejectedError(StreamerError):
     """The job stopped because of its rejects, so those are kept for the user to read."""
 

@@ -12,7 +12,7 @@ import msgspec
 
 from streamer.daemon.batch import Append
 from streamer.daemon.state import State
-from streamer.errors import StreamerError, explained
+from streamer.errors import OutputError, StreamerError, explained
 from streamer.job import Job
 from streamer.names import display_name
 from streamer.outputs import is_stream
@@ -71,7 +71,7 @@ def claim_file(path: str, cleanup: ExitStack) -> BinaryIO:
 def refuse_records(job: Job, name: str) -> None:
     """For an output that has records which this state did not write."""
     if job.if_exists not in ("append", "replace"):
-        raise StreamerError(
+        raise OutputError(
             f"{display_name(name)} already has records, and the state is new; name the old state with --state, "
             "or choose --if-exists append or replace"
         )

@@ -17,7 +17,7 @@ from streamer.engine.ordered import HEAD_BYTES, undecodable
 from streamer.engine.pool import Call
 from streamer.engine.protocols import RecordParser
 from streamer.engine.records import Lines, Parsed
-from streamer.errors import StreamerError
+from streamer.errors import OutputError, StreamerError
 from streamer.job import CsvJob
 from streamer.runs.binding import Binder, Target, key_reject, load_resources, resource_for
 from streamer.runs.headers import read_layout
@@ -203,8 +203,8 @@ class RowFollower(Follower):
                 if not layout.names or (layout.lines >= len(head.splitlines()) and not is_settled):
                     return False
                 self._bound[mark.id] = layout, *await self._binder.bind(track.name, layout, name, resource)
-            except StreamerError:
-                if is_settled or lines >= _LINES_THAT_SETTLE_A_HEADER:
+            except StreamerError as error:
+                if isinstance(error, OutputError) or is_settled or lines >= _LINES_THAT_SETTLE_A_HEADER:
                     raise
                 return False
             mark.note = msgspec.msgpack.encode(layout)
@@ -221,7 +221,7 @@ class RowFollower(Follower):
             track.advance(piece, now)
 
     def _put_aside(self, track: Track, error: StreamerError) -> None:
-        if isinstance(self.tailer, StdinTailer):
+        if isinstance(self.tailer, StdinTailer) or isinstance(error, OutputError):
             raise error
         track.put_aside(str(error).removeprefix(f"{track.name}: "))
         self.status.files_set_aside = self.tailer.set_aside

@@ -6,7 +6,7 @@ from collections.abc import Callable, Sequence
 from contextlib import AbstractAsyncContextManager
 from dataclasses import dataclass
 
-from streamer.errors import StreamerError, UsageError
+from streamer.errors import OutputError, StreamerError, UsageError
 from streamer.job import Job
 from streamer.outputs import database_kind
 from streamer.sinks.tables import Refuse, Step, TableSink
@@ -94,7 +94,7 @@ class Database(TableSink, ABC):
     async def _make_way(self, load: Load) -> None:
         name, policy = load.table.name, self._job.if_exists or "fail"
         if policy == "fail" and await self._count(name, most=1):
-            raise StreamerError(
+            raise OutputError(
                 f'table "{name}" already has rows; choose --if-exists append, update or replace'
             )
         if policy == "replace" and await self._count(name, most=1):

@@ -11,7 +11,7 @@ import msgspec
 from anyio import to_thread
 from msgspec.structs import replace
 
-from streamer.errors import StreamerError
+from streamer.errors import OutputError, StreamerError
 from streamer.job import Job
 from streamer.names import display_name
 from streamer.sinks.database import (
@@ -210,7 +210,7 @@ class Sqlite(Database):
 
 
 def _failure(job: Job, error: sqlite3.Error) -> StreamerError:
-    return StreamerError(f"cannot write {display_name(job.output)}: {error}")
+    return OutputError(f"cannot write {display_name(job.output)}: {error}")
 
 
 @asynccontextmanager

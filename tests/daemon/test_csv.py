@@ -4,6 +4,7 @@ from pathlib import Path
 import pytest
 
 from streamer.daemon.status import StoppedError
+from streamer.errors import StreamerError
 from streamer.job import CsvJob
 from tests.daemon.driving import append, backdate, compress, daemon
 from tests.running import FIXTURES, read_jsonl, rejected
@@ -92,3 +93,11 @@ async def test_a_database_that_has_lost_batches_is_not_written_to(db, caplog):
         with pytest.raises(StoppedError):
             await running.catch_up()
     assert ("moved or restored" in caplog.text, db.sql("SELECT * FROM t")) == (True, [])
+
+
+async def test_new_state_is_refused_a_table_that_has_rows(db):
+    db.sql("CREATE TABLE t (a TEXT)", "INSERT INTO t VALUES ('old')")
+    append("logs/t.csv", "a\n1\n")
+    with pytest.raises(StreamerError, match="--if-exists"):
+        async with daemon(CsvJob, output=db.url) as running:
+            await running.catch_up()

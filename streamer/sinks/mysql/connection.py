@@ -8,7 +8,7 @@ import anyio
 from pymysql.constants import CLIENT
 from pymysql.err import MySQLError
 
-from streamer.errors import StreamerError, first_failure
+from streamer.errors import OutputError, first_failure
 from streamer.sinks.mysql.address import Address
 
 _SETTINGS = (
@@ -27,7 +27,7 @@ _ROW_ERRORS = {
 _PASSING_ERRORS = {0, 1021, 1040, 1047, 1053, 1114, 1203, 1205, 1213, 1290, 1836, 1927}
 
 
-class ServerError(StreamerError):
+class ServerError(OutputError):
     """An error from the server or the connection. `code` is MySQL's number for it, or 0."""
 
     def __init__(self, address: Address, code: int, text: str) -> None:

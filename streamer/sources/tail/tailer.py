@@ -8,31 +8,21 @@ import logging
 import os
 import resource
 import time
-import zipfile
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable
 from contextlib import nullcontext, suppress
-from typing import NamedTuple
+from functools import cache
 
 from streamer.job import Job
-from streamer.names import display_name
 from streamer.outputs import OwnFiles
-from streamer.sources.opening import is_wanted_member
+from streamer.sources.tail.arrivals import Arrivals
 from streamer.sources.tail.content import UNREADABLE, Content, Sight, Stamp, is_packed
 from streamer.sources.tail.track import Mark, Piece, Track
 from streamer.sources.tail.watch import Watcher, earlier_names, names_in
-from streamer.sources.zip import member_name
 
 log = logging.getLogger(__name__)
 
 SURVEY_SHARE = 0.008  # of a core, which sets how often all files are looked at
 _LONGEST_SURVEY_GAP = 5.0
-
-
-class _Waiting(NamedTuple):
-    stamp: Stamp
-    since: float
-    sights: list[Sight] | None = None
-    is_reported: bool = False
 
 
 class Tailer:
@@ -53,7 +43,7 @@ class Tailer:
         self._began_ns = began_ns
         self._next_survey = now
         self._was_stopped = set(self.tracks)
-        self._waiting: dict[tuple[int, int], _Waiting] = {}
+        self._arrivals = Arrivals(job)
         self._open: dict[Track, Content] = {}  # least recently used first
         self._most_open = max(2, min(128, resource.getrlimit(resource.RLIMIT_NOFILE)[0] // 8))
         # Those that are not idle, or have bytes left.
@@ -61,9 +51,7 @@ class Tailer:
 
     @property
     def set_aside(self) -> int:
-        return sum(w.is_reported for w in self._waiting.values()) + sum(
-            bool(t.problem) for t in self.tracks.values()
-        )
+        return self._arrivals.set_aside + sum(bool(t.problem) for t in self.tracks.values())
 
     def poll(self, now: float, skips_all: bool = False) -> None:
         """Looks at the open files, and from time to time at all."""
@@ -137,16 +125,20 @@ class Tailer:
         for path in files:
             if stamp := Stamp.of(path):
                 found.setdefault(stamp[:2], (path, stamp))
-        owned, adrift = set(), []
+        owned, adrift, files_in = set(), [], cache(_files_in)
         for track in live:
-            place = found.get(track.mark.stamp[:2]) or _beside(track)
+            inode = track.mark.stamp[:2]
+            if inode not in found and (stamp := Stamp.of(track.path)) and stamp[:2] == inode:
+                found[inode] = track.path, stamp
+            place = found.get(inode) or files_in(os.path.dirname(track.path)).get(inode)
             if place and self._follow(track, *place, now):
-                owned.add(place[1][:2])
+                owned.add(inode)
             else:
                 adrift.append(track)
-        unowned = {inode: place for inode, place in found.items() if inode not in owned and place[1].size}
-        self._waiting = {inode: waiting for inode, waiting in self._waiting.items() if inode in unowned}
-        sights = [sight for place in unowned.values() for sight in self._look(*place, now)]
+        sights = self._arrivals.look(
+            (place for inode, place in found.items() if inode not in owned and place[0] in files), now
+        )
+        self.is_unsure |= self._arrivals.has_unseen
         if sights:
             self._place(sights, adrift, files, now, skips_all)
         for track in adrift:
@@ -178,43 +170,6 @@ class Tailer:
             self.active.add(track)
         return is_ours
 
-    def _look(self, path: str, stamp: Stamp, now: float) -> list[Sight]:
-        """What an unowned file holds, once it is complete."""
-        waiting = self._waiting.get(stamp[:2])
-        if not waiting or waiting.stamp != stamp:
-            waiting = self._waiting[stamp[:2]] = _Waiting(stamp, now)
-            if is_packed(path) and abs(time.time_ns() - stamp.modified) < 1e9:  # It may still be arriving.
-                self.is_unsure = True
-                return []
-        if waiting.sights is None or (
-            not waiting.sights and not waiting.is_reported and now - waiting.since >= self._job.settle
-        ):
-            try:
-                waiting = waiting._replace(
-                    sights=[Sight.of(path, member, stamp) for member in self._members(path)]
-                )
-            except FileNotFoundError:
-                self.is_unsure = True
-                return []
-            except UNREADABLE as error:
-                is_settled = now - waiting.since >= self._job.settle or isinstance(error, PermissionError)
-                if is_settled:
-                    log.error("set aside %s, until it changes: %s", display_name(path), error)
-                waiting = waiting._replace(sights=[], is_reported=is_settled)
-            self._waiting[stamp[:2]] = waiting
-        return [sight._replace(path=path) for sight in waiting.sights or () if sight.size]
-
-    def _members(self, path: str) -> list[str | None]:
-        if not path.lower().endswith(".zip"):
-            return [None]
-        with zipfile.ZipFile(path) as archive:
-            names = [
-                name for name in map(member_name, archive.infolist()) if is_wanted_member(self._job, name)
-            ]
-        if not names:
-            raise ValueError("it has no members to read")
-        return list(names)
-
     def _place(
         self, sights: list[Sight], adrift: list[Track], files: dict[str, bool], now: float, skips_all: bool
     ) -> None:
@@ -224,27 +179,13 @@ class Tailer:
         for track in self.tracks.values():
             for path in (track.mark.origin, track.mark.path):
                 by_name.setdefault(os.path.basename(os.fsdecode(path)), set()).add(track)
-        # An original comes before its copy.
-        for sight in sorted(
-            sights, key=lambda s: (bool(earlier_names(os.path.basename(s.path))), len(s.path), s.path)
-        ):
+        for sight in sorted(sights, key=_originals_first):
             name = os.path.basename(sight.path)
             relatives = [
                 t for earlier in earlier_names(name) for t in by_name.get(earlier, ()) if t.may_be(sight)
             ]
-            heirs = sorted(
-                (t for t in homeless if t.may_be(sight)), key=lambda t: (-t.mark.offset, t.mark.id)
-            )
             try:
-                with Content(sight.path, sight.member) if heirs else nullcontext() as content:
-                    if content and content.stamp[:2] != sight.stamp[:2]:
-                        raise FileNotFoundError(sight.path)
-                    heir = content and next((t for t in heirs if t.continues_in(sight, content)), None)
-                    is_read = bool(
-                        content
-                        and not heir
-                        and any(t.has_consumed(sight, content) for t in heirs if t in relatives)
-                    )
+                heir, is_read = _find_heir(sight, homeless, relatives)
             except UNREADABLE:
                 self.is_unsure = True
                 continue
@@ -266,23 +207,21 @@ class Tailer:
                 with suppress(*UNREADABLE):
                     self._content(track)
             is_history = not files.get(sight.path) and sight.stamp.modified < self._began_ns
-            while (
-                not heir
-                and (skips_all or is_read or is_history)
-                and (piece := self.peek(track, 1 << 20, now))
-            ):
-                track.advance(piece, now)
-            if is_read or (is_history and not heir):
-                self._skip_rest(track, now)
+            if not heir and (skips_all or is_read or is_history):
+                self._skip(track, now, may_end=is_read or is_history)
 
-    def _skip_rest(self, track: Track, now: float) -> None:
+    def _skip(self, track: Track, now: float, may_end: bool) -> None:
+        """It is read all the same, to know the file again and to number its later lines."""
         with suppress(*UNREADABLE):
-            if piece := track.peek(self._content(track), 1 << 20, may_end=True):
+            while piece := track.peek(self._content(track), 1 << 20, may_end or track.is_final):
                 track.advance(piece, now)
 
     def _is_being_copied(self, track: Track, sight: Sight, now: float) -> bool:
         """Whether rotation may be about to truncate or remove a file that this is a copy of."""
-        if now - self._waiting[sight.stamp[:2]].since >= max(self._job.settle, 1) or sight.member is not None:
+        if (
+            now - self._arrivals.unchanged_since(sight) >= max(self._job.settle, 1)
+            or sight.member is not None
+        ):
             return False
         try:
             with Content(track.path, track.mark.member) as original:
@@ -308,7 +247,7 @@ class Tailer:
             track.is_final |= now - track.active_at >= min(self._job.wait, 1)
             return  # It was deleted, and we still have it open.
         # A rename can slip past one survey, and an archive that is still arriving may continue it.
-        if not track.is_missing or (self._awaits_archive() and now - track.active_at < self._job.settle):
+        if not track.is_missing or (self._arrivals.has_unseen and now - track.active_at < self._job.settle):
             track.is_missing = self.is_unsure = True
             return
         self._release(track)
@@ -323,9 +262,6 @@ class Tailer:
         mark.gone_at, mark.size, track.is_missing = now, mark.offset + len(mark.rest), False
         self.changed.add(track)
         self.active.add(track)
-
-    def _awaits_archive(self) -> bool:
-        return any(waiting.sights is None for waiting in self._waiting.values())
 
     def _content(self, track: Track) -> Content:
         content = self._open.pop(track, None) or Content(track.path, track.mark.member)
@@ -349,15 +285,24 @@ class Tailer:
             track.put_aside(str(error))
 
 
-def _beside(track: Track) -> tuple[str, Stamp] | None:
-    """A track's file under any name in its folder."""
+def _files_in(folder: str) -> dict[tuple[int, int], tuple[str, Stamp]]:
+    """By inode, whatever their names."""
+    paths = (os.path.join(folder, name) for name in names_in(folder))
+    return {stamp[:2]: (path, stamp) for path in paths if (stamp := Stamp.of(path))}
 
-    def candidates() -> Iterator[str]:
-        yield track.path
-        folder = os.path.dirname(track.path)
-        yield from (os.path.join(folder, name) for name in names_in(folder))
 
-    stamps = ((path, Stamp.of(path)) for path in candidates())
-    return next(
-        ((path, stamp) for path, stamp in stamps if stamp and stamp[:2] == track.mark.stamp[:2]), None
-    )
+def _find_heir(sight: Sight, homeless: Iterable[Track], relatives: list[Track]) -> tuple[Track | None, bool]:
+    """The track that goes on in this content or, with none, whether a track has already read all of it."""
+    if not (likely := [track for track in homeless if track.may_be(sight)]):
+        return None, False
+    likely.sort(key=lambda track: (-track.mark.offset, track.mark.id))
+    with Content(sight.path, sight.member) as content:
+        if content.stamp[:2] != sight.stamp[:2]:
+            raise FileNotFoundError(sight.path)
+        if heir := next((track for track in likely if track.continues_in(sight, content)), None):
+            return heir, False
+        return None, any(track.has_consumed(sight, content) for track in likely if track in relatives)
+
+
+def _originals_first(sight: Sight) -> tuple[bool, int, str]:
+    return bool(earlier_names(os.path.basename(sight.path))), len(sight.path), sight.path
