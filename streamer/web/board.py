@@ -3,6 +3,7 @@
 import gzip
 import logging
 import os
+import re
 import shlex
 import time
 from collections import deque
@@ -44,6 +45,12 @@ def command_line(job: Job) -> str:
     return shlex.join(words)
 
 
+def for_the_page(error: Exception) -> str:
+    message = without_secrets(str(error)).removesuffix("; see streamer --help")
+    names_option = re.search("--(?!root|if-exists|schema)[a-z]", message)
+    return message + (". That option is for the command line or streamer.toml." if names_option else "")
+
+
 class Run:
     def __init__(self, name: str, job: Job, can_cancel: bool) -> None:
         self.name, self.job = name, job
@@ -69,7 +76,7 @@ class Run:
             ]
             self.state, self.message = "done", " ".join(left_out)
         elif outcome:
-            self.state, self.message = "failed", without_secrets(str(outcome))
+            self.state, self.message = "failed", for_the_page(outcome)
         else:
             self.state, self.message = (
                 "cancelled",
@@ -89,7 +96,8 @@ class Run:
             "phase": samples.phase,
             "share": samples.done / samples.total if samples.total else None,
             "read": counts.read,
-            "written": counts.written,
+            "written": counts.written if self.job.follow or self.state in ("running", "done") else 0,
+            "unit": "lines" if isinstance(self.job, TracesJob) else "rows",
             "rejected": dict(sorted(counts.rejected.items())),
             "buffered": samples.buffered if self.state == "running" or self.job.follow else 0,
             "buffer_size": self.job.buffer_size if isinstance(self.job, TracesJob) else None,
@@ -155,7 +163,7 @@ class Board:
                 outcome = error
                 log.error("%s failed: %s", run.name, error, exc_info=not isinstance(error, StreamerError))
         if isinstance(outcome, Stats):
-            log.info("%s finished: %s written", run.name, f"{outcome.written:,}")
+            log.info("%s finished: %s records written", run.name, f"{outcome.written:,}")
             if rejected := outcome.read - outcome.written:
                 log.warning("%s rejected %s", run.name, f"{rejected:,}")
         elif outcome is None:

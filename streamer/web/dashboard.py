@@ -21,8 +21,9 @@ from starlette.routing import Route
 from streamer.daemon.status import Status
 from streamer.errors import StreamerError, UsageError
 from streamer.job import CsvJob, Job, TracesJob
-from streamer.names import display_name, without_secrets
-from streamer.web.board import Board, Run, command_line
+from streamer.names import display_name
+from streamer.outputs import database_kind
+from streamer.web.board import Board, Run, command_line, for_the_page
 from streamer.web.guard import Guard
 from streamer.web.monitor import monitor_routes, parse_listen, serving
 from streamer.web.root import Form, Root
@@ -53,7 +54,7 @@ class _Views:
                 try:
                     result = await view(request)
                 except (StreamerError, ValueError) as error:
-                    return _json({"error": without_secrets(str(error))}, 400)
+                    return _json({"error": for_the_page(error)}, 400)
                 return result if isinstance(result, Response) else _json(result)
 
             return Route(path, answer, methods=[method])
@@ -100,9 +101,8 @@ class _Views:
         job = self._job(form := await _form(request))
         if not form.job:
             await to_thread.run_sync(self._root.require_inside, job)
-        has_content = os.listdir(job.output) if os.path.isdir(job.output) else os.path.isfile(job.output)
-        if has_content and not form.confirmed and (not job.follow or job.if_exists == "replace"):
-            return _json({"confirm": display_name(job.output)}, 409)
+        if not form.confirmed and (paths := _at_risk(job)):
+            return _json({"confirm": ", ".join(map(display_name, paths))}, 409)
         return {"id": self._board.start(form.job or display_name(form.input), job)}
 
     async def cancel(self, request: Request) -> object:
@@ -170,6 +170,16 @@ class _Views:
         if not isinstance(job := self._board.jobs.get(form.job), TracesJob | CsvJob):
             raise UsageError("there is no such job")
         return replace(job, mode=form.profile)
+
+
+def _at_risk(job: Job) -> list[str]:
+    """The files that exist, and that the job may replace or overwrite rows of."""
+    only_adds = job.follow or bool(database_kind(job.output))
+    paths = [job.stats, None if job.follow else job.rejects]
+    paths += [] if only_adds and job.if_exists not in ("update", "replace") else [job.output]
+    return [
+        path for path in paths if path and (os.listdir(path) if os.path.isdir(path) else os.path.isfile(path))
+    ]
 
 
 async def _form(request: Request) -> Form:

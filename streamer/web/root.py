@@ -72,9 +72,15 @@ class Root:
         for path in paths:
             self._require(path)
         if isinstance(job, CsvJob) and (schema := job.schema):
+            self._require_schemas(schema)
+
+    def _require_schemas(self, path: str) -> None:
+        try:
             read_resources(
-                self._read(schema), lambda path: self._read(os.path.join(os.path.dirname(schema), path))
+                self._read(path), lambda named: self._read(os.path.join(os.path.dirname(path), named))
             )
+        except UsageError as error:
+            raise UsageError(f"the schema {display_name(path)} cannot be used: {error}") from None
 
     def _read(self, path: str) -> bytes:
         self._require(path)
@@ -92,7 +98,7 @@ class Root:
     def _require(self, path: str) -> None:
         if not self._holds(path):
             raise UsageError(
-                f"{display_name(os.path.basename(path.rstrip('/')))} is outside the dashboard's --root"
+                f"{display_name(os.path.relpath(path, self.path))} is outside the dashboard's --root"
             )
 
     def _holds(self, path: str) -> bool:

@@ -68,7 +68,6 @@ def test_a_migration_its_rejects_and_its_logs(page):
         assert [reject["line"] for reject in read_jsonl(download.value.path())] == [6]
 
         start(page)
-        page.get_by_role("button", name="Write to it").click()
         expect(page.locator("#run-message")).to_contain_text("already has rows")
         page.get_by_role("tab", name="Run").press("End")
         levels = page.locator("#logs tbody td:nth-child(2)")
@@ -79,6 +78,11 @@ def test_a_migration_its_rejects_and_its_logs(page):
         expect(levels).to_have_text(["info", "info", "info", "warning", "error"])
         page.select_option("#severity", "3")
         expect(levels).to_have_text(["error"])
+        page.get_by_role("tab", name="Run").click()
+        page.select_option("[name=if_exists]", "replace")
+        start(page)
+        page.get_by_role("button", name="Write to it").click()
+        expect(page.locator("#state")).to_have_text("done")
     expect(page.locator("#offline")).to_contain_text("does not answer")
 
 
@@ -93,6 +97,7 @@ def test_cancelling_a_long_run(page):
             expect(page.locator("#read")).not_to_have_text("0")
             page.get_by_role("button", name="Cancel").click()
             expect(page.locator("#state")).to_have_text("cancelled")
+            expect(page.locator("#written")).to_have_text("0")
     assert not list(Path().glob("*out.jsonl*"))
 
 

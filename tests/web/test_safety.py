@@ -91,7 +91,9 @@ def test_paths_stay_under_the_root():
 def test_an_existing_file_needs_a_confirmation():
     append("t.csv", "a\n1\n")
     append("out.jsonl", "{}\n")
-    with client() as session:
+    append("s.toml", '[jobs.a]\ninput = "t.csv"\noutput = "new.jsonl"\nrejects = "out.jsonl"')
+    with client("s.toml") as session:
+        assert session.post("/api/runs", json={"job": "a"}).json() == {"confirm": "out.jsonl"}
         form = {"input": "t.csv", "output": "out.jsonl"}
         assert session.post("/api/runs", json=form).status_code == 409
         assert session.get("/api/runs").json() == []

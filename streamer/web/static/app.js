@@ -93,6 +93,8 @@ function showRun(run) {
   $("#share").value = run.state === "done" ? 1 : (run.share ?? 0);
   say($("#run-message"), run.message);
   $("#run-message").className = `notice ${run.state}`;
+  $("#read-label").textContent = `${run.unit} read`;
+  $("#written-label").textContent = `${run.unit} written`;
   $("#read").textContent = number(run.read);
   $("#written").textContent = number(run.written);
   $("#rejected").textContent = number(sum(run.rejected));
@@ -270,6 +272,7 @@ $("#shown-run").oninput = ({ target }) => update({ run: Number(target.value), of
 $("#cancel").onclick = () => ask(`/api/runs/${$("#shown-run").value}/cancel`, {}, {}).then(() => update(), () => update());
 $("#confirm").onclose = ({ target }) => target.returnValue === "yes" && start(true);
 form.oninput = previewCommand;
+for (const event of ["input", "click"]) addEventListener(event, () => say($("#form-error"), ""), { capture: true });
 form.onsubmit = (event) => {
   event.preventDefault();
   start(false);
