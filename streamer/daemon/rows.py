@@ -200,6 +200,8 @@ class RowFollower(Follower):
                 text = self.lines_of(Piece(track, 1, head)).data.decode("utf-8-sig", "replace").lstrip("\0")
                 expected = self._binder.expected(name, resource) or await self.outlet.stored_names(name)
                 layout = read_layout(job, track.name, text, expected, resource and resource.delimiter)
+                if not layout.names and track.is_final:
+                    self._skip(track, now)
                 if not layout.names or (layout.lines >= len(head.splitlines()) and not is_settled):
                     return False
                 self._bound[mark.id] = layout, *await self._binder.bind(track.name, layout, name, resource)

@@ -24,7 +24,7 @@ class Fragment(msgspec.Struct, array_like=True, gc=False):
 
 
 class Fragments(NamedTuple):
-    encoded: bytes  # a list of Fragment: MessagePack is several times as fast as pickle here
+    encoded: bytes  # a list of Fragment, as MessagePack, which builds them without Python
     good: int
     recent_ends: list[int]
     rejects: list[Reject]

@@ -7,7 +7,7 @@ _M_TRIM_THRESHOLD, _M_MMAP_THRESHOLD, _M_ARENA_MAX = -1, -3, -8
 
 
 def keep_freed_memory() -> None:
-    """For processes of our own, on glibc. Without it, page faults take a tenth of a run."""
+    """For processes of our own, on glibc. Without it, each chunk pays for fresh pages."""
     with suppress(AttributeError):
         mallopt = ctypes.CDLL(None).mallopt
         mallopt(_M_TRIM_THRESHOLD, 32 << 20)

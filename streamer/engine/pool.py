@@ -1,7 +1,7 @@
 """The process pool.
 
 Neither stock pool fits: `ProcessPoolExecutor` leaves workers behind a killed parent, and both it
-and `anyio.to_process` move data through pipes, which costs more than parsing it.
+and `anyio.to_process` move data through pipes, which copies it several times.
 """
 
 import logging

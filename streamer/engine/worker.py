@@ -17,7 +17,7 @@ from streamer.errors import explained
 
 
 def call(function: Callable[..., Any], args: tuple[Any, ...]) -> Any:
-    """Runs with the cycle collector off, which would otherwise take a third of a parser's time."""
+    """Runs with the cycle collector off, since parsers make many objects and no cycles."""
     was_on = gc.isenabled()
     gc.disable()
     try:

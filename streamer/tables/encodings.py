@@ -38,7 +38,7 @@ class Encoding(Protocol):
 
 
 def split_rows(data: bytes) -> list[bytes]:
-    """With their line ends. It is several times as fast as `bytes.splitlines`."""
+    """With their line ends. Unlike `bytes.splitlines`, this searches with memchr."""
     return io.BytesIO(data).readlines()
 
 

@@ -69,7 +69,8 @@ def test_the_end_of_stdin_flushes_everything():
     )
     assert read_jsonl("stats.json")[0]["rejected"] == {"orphan": 1}
     assert cli("csv", "--follow", input=b"a,b\n1,2\n3,4").stdout == b'{"a":"1","b":"2"}\n{"a":"3","b":"4"}\n'
-    assert cli("csv", "--follow", input=b"a,b\n").stdout == b""
+    for nothing in (b"a,b\n", b",,\n", b""):
+        assert cli("csv", "--follow", input=nothing).stdout == b""
 
 
 def test_2000_files_under_64_descriptors_and_a_killed_worker():

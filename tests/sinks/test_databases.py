@@ -299,3 +299,11 @@ def test_a_trace_is_refused_or_updated_with_all_its_spans(db):
     assert run("append", *again) == (1, ["ta", "tb", "ua"])
     assert rejected() == [(1, "refused"), (2, "refused"), (4, "refused")]
     assert run("update", *again) == (2, ["ta", "tc", "ua"])
+
+
+@pytest.mark.parametrize("dropped", ["traces", "spans"])
+def test_one_trace_table_exists_and_the_other_is_new(db, dropped):
+    run_traces(FIXTURES / "shop.log", output=db.url)
+    db.sql(f"DROP TABLE {dropped}")
+    run_traces(FIXTURES / "shop.log", output=db.url, if_exists="replace")
+    assert db.sql("SELECT (SELECT COUNT(*) FROM traces), (SELECT COUNT(*) FROM spans)") == [(3, 9)]

@@ -55,7 +55,7 @@ class MySql(Database):
         self._tasks = tasks
         self._owner = f"_streamer_{secrets.token_hex(8)}"
         self._staging: dict[str, str] = {}
-        self._indexing: list[str] = []
+        self._indexing: dict[str, str] = {}
         # Under `update` a later row must win, so batches are written in order.
         self._most_writers = 1 if job.if_exists == "update" else min(MAX_WRITERS, max(1, job.worker_count()))
         self._free_writers = anyio.Semaphore(self._most_writers)
@@ -82,7 +82,7 @@ class MySql(Database):
         for _ in range(self._most_writers):
             await self._free_writers.acquire()
         await super().prepare()
-        for sql in self._indexing:
+        for sql in self._indexing.values():
             await self._admin.execute(sql)
 
     async def commit(self) -> None:
@@ -202,7 +202,7 @@ class MySql(Database):
             # The keys are known to be unique, and InnoDB builds an index far faster than it inserts into
             # one at random. A counter stands in till then, since some servers insist on a primary key.
             changes = [f"DROP COLUMN {self._owner}", *(f"ADD {key}" for key in keys)]
-            self._indexing.append(f"ALTER TABLE {staging} DROP PRIMARY KEY, {', '.join(changes)}")
+            self._indexing[load.table.name] = f"ALTER TABLE {staging} DROP PRIMARY KEY, {', '.join(changes)}"
             keys = [f"{self._owner} BIGINT NOT NULL AUTO_INCREMENT PRIMARY KEY"]
         sql = (
             f"CREATE TABLE {staging} ({', '.join(columns + keys)}) "
@@ -219,6 +219,9 @@ class MySql(Database):
 
     async def _store(self, steps: Sequence[Step], refuse: Refuse) -> None:
         if any(step.table not in self._staging for step in steps):
+            for step in steps:  # Once the transaction has touched a new table, that cannot be altered.
+                if sql := self._indexing.pop(step.table, None):
+                    await self._admin.execute(sql)
             await self._writer.store(steps, self._transaction.execute, refuse)
         elif self._writer.has_oversized_line(steps):  # Its refusal must come before later rows are judged.
             await self._free_writers.acquire()
