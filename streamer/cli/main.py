@@ -56,7 +56,7 @@ def traces(**options: Any) -> int:
 
     A log line is START END TRACE SERVICE CALLER->SPAN.
     """
-    from streamer.cli.session import run_from_options
+    from streamer.cli.invocation import run_from_options
     from streamer.job import TracesJob
 
     return run_from_options(TracesJob, options)
@@ -66,7 +66,7 @@ def traces(**options: Any) -> int:
 @with_options(INPUT, DIALECT, VALIDATION, OUTPUT, RUNNING, FOLLOWING, LOGGING)
 def csv(**options: Any) -> int:
     """Turn CSV files into validated rows, in JSON, SQLite or MySQL."""
-    from streamer.cli.session import run_from_options
+    from streamer.cli.invocation import run_from_options
     from streamer.job import CsvJob
 
     return run_from_options(CsvJob, options)
@@ -76,7 +76,7 @@ def csv(**options: Any) -> int:
 @with_options(INPUT, DIALECT, RUNNING, LOGGING)
 def schema(**options: Any) -> int:
     """Read CSV files whole, and print a Table Schema that loses nothing."""
-    from streamer.cli.session import run_from_options
+    from streamer.cli.invocation import run_from_options
     from streamer.job import SchemaJob
 
     return run_from_options(SchemaJob, options | {"rejects": os.devnull})

@@ -219,7 +219,9 @@ async def open_sqlite(job: Job) -> AsyncIterator[Sqlite]:
     is_new = not os.path.exists(job.output)
     path = ":memory:" if is_new and job.dry_run else os.path.abspath(job.output)
     try:
-        connection = sqlite3.connect(path, _BUSY_SECONDS, isolation_level=None, check_same_thread=False)
+        connection = sqlite3.connect(
+            path, timeout=_BUSY_SECONDS, isolation_level=None, check_same_thread=False
+        )
     except sqlite3.Error as error:
         raise _failure(job, error) from error
     has_lock = False
