@@ -8,6 +8,7 @@ import stat
 import zlib
 from collections.abc import Iterable
 from datetime import UTC, datetime
+from io import BufferedIOBase
 from typing import Literal
 
 from streamer.errors import UsageError, explained
@@ -101,10 +102,14 @@ def stamped_rejects(job: Job) -> str:
     return f"{base}.{datetime.now(UTC):%Y%m%dT%H%M%S.%fZ}.rejects.jsonl"
 
 
+def open_written(path: str) -> BufferedIOBase:
+    """Opens an output for reading, through gzip if its name says so."""
+    return gzip.open(path) if path.lower().endswith(".gz") else open(path, "rb")
+
+
 def first_bytes(path: str) -> bytes | None:
     """How a file starts, or None if it is not the gzip that its name promises."""
-    opener = gzip.open if path.lower().endswith(".gz") else open
-    with explained(f"check {display_name(path)}"), opener(path, "rb") as file:
+    with explained(f"check {display_name(path)}"), open_written(path) as file:
         try:
             return file.read(8192).removeprefix(b"\xef\xbb\xbf")
         except (gzip.BadGzipFile, EOFError, zlib.error):

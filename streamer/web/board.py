@@ -1,6 +1,5 @@
 """The runs and the log that the dashboard shows."""
 
-import gzip
 import logging
 import os
 import re
@@ -21,7 +20,7 @@ from streamer.engine.stats import Stats
 from streamer.errors import StreamerError, UsageError
 from streamer.job import CsvJob, Job, TracesJob
 from streamer.names import display_name, is_url, without_secrets
-from streamer.outputs import database_kind, is_folder, is_stream
+from streamer.outputs import database_kind, is_folder, is_stream, open_written
 from streamer.web.samples import Samples
 
 log = logging.getLogger("streamer.dashboard")
@@ -187,7 +186,7 @@ async def _sample_output(run: Run) -> None:
         os.path.join(job.output, f"{job.table_prefix}traces.jsonl") if is_folder(job.output) else job.output
     )
     try:
-        with (gzip.open if path.lower().endswith(".gz") else open)(path, "rb") as file:
+        with open_written(path) as file:
             while lines := await to_thread.run_sync(file.readlines, 1 << 20):
                 run.samples.saw_trees(b"".join(lines))
     except (OSError, EOFError, ValueError) as error:

@@ -1,6 +1,5 @@
 """The dashboard's page and the requests that it makes. It only ever pulls, so no browser can slow a job."""
 
-import gzip
 import logging
 import os
 import secrets
@@ -22,7 +21,7 @@ from streamer.daemon.status import Status
 from streamer.errors import StreamerError, UsageError
 from streamer.job import CsvJob, Job, TracesJob
 from streamer.names import display_name
-from streamer.outputs import database_kind
+from streamer.outputs import database_kind, open_written
 from streamer.web.board import Board, Run, command_line, for_the_page
 from streamer.web.guard import Guard
 from streamer.web.monitor import monitor_routes, parse_listen, serving
@@ -134,7 +133,7 @@ class _Views:
         wanted = b',"reason":' + msgspec.json.encode(reason) if reason else b""
 
         def blocks() -> Iterator[bytes]:
-            with (gzip.open if path.lower().endswith(".gz") else open)(path, "rb") as file:
+            with open_written(path) as file:
                 while lines := file.readlines(1 << 18):
                     yield b"".join(line for line in lines if wanted in line)
 
