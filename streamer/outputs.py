@@ -9,7 +9,7 @@ import zlib
 from collections.abc import Iterable
 from datetime import UTC, datetime
 from io import BufferedIOBase
-from typing import Literal
+from typing import IO, Any, Literal
 
 from streamer.errors import UsageError, explained
 from streamer.job import Job
@@ -102,6 +102,15 @@ def stamped_rejects(job: Job) -> str:
     return f"{base}.{datetime.now(UTC):%Y%m%dT%H%M%S.%fZ}.rejects.jsonl"
 
 
+def try_lock(file: IO[Any], is_shared: bool = False) -> bool:
+    """Takes a lock that lasts until the file is closed, unless another holds it."""
+    try:
+        fcntl.flock(file, (fcntl.LOCK_SH if is_shared else fcntl.LOCK_EX) | fcntl.LOCK_NB)
+    except BlockingIOError:
+        return False
+    return True
+
+
 def open_written(path: str) -> BufferedIOBase:
     """Opens an output for reading, through gzip if its name says so."""
     return gzip.open(path) if path.lower().endswith(".gz") else open(path, "rb")
@@ -178,12 +187,8 @@ class OwnFiles:
         for option, path in self._existing.values():
             if option != "--log-file" and not is_stream(path) and not database_kind(path):
                 with explained(f"check {display_name(path)}"), open(path, "rb") as file:
-                    try:
-                        fcntl.flock(file, fcntl.LOCK_SH | fcntl.LOCK_NB)
-                    except BlockingIOError:
-                        raise UsageError(
-                            f"a daemon is writing {display_name(path)}; write to another file"
-                        ) from None
+                    if not try_lock(file, is_shared=True):
+                        raise UsageError(f"a daemon is writing {display_name(path)}; write to another file")
 
     def refuse_foreign(self) -> None:
         """Stops the job if it would overwrite a file that no earlier run can have written."""

@@ -1,6 +1,5 @@
 """Output files that are only ever appended to, and folders of segments."""
 
-import fcntl
 import gzip
 import logging
 import os
@@ -15,7 +14,7 @@ from streamer.daemon.state import State
 from streamer.errors import OutputError, StreamerError, explained
 from streamer.job import Job
 from streamer.names import display_name
-from streamer.outputs import is_stream
+from streamer.outputs import is_stream, try_lock
 
 log = logging.getLogger(__name__)
 
@@ -61,10 +60,8 @@ def claim_file(path: str, cleanup: ExitStack) -> BinaryIO:
     """Holds a lock on the file, which tells other runs not to replace it."""
     with explained(f"write {display_name(path)}"):
         file = cleanup.enter_context(open(path, "ab"))  # noqa: SIM115
-    try:
-        fcntl.flock(file, fcntl.LOCK_EX | fcntl.LOCK_NB)
-    except BlockingIOError:
-        raise StreamerError(f"another daemon is writing {display_name(path)}") from None
+    if not try_lock(file):
+        raise StreamerError(f"another daemon is writing {display_name(path)}")
     return file
 
 

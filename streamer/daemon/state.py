@@ -1,6 +1,5 @@
 """The daemon's state: one SQLite file, changed only by whole transactions."""
 
-import fcntl
 import hashlib
 import os
 import re
@@ -16,6 +15,7 @@ import msgspec
 from streamer.errors import StreamerError, explained
 from streamer.job import CsvJob, Job
 from streamer.names import display_name, is_url
+from streamer.outputs import try_lock
 
 T = TypeVar("T")
 
@@ -146,12 +146,10 @@ def open_state(job: Job) -> Iterator[State]:
         with explained(f"keep state in {name}", "name another folder with --state"):
             os.makedirs(folder, 0o700, exist_ok=True)
             lock = cleanup.enter_context(open(os.path.join(folder, "lock"), "a"))
-            try:
-                fcntl.flock(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
-            except BlockingIOError:
+            if not try_lock(lock):
                 raise StreamerError(
                     f"another job is using the state in {name}; stop it, or use another --state"
-                ) from None
+                )
             try:
                 if not os.path.exists(path):
                     _create(path, job)

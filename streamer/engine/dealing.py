@@ -13,6 +13,7 @@ if TYPE_CHECKING:
     from streamer.engine.protocols import GroupFormat
 
 FAN_OUT = 256
+TOP = -1  # the level above 0, which deals between machines
 
 
 class Block(NamedTuple):
@@ -31,11 +32,15 @@ class Block(NamedTuple):
 
 
 class Dealt(NamedTuple):
-    """Both columns of a block, for each of FAN_OUT buckets."""
+    """Both columns of a block, for each bucket."""
 
     texts: list[bytes]
     numbers: list[bytes]
     some_keys: set[int]  # two of its keys, if it has that many
+
+    @property
+    def size(self) -> int:
+        return sum(map(len, self.texts)) + sum(map(len, self.numbers))
 
 
 class DealtLines(NamedTuple):
@@ -44,14 +49,20 @@ class DealtLines(NamedTuple):
     rejects: list[Reject]
 
 
-def deal_lines(format: "GroupFormat", lines: Lines, level: int, wanted: Set[int] | None) -> DealtLines:
-    """Deals the good lines, or only those with `wanted` keys. A line's number is its place."""
+def deal_lines(
+    format: "GroupFormat", lines: Lines, level: int, wanted: Set[int] | None, fan_out: int = FAN_OUT
+) -> DealtLines:
+    """Deals the good lines, or only those with `wanted` keys. A line's number is its place.
+
+    A larger `fan_out` is for the TOP level alone, and is a power of two.
+    """
     count, good, keys, rejects = format.find_keys(lines)
     if wanted is not None:
         chosen = list(map(wanted.__contains__, keys))
         good, keys = array("I", compress(good, chosen)), array("Q", compress(keys, chosen))
-    buckets: list[list[int]] = [[] for _ in range(FAN_OUT)]
-    for digit, index in zip(_digits(keys, level), good, strict=True):
+    buckets: list[list[int]] = [[] for _ in range(fan_out)]
+    digits = _digits(keys, level) if fan_out == FAN_OUT else [key * fan_out >> 64 for key in keys]
+    for digit, index in zip(digits, good, strict=True):
         buckets[digit].append(index)
     text_of, place_of = lines.data.splitlines(keepends=True).__getitem__, lines.places.__getitem__
     texts = [b"".join(map(text_of, bucket)) for bucket in buckets]

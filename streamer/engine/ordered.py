@@ -8,7 +8,6 @@ before turns out to have left a record unfinished, the two are joined and parsed
 """
 
 from collections.abc import AsyncIterator, Awaitable, Callable, Sequence
-from itertools import count
 from typing import Generic, NamedTuple, Protocol
 
 from streamer.engine.chunks import Chunk, Cut
@@ -61,15 +60,15 @@ async def run_ordered(
 ) -> None:
     """`begin` sees at least `head_lines` lines and then HEAD_BYTES more, if the source has them."""
     job, pool, tally, _ = context
-    numbers = count()
+    numbers = tally.chunk_numbers
 
     def parsing(piece: _Piece[T]) -> Call[Parsed[T]]:
         return Call(piece.consumer.parser.parse, piece.chunk.lines, piece.is_last, size=len(piece.chunk.data))
 
     async def pieces(inputs: AsyncIterator[Input]) -> AsyncIterator[_Piece[T]]:
         for source in sources:
-            head = await _read_head(inputs, head_lines)
-            consumer = await begin(source, _head_text(source, head, job.encoding))
+            head = await read_head(inputs, head_lines)
+            consumer = await begin(source, head_text(source, head, job.encoding))
             held, first_line = b"", consumer.header_lines + 1
             async for cut in _after_header(head, consumer.header_lines, inputs):
                 if cut is None or cut.too_long:
@@ -117,7 +116,7 @@ async def run_ordered(
                 await piece.consumer.end()
 
 
-async def _read_head(inputs: AsyncIterator[Input], lines: int) -> list[Cut | None]:
+async def read_head(inputs: AsyncIterator[Input], lines: int) -> list[Cut | None]:
     head: list[Cut | None] = []
     size = 0
     async for _, cut in inputs:
@@ -131,7 +130,7 @@ async def _read_head(inputs: AsyncIterator[Input], lines: int) -> list[Cut | Non
     return head
 
 
-def _head_text(source: Source, head: list[Cut | None], encoding: str) -> str:
+def head_text(source: Source, head: list[Cut | None], encoding: str) -> str:
     data = b"".join(cut.data for cut in head if cut and not cut.too_long)
     if head[-1] and head[-1].too_long and not data.strip():
         raise StreamerError(f"the first line of {source.name} is longer than {MAX_RECORD_BYTES >> 20} MiB")

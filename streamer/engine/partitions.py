@@ -59,7 +59,7 @@ class _Buckets:
         if len(self.some_keys) < 2:
             self.some_keys |= dealt.some_keys
         self._pending.append(dealt)
-        self._pending_bytes += sum(map(len, dealt.texts)) + sum(map(len, dealt.numbers)) + 16 * FAN_OUT
+        self._pending_bytes += dealt.size + 16 * FAN_OUT
         if self._pending_bytes >= _PENDING_BYTES:
             await self.flush()
 

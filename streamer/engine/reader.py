@@ -1,12 +1,12 @@
 """The first stage of every job: sources, in order, cut into whole lines."""
 
-from collections.abc import AsyncIterator, Sequence
+from collections.abc import AsyncIterable, AsyncIterator, Iterator, Sequence
 from contextlib import aclosing, asynccontextmanager
 
 import anyio
 from anyio.abc import ObjectSendStream
 
-from streamer.engine.chunks import Cut, cut_lines
+from streamer.engine.chunks import Chunk, Cut, cut_lines
 from streamer.engine.context import Context
 from streamer.engine.protocols import Source
 from streamer.engine.records import MAX_RECORD_BYTES
@@ -60,3 +60,12 @@ async def reading(
     finally:
         for index in list(streams):
             close(index)
+
+
+async def numbered(inputs: AsyncIterable[Input], numbers: Iterator[int]) -> AsyncIterator[tuple[Chunk, int]]:
+    """Each cut as a chunk, with its offset in its source."""
+    first_line: int | None = 1
+    async for source, cut in inputs:
+        if cut:
+            yield Chunk(next(numbers), source, first_line, cut.data, cut.too_long), cut.offset
+        first_line = None if cut else 1

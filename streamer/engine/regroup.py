@@ -1,15 +1,15 @@
 """The second pass: grouping on disk, for the ids that the buffer could not settle."""
 
-from collections.abc import AsyncIterable, AsyncIterator, Mapping, Set
+from collections.abc import AsyncIterable, AsyncIterator, Awaitable, Callable, Mapping, Sequence, Set
 from contextlib import aclosing
 
 from streamer.engine.chunks import Chunk
 from streamer.engine.context import Context
-from streamer.engine.dealing import Block, Dealt, deal_lines, reject_too_many
+from streamer.engine.dealing import FAN_OUT, Block, Dealt, DealtLines, deal_lines, reject_too_many
 from streamer.engine.partitions import MAX_PART_BYTES, Part, partition
 from streamer.engine.pool import Call
 from streamer.engine.protocols import GroupFormat
-from streamer.engine.records import MAX_GROUP_RECORDS, Grouped
+from streamer.engine.records import MAX_GROUP_RECORDS, Grouped, Piece
 from streamer.engine.scratch import Scratch
 
 
@@ -21,25 +21,45 @@ async def regroup(
     draft: Scratch,
 ) -> None:
     """Appends to `draft` the groups of all ids, or of the keys that are `wanted` from each chunk."""
-    job, pool, tally, progress = context
 
-    async def deal() -> AsyncIterator[Dealt]:
-        calls = (
-            (
-                chunk,
-                Call(
-                    deal_lines, format, chunk.lines, 0, wanted and wanted[chunk.number], size=len(chunk.data)
-                ),
-            )
-            async for chunk in chunks
-        )
+    async def dealt() -> AsyncIterator[Dealt]:
         size = 0
-        async for chunk, (dealt, lines, rejects) in pool.map(calls):
-            good = sum(map(len, dealt.numbers)) // 8
-            size += sum(map(len, dealt.texts)) + 8 * good
-            await tally.admit(chunk, lines, good, rejects)
-            yield dealt
-        progress.begin("joining", size)
+        async for block in deal_chunks(context, format, chunks, wanted):
+            size += block.size
+            yield block
+        context.progress.begin("joining", size)
+
+    await render_dealt(context, format, dealt(), draft.append)
+
+
+async def deal_chunks(
+    context: Context,
+    format: GroupFormat,
+    chunks: AsyncIterable[Chunk],
+    wanted: Mapping[int, Set[int]] | None = None,
+    level: int = 0,
+    fan_out: int = FAN_OUT,
+) -> AsyncIterator[Dealt]:
+    """Counts each chunk's lines, and deals the good ones."""
+
+    def dealing(chunk: Chunk) -> Call[DealtLines]:
+        keys = wanted and wanted[chunk.number]
+        return Call(deal_lines, format, chunk.lines, level, keys, fan_out, size=len(chunk.data))
+
+    async for chunk, (dealt, lines, rejects) in context.pool.map((c, dealing(c)) async for c in chunks):
+        await context.tally.admit(chunk, lines, sum(map(len, dealt.numbers)) // 8, rejects)
+        yield dealt
+
+
+async def render_dealt(
+    context: Context,
+    format: GroupFormat,
+    dealt: AsyncIterable[Dealt],
+    write: Callable[[Sequence[Piece]], Awaitable[object]],
+    level: int = 0,
+) -> None:
+    """Groups what was dealt at `level`, which is all that its keys have, a bounded part at a time."""
+    job, pool, tally, progress = context
 
     async def deal_again(blocks: AsyncIterable[Block], level: int) -> AsyncIterator[Dealt]:
         calls = ((None, Call(deal_lines, format, b.lines, level, None, size=b.size)) async for b in blocks)
@@ -54,9 +74,9 @@ async def regroup(
             else:
                 yield part.size, Call(format.group, (await part.whole()).lines, True, size=part.size)
 
-    async with aclosing(partition(deal(), deal_again, job.temp_dir)) as parts:
+    async with aclosing(partition(dealt, deal_again, job.temp_dir, level)) as parts:
         async for size, grouped in pool.map(renderings(parts)):
             tally.count_written(grouped.entries)
             await tally.reject(grouped.rejects)
-            await draft.append([grouped.output])
+            await write([grouped.output])
             progress.done += size

@@ -1,12 +1,14 @@
 """The way back to any chunk that has been read."""
 
 from collections.abc import AsyncGenerator, AsyncIterable, AsyncIterator, Iterable
+from itertools import count
 from typing import NamedTuple
 
 from xxhash import xxh3_64_intdigest
 
-from streamer.engine.chunks import Chunk, Cut
-from streamer.engine.protocols import Rereadable, Source
+from streamer.engine.chunks import Chunk
+from streamer.engine.protocols import Rereadable
+from streamer.engine.reader import Input, numbered
 from streamer.engine.scratch import Scratch
 from streamer.errors import StreamerError
 
@@ -27,20 +29,14 @@ class Spool:
         self._entries: list[_Entry] = []
         self._is_recording = True
 
-    async def record(self, inputs: AsyncIterable[tuple[Source, Cut | None]]) -> AsyncGenerator[Chunk]:
-        number, first_line = 0, 1
-        async for source, cut in inputs:
-            if cut is None:
-                first_line = 1
-                continue
-            chunk = Chunk(number, source, first_line or None, cut.data, cut.too_long)
-            number, first_line = number + 1, 0
+    async def record(self, inputs: AsyncIterable[Input]) -> AsyncGenerator[Chunk]:
+        async for chunk, offset in numbered(inputs, count()):
             if self._is_recording:
-                origin = source if isinstance(source, Rereadable) else None
-                offset = cut.offset if origin else await self._copies.append([cut.data])
-                checksum = xxh3_64_intdigest(cut.data)
+                origin = chunk.source if isinstance(chunk.source, Rereadable) else None
+                offset = offset if origin else await self._copies.append([chunk.data])
+                checksum = xxh3_64_intdigest(chunk.data)
                 self._entries.append(
-                    _Entry(chunk._replace(data=b""), origin, offset, len(cut.data), checksum)
+                    _Entry(chunk._replace(data=b""), origin, offset, len(chunk.data), checksum)
                 )
             yield chunk
 

@@ -2,7 +2,8 @@
 
 from array import array
 from collections import Counter
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
+from itertools import count
 
 import anyio
 import msgspec
@@ -45,7 +46,7 @@ def reject_record(reject: Reject, locate: Locate) -> RejectRecord:
     return RejectRecord(*locate(reject.place), reject.reason, message, reject.text, reject.column)
 
 
-def _most_telling(unrelated: Sequence[Reject]) -> Reject:
+def most_telling(unrelated: Sequence[Reject]) -> Reject:
     return next((reject for reject in reversed(unrelated) if reject.message), unrelated[0])
 
 
@@ -63,6 +64,7 @@ class Tally:
         self.groups = 0
         self.depths = 0
         self.rejected: Counter[str] = Counter()
+        self.chunk_numbers: Iterator[int] = count()  # those that are free
         self.first_reject: RejectRecord | None = None
         self._rejects = rejects
         self._max_rejects = max_rejects
@@ -76,31 +78,37 @@ class Tally:
             return
         if chunk.too_long:
             lines, rejects = 1, [too_long(chunk.number << PLACE_BITS, chunk.data)]
-        first_line = chunk.first_line or self._next_line
-        self._chunks[chunk.number] = chunk.source.name, first_line
-        self._next_line = first_line + lines
+        self.number_lines(chunk.number, chunk.source.name, chunk.first_line, lines)
         self.read += good + len(rejects)
         await self.reject(rejects)
+
+    def number_lines(self, chunk: int, source: str, first_line: int | None, lines: int) -> None:
+        """With no `first_line`, the chunk goes on from the one before."""
+        first_line = first_line or self._next_line
+        self._chunks[chunk] = source, first_line
+        self._next_line = first_line + lines
 
     async def reject(self, rejects: Sequence[Reject]) -> None:
         if not rejects:
             return
         if not self.first_reject or self.first_reject.reason == "unrelated":  # Any other tells more.
             others = (reject for reject in rejects if reject.reason != "unrelated")
-            if first := next(others, None if self.first_reject else _most_telling(rejects)):
+            if first := next(others, None if self.first_reject else most_telling(rejects)):
                 self.first_reject = reject_record(first, self.locate)
         self.progress.saw_rejects(rejects, self.locate)
         self.rejected.update(reject.reason for reject in rejects)
         if lines := encode_rejects(rejects, self.locate):
             async with self._writing:
                 await self._rejects.write([lines])
-        if (
-            self._max_rejects is not None
-            and self.rejected.total() - self.rejected["unrelated"] > self._max_rejects
-        ):
+        if self.has_too_many_rejects:
             raise RejectedError(
                 f"more rejects than --max-rejects {self._max_rejects}. {self.describe_first()}"
             )
+
+    @property
+    def has_too_many_rejects(self) -> bool:
+        most = self._max_rejects
+        return most is not None and self.rejected.total() - self.rejected["unrelated"] > most
 
     def require_some_written(self) -> None:
         if self.read and not self.written:

@@ -10,7 +10,6 @@ from streamer.engine.records import Reject
 from streamer.engine.stats import Progress
 from streamer.errors import UsageError, explained
 from streamer.job import CsvJob
-from streamer.kernel import kernel_in_use
 from streamer.names import display_name
 from streamer.runs.headers import about, parser_for
 from streamer.runs.plan import stem
@@ -18,7 +17,7 @@ from streamer.tables.cells import RecordText
 from streamer.tables.encodings import Encoding
 from streamer.tables.header import Layout
 from streamer.tables.keys import KeySet, Lost
-from streamer.tables.parser import CsvParser, Rows, Validator
+from streamer.tables.parser import Rows, ValidatingParser, Validator
 from streamer.tables.schema import Resource, Schema, read_resources
 from streamer.tables.table import Table, left_out, new_table, positions_in_file, text_schema
 
@@ -96,18 +95,10 @@ class Binder:
         if ignored := left_out(layout.names, positions):
             self.ignored[source] = ignored
         validator = Validator(target.table.rules(positions), target.table.keys, target.encoding)
-        return target, _fastest(parser_for(self._job, layout, validator.validate), validator)
+        return target, ValidatingParser(parser_for(self._job, layout, validator.validate), validator)
 
     def _schema(self, name: str, resource: Resource | None) -> Schema | None:
         return self.targets[name].schema if name in self.targets else resource and resource.schema
-
-
-def _fastest(parser: CsvParser[Rows], validator: Validator) -> RecordParser[Rows]:
-    if kernel_in_use() == "python":
-        return parser
-    from streamer.tables.compiled import CompiledCsvParser
-
-    return CompiledCsvParser(parser, validator)
 
 
 def key_reject(table: Table, text: RecordText, start: int, lost: Lost) -> Reject:

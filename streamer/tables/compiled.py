@@ -67,9 +67,6 @@ class CompiledCsvParser(NamedTuple):
     plain: CsvParser[Rows]
     validator: Validator
 
-    def likely_end(self, data: bytes) -> int:
-        return self.plain.likely_end(data)
-
     def parse(self, lines: Lines, is_last: bool) -> Parsed[Rows]:
         (separator, trim), width, budget, _ = self.plain
         size = len(lines.data)

@@ -5,6 +5,7 @@ from collections.abc import Callable, Sequence
 from typing import Generic, NamedTuple, TypeVar
 
 from streamer.engine.records import Lines, Parsed
+from streamer.kernel import kernel_in_use
 from streamer.tables.cells import Cells
 from streamer.tables.checks import Rule, check
 from streamer.tables.dialect import Dialect, likely_end
@@ -88,3 +89,20 @@ class Validator(NamedTuple):
         if column is None:
             return field.type
         return "string" if column.kind == "text" else column.kind
+
+
+class ValidatingParser(NamedTuple):
+    """Uses the kernel if the process that it runs in has one."""
+
+    plain: CsvParser[Rows]
+    validator: Validator
+
+    def likely_end(self, data: bytes) -> int:
+        return self.plain.likely_end(data)
+
+    def parse(self, lines: Lines, is_last: bool) -> Parsed[Rows]:
+        if kernel_in_use() == "python":
+            return self.plain.parse(lines, is_last)
+        from streamer.tables.compiled import CompiledCsvParser
+
+        return CompiledCsvParser(*self).parse(lines, is_last)
