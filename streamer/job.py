@@ -29,7 +29,7 @@ _BYTES = {
 }
 UNITS: dict[str, Mapping[str, float]] = {
     **dict.fromkeys(("timeout", "wait", "expire", "settle", "segment_age"), _SECONDS),
-    "segment_size": _BYTES,
+    **dict.fromkeys(("segment_size", "split_size"), _BYTES),
 }
 
 
@@ -68,6 +68,9 @@ class Job(msgspec.Struct, frozen=True, kw_only=True):
     evict_batch: int = 100
     chunk_size: int = 2 << 20
     temp_dir: str | None = None
+    writers: int | None = None
+    cluster: str | None = None
+    split_size: int = 16 << 20
     follow: bool = False
     state: str | None = None
     from_: str | None = None
@@ -89,7 +92,7 @@ class Job(msgspec.Struct, frozen=True, kw_only=True):
                 force_setattr(self, name, os.fspath(value))
         for name in UNITS:
             if not 0 <= getattr(self, name) < 1e12 or (
-                name in ("timeout", "segment_size") and not getattr(self, name)
+                name in ("timeout", "segment_size", "split_size") and not getattr(self, name)
             ):
                 raise UsageError(f"--{name.replace('_', '-')} is out of range")
         if self.from_ not in (None, "start", "end"):
@@ -97,6 +100,7 @@ class Job(msgspec.Struct, frozen=True, kw_only=True):
         least = {
             "connections": 1,
             "workers": 0,
+            "writers": 1,
             "max_rejects": 0,
             "buffer_size": 1,
             "evict_batch": 1,
@@ -107,6 +111,12 @@ class Job(msgspec.Struct, frozen=True, kw_only=True):
                 raise UsageError(f"--{name.replace('_', '-')} must be at least {minimum}, not {value}")
         if self.chunk_size > MAX_RECORD_BYTES:
             raise UsageError(f"--chunk-size must be at most {MAX_RECORD_BYTES}")
+        if self.cluster is not None and not re.fullmatch(
+            r"local|(tcp://|tls://)?[^/@\s]+:\d{1,5}", self.cluster
+        ):
+            raise UsageError("--cluster is local, or a Dask scheduler's address such as tcp://scheduler:8786")
+        if self.cluster and self.follow:
+            raise UsageError("--cluster is for one-shot runs, and cannot go with --follow")
         if self.mode.lower() not in MODES:
             raise UsageError(f"--mode must be one of {', '.join(MODES)}, not {self.mode}")
         if self.if_exists not in (None, *POLICIES):
@@ -197,6 +207,8 @@ class CsvJob(Job, frozen=True, kw_only=True):
             )
         if self.group_by is not None and self.follow:
             raise UsageError("--group-by is for one-shot runs")
+        if self.group_by is not None and self.cluster:
+            raise UsageError("--group-by runs on one machine; leave out --cluster")
         if self.skip_lines is not None and self.skip_lines < 0:
             raise UsageError("--skip-lines must be at least 0")
 

@@ -180,7 +180,7 @@ class OwnFiles:
         ):
             return True
         below = os.path.relpath(real, self._folder) if self._folder else ".."
-        return bool(re.fullmatch(r"(?!\.\.)([^/]+|[^/]+/\d{9,})\.jsonl", below))
+        return bool(re.fullmatch(r"(?!\.\.)([^/]+|[^/]+/(\d{9,}|part-\d{5,}))\.jsonl", below))
 
     def refuse_followed(self) -> None:
         """Stops the job if it would replace a file that a daemon is writing."""

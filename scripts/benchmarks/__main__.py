@@ -4,7 +4,7 @@ import argparse
 import tempfile
 from pathlib import Path
 
-from benchmarks import archives, daemon, dashboard, tables, traces
+from benchmarks import archives, cluster, daemon, dashboard, tables, traces
 from benchmarks.bench import KIT, Bench
 
 SUITES = {
@@ -22,6 +22,7 @@ SUITES = {
     "latency": daemon.latency,
     "idle": daemon.idle,
     "flat": daemon.flat,
+    "cluster": cluster.overhead,
     "dashboard": dashboard.overhead,
 }
 

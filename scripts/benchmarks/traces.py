@@ -31,7 +31,7 @@ def _checked_peak(bench: Bench, command: Command, answer: object) -> float:
     return peak
 
 
-def _reordered(log: Path) -> dict[str, Path]:
+def reordered(log: Path) -> dict[str, Path]:
     split, shuffled = log.with_suffix(".split"), log.with_suffix(".shuffled")
     if not shuffled.exists():
         lines = log.read_bytes().splitlines(keepends=True)
@@ -48,7 +48,7 @@ def _reordered(log: Path) -> dict[str, Path]:
 
 def orders(bench: Bench) -> None:
     log, answer = bench.workload("traces", LINES, ".log")
-    for order, path in _reordered(log).items():
+    for order, path in reordered(log).items():
         files = sorted(path.iterdir()) if path.is_dir() else [path]
         ours = {"streamer": _streamer(bench, path)}
         if path == log:

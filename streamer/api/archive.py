@@ -132,10 +132,7 @@ class Archive:
         return function
 
     async def _work(self, context: Context, planned: Plan, outputs: runs.Outputs) -> runs.Outcome:
-        members = {
-            name: planned.members[source]
-            for name, source in zip(planned.tables, planned.sources, strict=True)
-        }
+        members = dict(zip(planned.tables, planned.opener.members.values(), strict=True))
         reading = _Reading(self, members, context.pool)
         await reading.notify("before", None, list(members.values()))
         outputs.tables = HandedTables(reading.handle, reading.begin, reading.end)

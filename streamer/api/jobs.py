@@ -92,6 +92,8 @@ def without_output(job: J) -> J:
         raise UsageError("a job whose records go to Python code cannot have an output too")
     if job.emit == "otlp" if isinstance(job, TracesJob) else job.group_by is not None:
         raise UsageError("emit and group_by are for a job with an output")
+    if job.cluster:
+        raise UsageError("cluster is for a job with an output")
     return replace(job, dry_run=True)
 
 

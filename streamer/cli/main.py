@@ -8,6 +8,7 @@ from typing import Any, NoReturn
 import click
 
 from streamer.cli.options import (
+    CLUSTER,
     DIALECT,
     FOLLOWING,
     INPUT,
@@ -50,7 +51,7 @@ def streamer() -> None:
 
 
 @streamer.command(cls=JobCommand)
-@with_options(INPUT, SPANS, OUTPUT, RUNNING, FOLLOWING, LOGGING)
+@with_options(INPUT, SPANS, OUTPUT, RUNNING, CLUSTER, FOLLOWING, LOGGING)
 def traces(**options: Any) -> int:
     """Turn service logs into JSON call trees, one a line.
 
@@ -63,7 +64,7 @@ def traces(**options: Any) -> int:
 
 
 @streamer.command(cls=JobCommand)
-@with_options(INPUT, DIALECT, VALIDATION, OUTPUT, RUNNING, FOLLOWING, LOGGING)
+@with_options(INPUT, DIALECT, VALIDATION, OUTPUT, RUNNING, CLUSTER, FOLLOWING, LOGGING)
 def csv(**options: Any) -> int:
     """Turn CSV files into validated rows, in JSON, SQLite or MySQL."""
     from streamer.cli.invocation import run_from_options

@@ -48,6 +48,9 @@ OUTPUT = [
         metavar="POLICY",
         help="For a table with rows: fail (default), append, update or replace.",
     ),
+    click.option(
+        "--writers", type=int, metavar="N", help="Connections that fill a new MySQL table. [default: up to 4]"
+    ),
     click.option("--table-prefix", metavar="TEXT", help="Put this before every table's name."),
     click.option(
         "--force",
@@ -74,6 +77,14 @@ RUNNING = [
         "--chunk-size", type=int, metavar="BYTES", help="Input parsed at a time. [default: 2097152]"
     ),
     click.option("--temp-dir", metavar="DIR", help="Where temporary files go. [default: $TMPDIR]"),
+]
+CLUSTER = [
+    click.option(
+        "--cluster", metavar="ADDRESS", help="Run on Dask: tcp://SCHEDULER:8786, or local to try it."
+    ),
+    click.option(
+        "--split-size", metavar="SIZE", help="Input for one of the cluster's tasks. [default: 16MiB]"
+    ),
 ]
 LOGGING = [
     click.option("-q", "--quiet", is_flag=True, help="Show only errors."),

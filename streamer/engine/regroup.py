@@ -1,6 +1,6 @@
 """The second pass: grouping on disk, for the ids that the buffer could not settle."""
 
-from collections.abc import AsyncIterable, AsyncIterator, Awaitable, Callable, Mapping, Sequence, Set
+from collections.abc import AsyncIterable, AsyncIterator, Awaitable, Callable, Mapping, Set
 from contextlib import aclosing
 
 from streamer.engine.chunks import Chunk
@@ -9,7 +9,7 @@ from streamer.engine.dealing import FAN_OUT, Block, Dealt, DealtLines, deal_line
 from streamer.engine.partitions import MAX_PART_BYTES, Part, partition
 from streamer.engine.pool import Call
 from streamer.engine.protocols import GroupFormat
-from streamer.engine.records import MAX_GROUP_RECORDS, Grouped, Piece
+from streamer.engine.records import MAX_GROUP_RECORDS, Grouped
 from streamer.engine.scratch import Scratch
 
 
@@ -29,7 +29,7 @@ async def regroup(
             yield block
         context.progress.begin("joining", size)
 
-    await render_dealt(context, format, dealt(), draft.append)
+    await render_dealt(context, format, dealt(), lambda groups: draft.append([groups]))
 
 
 async def deal_chunks(
@@ -55,7 +55,7 @@ async def render_dealt(
     context: Context,
     format: GroupFormat,
     dealt: AsyncIterable[Dealt],
-    write: Callable[[Sequence[Piece]], Awaitable[object]],
+    write: Callable[[bytes | bytearray], Awaitable[object]],
     level: int = 0,
 ) -> None:
     """Groups what was dealt at `level`, which is all that its keys have, a bounded part at a time."""
@@ -78,5 +78,5 @@ async def render_dealt(
         async for size, grouped in pool.map(renderings(parts)):
             tally.count_written(grouped.entries)
             await tally.reject(grouped.rejects)
-            await write([grouped.output])
+            await write(grouped.output)
             progress.done += size

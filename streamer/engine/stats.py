@@ -67,6 +67,11 @@ class Progress:
     def saw_rejects(self, rejects: Sequence["Reject"], locate: "Locate") -> None:
         pass
 
+    @property
+    def wants_trees(self) -> bool:
+        """Only then is it worth making their JSON for `saw_trees`."""
+        return type(self).saw_trees is not Progress.saw_trees
+
     def saw_trees(self, data: bytes) -> None:
         """Lines of JSON. A one-shot run calls it only for a database."""
 

@@ -1,12 +1,12 @@
 """A CSV job."""
 
-from collections.abc import Callable
+from collections.abc import Awaitable, Callable, Sequence
 from dataclasses import dataclass
 from itertools import compress
 from typing import Any
 
 from streamer.engine.context import Context
-from streamer.engine.ordered import Consumer, run_ordered
+from streamer.engine.ordered import Begin, Consumer, run_ordered
 from streamer.engine.protocols import RecordParser, Source
 from streamer.engine.records import Lines
 from streamer.engine.tally import Tally
@@ -31,7 +31,11 @@ from streamer.tables.table import Table
 
 
 async def load_csv(
-    context: Context, planned: Plan, outputs: Outputs, consumer: "Callable[..., RowConsumer] | None" = None
+    context: Context,
+    planned: Plan,
+    outputs: Outputs,
+    consumer: "Callable[..., RowConsumer] | None" = None,
+    read: Callable[[Context, Sequence[Source], Begin[Any], int], Awaitable[None]] = run_ordered,
 ) -> Outcome:
     job = context.job
     assert isinstance(job, CsvJob)
@@ -44,7 +48,7 @@ async def load_csv(
     sink = outputs.tables or JsonTables(planned.paths, outputs.records)
     if not outputs.tables and database_kind(job.output):
         sink = await outputs.cleanup.enter_async_context(open_database(job))
-    binder = Binder(job, sink.open, _new_keys)
+    binder = Binder(job, sink.open, new_keys)
 
     async def begin(source: Source, head: str) -> Consumer[Any]:
         name, resource = tables[source], resources[source]
@@ -67,11 +71,11 @@ async def load_csv(
             "ignored_columns": binder.ignored or None,
         }
 
-    await run_ordered(context, planned.sources, begin, job.skip_lines or 0)
+    await read(context, planned.sources, begin, job.skip_lines or 0)
     return sink, stats
 
 
-def _new_keys(table: Table) -> KeySet:
+def new_keys(table: Table) -> KeySet:
     return KeySet([new_claims() for _ in table.keys])
 
 
@@ -124,7 +128,7 @@ class RowConsumer:
 
     async def end(self) -> None:
         if not self.keeps_keys:
-            self.target.keys = _new_keys(self.target.table)
+            self.target.keys = new_keys(self.target.table)
         await self.sink.end(self.target.table.name)
 
     async def _write(self, result: Rows, text: RecordText, is_due: bytearray) -> bool:

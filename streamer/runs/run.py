@@ -109,9 +109,8 @@ async def _publish(
         written=tally.written,
         rejected=dict(sorted(tally.rejected.items())),
         seconds=round(time.monotonic() - began, 3),
-        workers=pool.started,
         rejects_file=None if rejects.is_empty else display_name(rejects.path),
-        **own_stats(),
+        **{"workers": pool.started, **own_stats()},
         **opener.stats(),
     )
     await stats_file.write([msgspec.json.encode(stats), b"\n"])
@@ -125,6 +124,11 @@ async def _publish(
 
 def _work_of(job: Job) -> Work:
     """Each kind of job imports only what it needs."""
+    if job.cluster:
+        from streamer.spread.csv import spread_csv
+        from streamer.spread.traces import spread_traces
+
+        return spread_csv if isinstance(job, CsvJob) else spread_traces
     if isinstance(job, SchemaJob):
         from streamer.runs.schema import infer_schema
 

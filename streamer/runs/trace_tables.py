@@ -6,7 +6,6 @@ from typing import TYPE_CHECKING, NamedTuple, Protocol
 
 from streamer.engine.context import Context
 from streamer.engine.pool import Call
-from streamer.engine.stats import Progress
 from streamer.engine.tally import Tally
 from streamer.errors import StreamerError
 from streamer.job import TracesJob
@@ -83,22 +82,27 @@ async def load_trees(
     context: Context, trees: AsyncIterable[bytes], database: Database, tables: TraceTables
 ) -> None:
     async for batch, rows in context.pool.map((batch, tables.encoding(batch)) async for batch in trees):
-        await refuse_trees(
-            context.tally, batch, rows.unfit, [(unit, OUTSIDE_CALENDAR) for unit in range(len(rows.unfit))]
-        )
-        if rows.kept:
-            if type(context.progress) is not Progress:  # Only for a watcher is it worth decoding them.
-                context.progress.saw_trees(trees_of(map(decode_sourced, batch.splitlines())))
-            await database.write(tables.steps(rows), partial(refuse_trees, context.tally, batch, rows.kept))
+        await store_trees(context, batch, rows, database, tables)
 
 
-async def post_trees(tally: Tally, trees: AsyncIterable[bytes], endpoint: "Endpoint") -> None:
-    async for batch in trees:
-        sourced = list(map(decode_sourced, batch.splitlines()))
-        refused, dropped = await endpoint.post([each.tree.encode() for each in sourced])
-        await refuse_trees(tally, batch, range(len(sourced)), refused)
-        for first, spans, why in dropped:
-            spans = min(spans, tally.written)
-            tally.written -= spans
-            tally.rejected["refused"] += spans - 1
-            await tally.reject(sourced[first].rejects(why)[:1])
+async def store_trees(
+    context: Context, batch: bytes, rows: TreeRows, database: Database, tables: TraceTables
+) -> None:
+    await refuse_trees(
+        context.tally, batch, rows.unfit, [(unit, OUTSIDE_CALENDAR) for unit in range(len(rows.unfit))]
+    )
+    if rows.kept:
+        if context.progress.wants_trees:
+            context.progress.saw_trees(trees_of(map(decode_sourced, batch.splitlines())))
+        await database.write(tables.steps(rows), partial(refuse_trees, context.tally, batch, rows.kept))
+
+
+async def post_trees(tally: Tally, batch: bytes, endpoint: "Endpoint") -> None:
+    sourced = list(map(decode_sourced, batch.splitlines()))
+    refused, dropped = await endpoint.post([each.tree.encode() for each in sourced])
+    await refuse_trees(tally, batch, range(len(sourced)), refused)
+    for first, spans, why in dropped:
+        spans = min(spans, tally.written)
+        tally.written -= spans
+        tally.rejected["refused"] += spans - 1
+        await tally.reject(sourced[first].rejects(why)[:1])

@@ -9,6 +9,7 @@ from streamer.engine.context import Context
 from streamer.engine.pipeline import run_grouped
 from streamer.engine.protocols import Source, TimedFormat
 from streamer.engine.scratch import Scratch
+from streamer.engine.tally import Tally
 from streamer.job import TracesJob
 from streamer.kernel import kernel_in_use
 from streamer.outputs import database_kind, is_endpoint
@@ -44,18 +45,18 @@ async def build_traces(context: Context, planned: Plan, outputs: Outputs) -> Out
         endpoint = await outputs.cleanup.enter_async_context(open_endpoint(job))
         trees = await _settled(context, sources, format, outputs)
         if not job.dry_run:
-            await post_trees(context.tally, trees, endpoint)
+            async for batch in trees:
+                await post_trees(context.tally, batch, endpoint)
+    return output, lambda: trace_stats(context.tally)
 
-    def stats() -> dict[str, Any]:
-        tally = context.tally
-        return {
-            "kernel": kernel_in_use(),
-            "traces": tally.groups,
-            "mean_spans": round(tally.written / (tally.groups or 1), 2),
-            "mean_depth": round(tally.depths / (tally.groups or 1), 2),
-        }
 
-    return output, stats
+def trace_stats(tally: Tally) -> dict[str, Any]:
+    return {
+        "kernel": kernel_in_use(),
+        "traces": tally.groups,
+        "mean_spans": round(tally.written / (tally.groups or 1), 2),
+        "mean_depth": round(tally.depths / (tally.groups or 1), 2),
+    }
 
 
 async def _settled(

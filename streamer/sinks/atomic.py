@@ -69,18 +69,22 @@ class AtomicFile:
         with explained(self._action):
             os.replace(self._temporary, os.path.realpath(self.path))
         self._is_named = False
-        with suppress(OSError):  # Not every folder can be opened or synced, and the file is in place.
-            folder = os.open(self._folder, os.O_RDONLY)
-            try:
-                os.fsync(folder)
-            finally:
-                os.close(folder)
+        sync_folder(self._folder)
 
     async def close(self) -> None:
         self.draft.close()
         if self._is_named:
             with suppress(FileNotFoundError):
                 os.unlink(self._temporary)
+
+
+def sync_folder(path: str) -> None:
+    with suppress(OSError):  # Not every folder can be opened or synced, and its files are in place.
+        folder = os.open(path, os.O_RDONLY)
+        try:
+            os.fsync(folder)
+        finally:
+            os.close(folder)
 
 
 def _open_unnamed(folder: str) -> int | None:

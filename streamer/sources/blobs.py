@@ -58,17 +58,18 @@ class ScratchSource:
 
 
 class BlobSource:
-    """A whole blob, read once."""
+    """A blob, or one range of it, read once."""
 
-    def __init__(self, blob: Blob) -> None:
+    def __init__(self, blob: Blob, range: Range | None = None) -> None:
+        self._range = range or (0, blob.size)
         self.name = blob.name
-        self.size = blob.size
+        self.size = self._range[1] - self._range[0]
         self.position = 0
         self._blob = blob
-        blob.expect([(0, blob.size)])
+        blob.expect([self._range])
 
     async def blocks(self, size: int) -> AsyncGenerator[bytes]:
-        async with aclosing(self._blob.stream(0, self.size, size)) as blocks:
+        async with aclosing(self._blob.stream(*self._range, size)) as blocks:
             async for block in blocks:
                 self.position += len(block)
                 yield block

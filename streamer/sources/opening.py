@@ -8,7 +8,7 @@ import zipfile
 from collections.abc import Mapping, Sequence
 from contextlib import AsyncExitStack, ExitStack
 from fnmatch import fnmatchcase
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 import anyio
 
@@ -23,8 +23,9 @@ from streamer.sources.filters import Decoded, Gunzipped
 from streamer.sources.pipe import PipeSource
 
 if TYPE_CHECKING:
+    from streamer.sources.http.remote import Remote
     from streamer.sources.http.session import Session
-    from streamer.sources.zip import Member
+    from streamer.sources.zip import Entry, Member
 
 log = logging.getLogger(__name__)
 
@@ -43,11 +44,20 @@ def is_wanted_member(job: Job, name: str) -> bool:
     return is_table(name) or (not isinstance(job, CsvJob) and _kind(name) != "zip")
 
 
+class Origin(NamedTuple):
+    """What a source is read from."""
+
+    given: Input
+    blob: Blob
+    kind: str | None
+    entry: "Entry | None" = None
+
+
 class Opener:
     """What it opens stays open until `cleanup` ends."""
 
     def __init__(self, job: Job, cleanup: AsyncExitStack) -> None:
-        self.members: dict[Source, Member] = {}
+        self.origins: dict[Source, Origin] = {}  # of all but pipes
         self._job = job
         self._cleanup = cleanup
         self._session: Session | None = None
@@ -59,7 +69,7 @@ class Opener:
         for given in inputs:
             blob: Blob
             if isinstance(given, str):
-                blob, kind = await self._open_url(given, are_archives)
+                blob, kind = await self.open_url(given, are_archives)
             elif not isinstance(given, Local):
                 blob, kind = given, "zip"
             elif given.path == "-" or not stat.S_ISREG(given.status.st_mode):
@@ -67,7 +77,7 @@ class Opener:
                     raise StreamerError(
                         "a ZIP archive cannot be read from a pipe, since its directory is at its end"
                     )
-                sources.append(self._text(PipeSource(given.path), _kind(given.path)))
+                sources.append(self.as_text(PipeSource(given.path), _kind(given.path)))
                 continue
             else:
                 file = FileSource(*given, may_grow=not isinstance(self._job, CsvJob))
@@ -77,12 +87,13 @@ class Opener:
                     and kind != "zip"
                     and not (self._job.member and zipfile.is_zipfile(given.path))
                 ):
-                    sources.append(self._text(file, kind))
+                    sources.append(self._source(file, Origin(given, file, kind)))
                     continue
                 kind = "zip"
-            sources += (
-                await self._open_members(blob) if kind == "zip" else [self._text(BlobSource(blob), kind)]
-            )
+            if kind == "zip":
+                sources += await self._open_members(given, blob)
+            else:
+                sources.append(self._source(BlobSource(blob), Origin(given, blob, kind)))
         if self._unmatched:
             raise StreamerError(
                 f"--member {self._unmatched[0]} matches nothing; streamer ls lists an archive's members"
@@ -91,8 +102,18 @@ class Opener:
 
     async def archive(self, given: Input) -> Blob:
         if isinstance(given, str):
-            return (await self._open_url(given, True))[0]
+            return (await self.open_url(given, True))[0]
         return FileSource(*given, may_grow=False) if isinstance(given, Local) else given
+
+    @property
+    def members(self) -> dict[Source, "Member"]:
+        return {source: origin.entry.member for source, origin in self.origins.items() if origin.entry}
+
+    def count_fetched(self, size: int, requests: int) -> None:
+        """Adds what another machine has fetched for this job."""
+        if self._session:
+            self._session.fetched += size
+            self._session.requests += requests
 
     def stats(self) -> dict[str, Any]:
         if not self._session:
@@ -104,11 +125,15 @@ class Opener:
             "requests": session.requests,
         }
 
-    def _text(self, source: Source, kind: str | None) -> Source:
+    def as_text(self, source: Source, kind: str | None) -> Source:
         source = Gunzipped(source) if kind == "gz" else source
         return source if self._job.is_utf8 else Decoded(source, self._job.encoding)
 
-    async def _open_members(self, blob: Blob) -> list[Source]:
+    def _source(self, raw: Source, origin: Origin) -> Source:
+        self.origins[source := self.as_text(raw, origin.kind)] = origin
+        return source
+
+    async def _open_members(self, given: Input, blob: Blob) -> list[Source]:
         from streamer.sources.zip import MemberSource, read_directory
 
         entries = await read_directory(blob)
@@ -124,26 +149,29 @@ class Opener:
             more = f" and {len(skipped) - 10} more" if len(skipped) > 10 else ""
             log.info("%s: skipped %s%s", blob.name, ", ".join(skipped[:10]), more)
         blob.expect([entry.range for entry in chosen])
-        sources = {
-            self._text(MemberSource(blob, entry), _kind(entry.member.name)): entry.member for entry in chosen
-        }
-        self.members |= sources
-        return list(sources)
+        return [
+            self._source(MemberSource(blob, entry), Origin(given, blob, _kind(entry.member.name), entry))
+            for entry in chosen
+        ]
 
-    async def _open_url(self, url: str, is_archive: bool) -> tuple[Blob, str | None]:
-        from streamer.sources.http.blob import HttpBlob
+    async def remote(self, url: str) -> "Remote":
         from streamer.sources.http.remote import Remote
         from streamer.sources.http.session import open_session
-        from streamer.sources.zip import refuse_web_page
 
         if not self._session:
             self._session = await self._cleanup.enter_async_context(open_session(self._job))
             self._copies = self._cleanup.enter_context(ExitStack())
             self._tasks = await self._cleanup.enter_async_context(anyio.create_task_group())
             self._cleanup.callback(self._tasks.cancel_scope.cancel)
-        remote = Remote(
+        return Remote(
             self._session.link(url), lambda: self._copies.enter_context(Scratch.temporary(self._job.temp_dir))
         )
+
+    async def open_url(self, url: str, is_archive: bool) -> tuple[Blob, str | None]:
+        from streamer.sources.http.blob import HttpBlob
+        from streamer.sources.zip import refuse_web_page
+
+        remote = await self.remote(url)
         await remote.open()
         content_type = remote.headers.get("content-type", "").lower()
         if "html" in content_type:

@@ -53,6 +53,10 @@ def make_claims(
     return claims
 
 
+def places_of(claims: bytes) -> "array[int]":
+    return array("Q", claims)[3 :: CLAIM_BYTES // 8]
+
+
 class Claims(Protocol):
     """The claims on one key."""
 

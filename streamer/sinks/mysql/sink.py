@@ -56,8 +56,11 @@ class MySql(Database):
         self._owner = f"_streamer_{secrets.token_hex(8)}"
         self._staging: dict[str, str] = {}
         self._indexing: dict[str, str] = {}
+        writers = job.writers or (
+            MAX_WRITERS if job.cluster else min(MAX_WRITERS, max(1, job.worker_count()))
+        )
         # Under `update` a later row must win, so batches are written in order.
-        self._most_writers = 1 if job.if_exists == "update" else min(MAX_WRITERS, max(1, job.worker_count()))
+        self._most_writers = 1 if job.if_exists == "update" else writers
         self._free_writers = anyio.Semaphore(self._most_writers)
         self._idle: list[Connection] = []
 

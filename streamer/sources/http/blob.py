@@ -27,7 +27,7 @@ class HttpBlob:
     def __init__(self, remote: Remote, tasks: TaskGroup, connections: int) -> None:
         self.name = remote.name
         self.size = remote.size
-        self._remote = remote
+        self.remote = remote
         self._tasks = tasks
         self._ahead = 2 * connections
         self._pieces: list[_Piece] = []
@@ -64,10 +64,10 @@ class HttpBlob:
                 yield data[offset : offset + size]
 
     async def read_range(self, start: int, stop: int) -> bytes:
-        return await self._remote.fetch(start, stop)
+        return await self.remote.fetch(start, stop)
 
     async def _fetch(self, piece: _Piece, arrived: anyio.Event) -> None:
-        piece.data = await self._remote.fetch(piece.start, piece.stop)
+        piece.data = await self.remote.fetch(piece.start, piece.stop)
         arrived.set()
 
     def _covering(self, start: int, stop: int) -> range:

@@ -50,7 +50,7 @@ class Remote:
         self.headers = httpx.Headers()  # of the first reply
         self._link = link
         self._new_scratch = new_scratch
-        self._version = _Version(None, None)
+        self.version = _Version(None, None)
         self._if_range: dict[str, str] = {}
         self._tail = b""
         self._copy: Scratch | None = None
@@ -59,7 +59,22 @@ class Remote:
     @property
     def has_version(self) -> bool:
         """Whether a change between two requests would show."""
-        return any(self._version) or self._copy is not None or len(self._tail) == self.size
+        return any(self.version) or self._copy is not None or len(self._tail) == self.size
+
+    @property
+    def has_ranges(self) -> bool:
+        """Whether a part can be had without the rest, and be known to be of this version."""
+        return any(self.version) and not self._copy
+
+    async def knock(self) -> None:
+        """In place of `open`: raises unless the server would give the file, and reads none of it."""
+
+        async def attempt() -> None:
+            async with self._link.get({"Range": "bytes=0-0"}) as response:
+                if not response.is_success and response.status_code not in _RANGE_REFUSED:
+                    raise self._link.failure(describe(response))
+
+        await self._link.persist(attempt)
 
     async def open(self) -> None:
         """One request, for the end of the file, tells its size too. HEAD is never needed."""
@@ -88,7 +103,7 @@ class Remote:
         async with self._downloading:
             if not self._copy:
                 if is_first_use:
-                    self.size, self._version = -1, _Version(None, None)
+                    self.size, self.version = -1, _Version(None, None)
                 await self._link.persist(lambda: self._probe(None))
 
     async def _probe(self, wanted: str | None) -> None:
@@ -109,7 +124,7 @@ class Remote:
             start, stop, size = self._range_of(response)
             data = bytearray()
             await self._read_into(data, response, stop - start)
-            self.size, self._version = size, _Version.of(response)
+            self.size, self.version = size, _Version.of(response)
             self._tail = bytes(data) if start + len(data) == size else b""
             if (etag := response.headers.get("etag", "")).startswith('"'):  # If-Range takes no weak tag.
                 self._if_range = {"If-Range": etag}
@@ -122,7 +137,7 @@ class Remote:
         async with self._link.get({"Range": f"bytes={offset}-{stop - 1}", **self._if_range}) as response:
             if response.status_code not in (200, 206, 412, 416):
                 raise self._link.failure(describe(response))
-            if not response.is_success or _Version.of(response).differs(self._version):
+            if not response.is_success or _Version.of(response).differs(self.version):
                 raise self._changed()
             first, last, size = self._range_of(response)
             if size != self.size:
@@ -167,7 +182,7 @@ class Remote:
                 copy = self._new_scratch()
                 async for block in Gunzipped(ScratchSource(self.name, packed)).blocks(1 << 20):
                     await copy.append([block])
-        if self.size not in (-1, copy.size) or _Version.of(response).differs(self._version):
+        if self.size not in (-1, copy.size) or _Version.of(response).differs(self.version):
             raise self._changed()
         self._copy, self.size = copy, copy.size
 

@@ -1,0 +1,1 @@
+"""One-shot jobs spread over a cluster: the local run's parts, as tasks."""

@@ -1,0 +1,89 @@
+"""The client's side of a job: the checks at the start, and the tasks' notes."""
+
+import pickle
+from collections import Counter
+from collections.abc import AsyncIterator, Sequence
+from contextlib import AsyncExitStack
+from typing import Any
+
+from msgspec.structs import replace
+
+from streamer.cluster import Cluster, Stage, open_cluster
+from streamer.engine.context import Context
+from streamer.job import Job
+from streamer.kernel import kernel_in_use
+from streamer.names import is_url
+from streamer.outputs import is_folder
+from streamer.runs.plan import Plan
+from streamer.runs.run import Outputs
+from streamer.sinks.parts import Parts, check_staging
+from streamer.sources.opening import Opener
+from streamer.spread.splits import Division, Location, check_visible, divide
+from streamer.spread.task import Counted, Fetched, Numbered, Rejected
+
+
+class Spread:
+    """A job on a cluster whose workers can all take part."""
+
+    def __init__(
+        self, context: Context, planned: Plan, cluster: Cluster, division: Division, parts: Parts | None
+    ) -> None:
+        self.cluster = cluster
+        self.division = division
+        self.parts = parts  # if the workers write
+        self.staging = parts and parts.staging
+        self.job = _for_workers(context.job)
+        self._tally = context.tally
+        self._opener = planned.opener
+        self._kernels: list[str] = []
+
+    @classmethod
+    async def open(cls, context: Context, planned: Plan, outputs: Outputs) -> "Spread":
+        job, parts = context.job, None
+        division = await divide(job, [planned.opener.origins[source] for source in planned.sources])
+        if is_folder(job.output) and not job.dry_run:
+            parts = outputs.cleanup.enter_context(Parts(job, planned.paths))
+        cluster = await outputs.cleanup.enter_async_context(open_cluster(job, context.progress))
+        self = cls(context, planned, cluster, division, parts)
+        self._kernels = await cluster.on_every_worker(_check, self.job, division.locations, self.staging)
+        return self
+
+    async def notes(self, stage: Stage) -> AsyncIterator[object]:
+        """Enters the tasks' counts and rejects in the tally, and gives their other notes."""
+        tally = self._tally
+        async for blob in self.cluster.handed_back(stage):
+            for note in pickle.loads(blob):
+                if isinstance(note, Fetched):
+                    self._opener.count_fetched(*note)
+                elif isinstance(note, Numbered):
+                    tally.number_lines(*note)
+                elif isinstance(note, Rejected):
+                    tally.rejected += Counter(unrelated=note.more_unrelated)
+                    await tally.reject(note.rejects)
+                elif isinstance(note, Counted):
+                    tally.read += note.read
+                    tally.written += note.written
+                    tally.groups += note.groups
+                    tally.depths += note.depths
+                else:
+                    yield note
+
+    def stats(self) -> dict[str, Any]:
+        return {
+            "workers": self.cluster.workers,
+            "kernel": "python" if "python" in self._kernels else "compiled",
+        }
+
+
+def _for_workers(job: Job) -> Job:
+    """Workers are told only the kind of an output that is a URL, so its password and headers stay here."""
+    output = job.output.partition("://")[0] + "://" if is_url(job.output) else job.output
+    return replace(job, input=(), output=output, header=job.header if any(map(is_url, job.input)) else ())
+
+
+async def _check(job: Job, locations: Sequence[Location], staging: str | None) -> str:
+    async with AsyncExitStack() as cleanup:
+        await check_visible(job, Opener(job, cleanup), locations)
+    if staging:
+        check_staging(staging)
+    return kernel_in_use()

@@ -1,0 +1,86 @@
+"""The output folder of a cluster's run, over several runs."""
+
+import os
+import shutil
+from pathlib import Path
+
+import pytest
+
+import streamer
+from streamer import CsvJob, TracesJob
+from streamer.errors import StreamerError, UsageError
+from tests.clusters import read_parts
+from tests.running import FIXTURES
+from tests.spread.comparing import log_data, save
+
+SHOP = FIXTURES / "shop.log"
+
+
+@pytest.fixture
+def spread(cluster):
+    def run(*inputs, kind=TracesJob, **options):
+        options = {"output": "out/", "cluster": cluster.address, "split_size": 20_000} | options
+        return streamer.run(kind(input=inputs, **options))
+
+    return run
+
+
+def test_a_run_replaces_its_own_tables_and_keeps_the_others(spread):
+    spread(save("a.log", log_data(1)))
+    spread(save("t.csv", b"a\n1\n"), save("none.csv", b"a\n"), kind=CsvJob)
+    spread(SHOP, table_prefix="shop_")
+    spread(SHOP)
+    assert {table: len(lines) for table, lines in read_parts("out").items()} == {
+        "none": 0,
+        "shop_traces": 3,
+        "t": 1,
+        "traces": 3,
+    }
+    assert sorted(os.listdir("out")) == ["manifest.json", "none", "part-00000.jsonl", "shop_traces", "t"]
+
+
+def test_a_table_is_never_there_both_as_a_file_and_as_parts(spread):
+    spread(SHOP, cluster=None)
+    os.chmod("out/traces.jsonl", 0o600)
+    spread(SHOP)
+    assert len(read_parts("out")["traces"]) == 3
+    assert os.stat("out/part-00000.jsonl").st_mode & 0o777 == 0o600
+    with pytest.raises(UsageError, match="has the parts of a cluster's run; remove them"):
+        spread(SHOP, cluster=None)
+    with pytest.raises(StreamerError, match="already has records"):
+        spread(SHOP, if_exists="fail")
+
+
+@pytest.mark.parametrize("name", ["manifest.json", "part-00007.jsonl"])
+def test_a_file_that_is_not_ours_needs_force(spread, name):
+    os.mkdir("out")
+    Path("out", name).write_text('{"name":"an app"}' if name == "manifest.json" else "notes")
+    with pytest.raises(UsageError, match="--force"):
+        spread(SHOP)
+    spread(SHOP, force=True)
+    assert len(read_parts("out")["traces"]) == 3
+
+
+def test_the_output_is_never_an_input(spread):
+    os.mkdir("logs")
+    shutil.copy(SHOP, "logs")
+    assert [spread("logs", output="logs/out/").read for _ in range(2)] == [9, 9]
+    with pytest.raises(UsageError, match="is an input and also the --output"):
+        spread("logs/out/part-00000.jsonl", output="logs/out/", force=True)
+
+
+def test_a_commit_that_is_cut_short_leaves_no_manifest_of_the_table(spread, monkeypatch):
+    def replace(source, target, real=os.replace):
+        if target.endswith("part-00002.jsonl"):
+            raise OSError("the disk has gone")
+        real(source, target)
+
+    spread(save("t.csv", b"a\n1\n"), kind=CsvJob)
+    before = Path("out/manifest.json").read_text()
+    spread(SHOP)
+    with monkeypatch.context() as patch, pytest.raises(StreamerError, match="the disk has gone"):
+        patch.setattr(os, "replace", replace)
+        spread(save("a.log", log_data(1)))
+    assert Path("out/manifest.json").read_text() == before
+    spread(SHOP)
+    assert len(read_parts("out")["traces"]) == 3
