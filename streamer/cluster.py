@@ -276,6 +276,13 @@ async def _check(call: _Sealed) -> Any:
         return error
 
 
+async def _or_error(result: Awaitable[object]) -> object:
+    try:
+        return await result
+    except (ImportError, AttributeError) as error:
+        return error
+
+
 class Stage(NamedTuple):
     """The workers keep its blobs while it is held."""
 
@@ -364,8 +371,15 @@ class Cluster:
             ) from None
         except P2POutOfDiskError:
             raise StreamerError("a worker's disk is full; give it a larger --local-directory") from None
-        except (distributed.client.FutureCancelledError, OSError) as error:
+        except (distributed.client.FutureCancelledError, distributed.comm.CommClosedError) as error:
             raise StreamerError(f"lost the cluster at {self._name}: {error}") from None
+        except ImportError as error:
+            raise _other_version("a worker that joined late", error, VERSION) from None
+        except (OSError, RuntimeError) as error:  # the shuffle's way to fail
+            raise StreamerError(
+                f"the cluster at {self._name} failed: {error.__cause__ or error}; "
+                "see its logs, and check that its workers can reach each other"
+            ) from None
 
     async def _worker_count(self) -> int:
         return len(await self._wait(self._client.nthreads()))
@@ -382,10 +396,7 @@ class Cluster:
         version = pkgutil.resolve_name, "streamer.version:VERSION"  # They may not have this module.
         workers = await self._wait(self._client.run(*version, on_error="return"))
         found = {f"the worker {address}": theirs for address, theirs in workers.items()}
-        try:
-            found["the scheduler"] = await self._wait(self._client.run_on_scheduler(*version))
-        except (ImportError, AttributeError) as error:
-            found["the scheduler"] = error
+        found["the scheduler"] = await self._wait(_or_error(self._client.run_on_scheduler(*version)))
         for who, theirs in found.items():
             if theirs != VERSION and not isinstance(theirs, OSError):
                 raise _other_version(who, theirs, VERSION)
@@ -422,7 +433,12 @@ async def _start_local(job: Job, cleanup: AsyncExitStack) -> distributed.LocalCl
         asynchronous=True,
     )
     cleanup.push_async_callback(_close, local)
-    await local
+    try:
+        await local
+    except RuntimeError as error:
+        raise StreamerError(
+            f'cannot start a local cluster: {error}; a script that does needs if __name__ == "__main__":'
+        ) from None
     return local
 
 
@@ -443,6 +459,10 @@ async def _connect(job: Job, name: str, cleanup: AsyncExitStack) -> distributed.
             await client
     except Exception as error:  # Another kind of server makes it fail in many ways.
         cause = error.__cause__ if isinstance(error.__cause__, ConnectionError) else error
+        if "ssl_context" in str(error):
+            raise UsageError(
+                f"--cluster {name} needs keys, under distributed.comm.tls in Dask's configuration"
+            ) from None
         why = cause if isinstance(cause, OSError) and str(cause) else "it does not answer as one"
         raise StreamerError(
             f"cannot reach a Dask scheduler at {name}: {why}; give the address that dask scheduler prints"

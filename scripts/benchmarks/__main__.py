@@ -23,6 +23,7 @@ SUITES = {
     "idle": daemon.idle,
     "flat": daemon.flat,
     "cluster": cluster.overhead,
+    "cluster-tables": cluster.tables,
     "dashboard": dashboard.overhead,
 }
 
@@ -39,7 +40,7 @@ parser.add_argument(
     "--work",
     type=Path,
     default=Path(tempfile.gettempdir()) / "streamer-bench",
-    help="where workloads are made and kept (15 GB)",
+    help="where workloads are made and kept (30 GB)",
 )
 args = parser.parse_args()
 if unknown := set(args.suites) - set(SUITES):

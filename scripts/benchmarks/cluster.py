@@ -5,14 +5,16 @@ import shutil
 import tempfile
 import threading
 import time
-from contextlib import suppress
+from contextlib import ExitStack, suppress
 from pathlib import Path
 
 import psutil
 
 from benchmarks import traces
 from benchmarks.bench import STREAMER, Bench, Command, run
+from benchmarks.tables import ROWS, schema_file
 from tests.clusters import DaskCluster
+from tests.databases import MySql, Server
 
 
 def _watched(cluster: DaskCluster, command: Command) -> tuple[float, float]:
@@ -36,6 +38,11 @@ def _check(bench: Bench, folder: Path, answer: object) -> None:
         raise SystemExit(f"wrong output from the cluster: {found}, not {answer}")
 
 
+def _compared(times: dict[str, float]) -> str:
+    local, spread = times["local"], times["cluster"]
+    return f"local {local:.2f} s, cluster {spread:.2f} s, {spread / local:.2f} times as long"
+
+
 def overhead(bench: Bench) -> None:
     log, answer = bench.workload("traces", traces.LINES, ".log")
     large, large_answer = bench.workload("traces", 10 * traces.LINES, ".log")
@@ -56,8 +63,47 @@ def overhead(bench: Bench) -> None:
             memory, disk = _watched(cluster, spread)
         _check(bench, folder, right)
         print(
-            f"{name}: local {times['local']:.2f} s, cluster {times['cluster']:.2f} s, "
-            f"{times['cluster'] / times['local']:.2f} times as long; {memory:.0f} MB in a worker, "
+            f"{name}: {_compared(times)}; {memory:.0f} MB in a worker, "
             f"{disk:.0f} MB shuffled of {path.stat().st_size / 1e6:.0f} MB read; digest right"
         )
     clear()
+
+
+def _eighths(path: Path) -> Path:
+    """The CSV file as a folder of eight."""
+    if not (folder := path.with_suffix(".eighths")).exists():
+        header, *rows = path.read_bytes().splitlines(keepends=True)
+        folder.mkdir()
+        for index in range(8):
+            own = rows[len(rows) * index // 8 : len(rows) * (index + 1) // 8]
+            (folder / f"{index}.csv").write_bytes(header + b"".join(own))
+    return folder
+
+
+def tables(bench: Bench) -> None:
+    rows, rows_answer = bench.workload("employees", ROWS, ".csv")
+    log, _ = bench.workload("traces", traces.LINES // 10, ".log")
+    folder, stats = bench.work / "parts", bench.work / "stats.json"
+    csv = ["csv", _eighths(rows), "--table", "t", "--schema", schema_file(bench, keyed=True)]
+    with tempfile.TemporaryDirectory() as home, DaskCluster(home) as cluster, ExitStack() as cleanup:
+        server = Server(home, options=[])
+        cleanup.callback(server.stop)
+        database = MySql(server.url, "bench")
+
+        def clear() -> None:
+            shutil.rmtree(folder, ignore_errors=True)
+            for table in database.tables():
+                database.sql(f"DROP TABLE {table}")
+
+        for name, job, right in [
+            ("CSV with one key to a folder", [*csv, "-o", f"{folder}/"], rows_answer["loaded"]),
+            ("CSV with one key to MariaDB", [*csv, "-o", database.url], rows_answer["loaded"]),
+            ("traces to MariaDB", [log, "-o", database.url], log.read_bytes().count(b"\n")),
+        ]:
+            local = [STREAMER, *job, "-q", "--stats", stats, "--rejects", bench.work / "rejects.jsonl"]
+            spread = [*local, "--cluster", cluster.address]
+            times = bench.seconds({"local": local, "cluster": spread}, clear, min(3, bench.runs))
+            if (written := json.loads(stats.read_text())["written"]) != right:
+                raise SystemExit(f"the cluster wrote {written} records, not {right}")
+            print(f"{name}: {_compared(times)}; {written:,} records, count right")
+        clear()

@@ -31,13 +31,13 @@ from streamer.errors import StreamerError
 from streamer.job import Job
 from streamer.names import display_name, is_url
 from streamer.outputs import database_kind, default_rejects, is_folder, is_stream, stamped_rejects
-from streamer.sinks.database import bare, open_database
+from streamer.sinks.database import open_database, row_encoding
 from streamer.sinks.json_tables import json_encoding
 from streamer.sinks.stream import Stream
 from streamer.sinks.tables import Step
 from streamer.sources.tail.track import LINE_BITS
 from streamer.tables.columns import Column
-from streamer.tables.encodings import Encoding, JsonArrays, SqlTuples
+from streamer.tables.encodings import Encoding
 from streamer.tables.table import Table
 
 
@@ -108,7 +108,7 @@ class Outlet:
         return self._tables[table.name], encoding
 
     def encoding(self, columns: Sequence[Column]) -> Encoding:
-        return (SqlTuples if database_kind(self._job.output) == "mysql" else JsonArrays)(bare(columns))
+        return row_encoding(self._job, columns)
 
     def write(self, folder: str, data: bytes) -> None:
         if data:

@@ -11,7 +11,7 @@ from streamer.job import Job
 from streamer.outputs import database_kind
 from streamer.sinks.tables import Refuse, Step, TableSink
 from streamer.tables.columns import Column
-from streamer.tables.encodings import Encoding
+from streamer.tables.encodings import Encoding, JsonArrays, SqlTuples
 from streamer.tables.naming import distinct, listed
 from streamer.tables.table import Stored, Table, onto_stored
 
@@ -109,8 +109,8 @@ class Database(TableSink, ABC):
     def storable(self, name: str) -> str:
         return name.replace("\0", "_")
 
-    @abstractmethod
-    def encoding(self, columns: Sequence[Column]) -> Encoding: ...
+    def encoding(self, columns: Sequence[Column]) -> Encoding:
+        return row_encoding(self._job, columns)
 
     @abstractmethod
     async def commit(self) -> None: ...
@@ -171,8 +171,9 @@ def require_previous(stored: int, number: int) -> None:
         )
 
 
-def bare(columns: Sequence[Column]) -> tuple[bool, ...]:
-    return tuple(column.kind in ("integer", "number") for column in columns)
+def row_encoding(job: Job, columns: Sequence[Column]) -> Encoding:
+    bare = tuple(column.kind in ("integer", "number") for column in columns)
+    return SqlTuples(bare) if database_kind(job.output) == "mysql" else JsonArrays(bare)
 
 
 def column_clauses(table: Table, quote: Callable[[str], str]) -> list[str]:

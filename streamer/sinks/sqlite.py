@@ -19,14 +19,12 @@ from streamer.sinks.database import (
     RECEIPTS,
     Database,
     Load,
-    bare,
     column_clauses,
     key_clauses,
     require_previous,
 )
 from streamer.sinks.tables import Refuse, Step
 from streamer.tables.columns import INT64, Column
-from streamer.tables.encodings import Encoding, JsonArrays
 from streamer.tables.table import Stored, Table
 from streamer.tables.values import MAX_DIGITS
 
@@ -69,9 +67,6 @@ class Sqlite(Database):
     def __init__(self, job: Job, connection: sqlite3.Connection) -> None:
         super().__init__(job)
         self._connection = connection
-
-    def encoding(self, columns: Sequence[Column]) -> Encoding:
-        return JsonArrays(bare(columns))
 
     async def commit(self) -> None:
         await self._query("COMMIT")

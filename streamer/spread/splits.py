@@ -22,7 +22,8 @@ from streamer.sources.http.blob import HttpBlob
 from streamer.sources.opening import Opener, Origin
 from streamer.sources.zip import Entry, MemberSource
 
-MOST_TASKS = 4096  # Splits grow to keep within it, since the shuffle has a blob for every pair of tasks.
+# The shuffle has a blob for every pair of a task and a partition, and Dask spends about 0.1 ms on each.
+MOST_TASKS, _MOST_PARTITIONS = 4096, 1024
 _MOST_SPLITS = 256  # in one task
 _GZIP_RATIO = 8
 _SAMPLE_BYTES = 4096
@@ -101,7 +102,8 @@ async def divide(job: Job, origins: Sequence[Origin]) -> Division:
                 weight = 0
             bundles[-1].append(split)
             weight += split.weight
-    return Division(list(bundles), 1 << max(0, -(-total // size) - 1).bit_length())
+    partitions = 1 << max(0, -(-total // size) - 1).bit_length()
+    return Division(list(bundles), min(partitions, _MOST_PARTITIONS))
 
 
 def _ranges(whole: Split, most: int) -> Iterator[Split]:

@@ -1,7 +1,6 @@
 """The runs and the log that the dashboard shows."""
 
 import logging
-import os
 import re
 import shlex
 import time
@@ -19,8 +18,9 @@ import streamer
 from streamer.engine.stats import Stats
 from streamer.errors import StreamerError, UsageError
 from streamer.job import CsvJob, Job, TracesJob
+from streamer.manifest import existing_parts
 from streamer.names import display_name, is_url, without_secrets
-from streamer.outputs import database_kind, is_folder, is_stream, open_written
+from streamer.outputs import database_kind, is_stream, open_written, output_file
 from streamer.web.samples import Samples
 
 log = logging.getLogger("streamer.dashboard")
@@ -182,12 +182,11 @@ async def _sample_output(run: Run) -> None:
     job = run.job
     if is_url(job.output) or database_kind(job.output) or is_stream(job.output) or job.dry_run:
         return
-    path = (
-        os.path.join(job.output, f"{job.table_prefix}traces.jsonl") if is_folder(job.output) else job.output
-    )
+    table = f"{job.table_prefix}traces"
     try:
-        with open_written(path) as file:
-            while lines := await to_thread.run_sync(file.readlines, 1 << 20):
-                run.samples.saw_trees(b"".join(lines))
-    except (OSError, EOFError, ValueError) as error:
+        for path in existing_parts(job, table) if job.cluster else [output_file(job, f"{table}.jsonl")]:
+            with open_written(path) as file:
+                while lines := await to_thread.run_sync(file.readlines, 1 << 20):
+                    run.samples.saw_trees(b"".join(lines))
+    except (OSError, EOFError, ValueError, StreamerError) as error:
         log.warning("cannot show the traces of %s: %s", run.name, error)

@@ -266,6 +266,7 @@ def test_no_scheduler_and_no_workers(tmp_path_factory):
     assert (
         "cannot reach a Dask scheduler at 127" in cli(*arguments, f"127.0.0.1:{free_port()}", status=1).stderr
     )
+    assert "needs keys" in cli(*arguments, f"tls://127.0.0.1:{free_port()}", status=2).stderr
     with DaskCluster(tmp_path_factory.mktemp("dask"), workers=0) as own:
         assert "has no workers; start some" in cli(*arguments, own.address, status=1).stderr
 
@@ -286,6 +287,17 @@ def test_a_worker_with_another_streamer_is_refused(cluster, version, message):
     assert "the worker tcp://127.0.0.1:" in stderr
     assert message in stderr
     assert not Path("out").exists()
+
+
+def test_a_worker_with_another_streamer_that_joins_late_fails_the_job(cluster):
+    def replace_workers():
+        cluster.kill_worker()
+        cluster.kill_worker()
+        cluster.add_workers(1, "--preload", "import streamer.version\nstreamer.version.VERSION = '0.0.9'\n")
+
+    job = TracesJob(input=SHOP, output="out/", cluster=cluster.address)
+    with pytest.raises(StreamerError, match="has streamer 0.0.9; install"):
+        streamer.run(job, OnPhase("reading", replace_workers))
 
 
 def test_an_input_that_a_worker_cannot_see_is_refused(cluster):

@@ -23,7 +23,6 @@ from streamer.sinks.database import (
     RECEIPTS,
     Database,
     Load,
-    bare,
     column_clauses,
     key_clauses,
     require_previous,
@@ -35,7 +34,6 @@ from streamer.sinks.mysql.statements import Writer
 from streamer.sinks.mysql.transaction import Transaction, execute_alone
 from streamer.sinks.tables import Refuse, Step
 from streamer.tables.columns import Column
-from streamer.tables.encodings import Encoding, SqlTuples
 from streamer.tables.table import Stored, Table
 
 log = logging.getLogger(__name__)
@@ -77,9 +75,6 @@ class MySql(Database):
 
     def storable(self, name: str) -> str:
         return re.sub("[\0\U00010000-\U0010ffff]", "_", name).rstrip()
-
-    def encoding(self, columns: Sequence[Column]) -> Encoding:
-        return SqlTuples(bare(columns))
 
     async def prepare(self) -> None:
         for _ in range(self._most_writers):
