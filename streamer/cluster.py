@@ -286,7 +286,7 @@ async def _or_error(result: Awaitable[object]) -> object:
 class Stage(NamedTuple):
     """The workers keep its blobs while it is held."""
 
-    future: distributed.Future[Any]
+    future: "distributed.Future[Any]"
     shuffled: _Shuffled
 
 
@@ -371,7 +371,7 @@ class Cluster:
             ) from None
         except P2POutOfDiskError:
             raise StreamerError("a worker's disk is full; give it a larger --local-directory") from None
-        except (distributed.client.FutureCancelledError, distributed.comm.CommClosedError) as error:
+        except (distributed.client.FutureCancelledError, distributed.comm.core.CommClosedError) as error:
             raise StreamerError(f"lost the cluster at {self._name}: {error}") from None
         except ImportError as error:
             raise _other_version("a worker that joined late", error, VERSION) from None
