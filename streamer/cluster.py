@@ -259,8 +259,6 @@ def _end_stage(slots: int, id: p2p.ShuffleId, *receipts: _Receipt) -> _Shuffled:
 
 
 def _fetch(stage: _Shuffled, checksum: int, task: int, place: int) -> bytes:
-    if checksum == stage.checksum and place == stage.receipts[task].returned:
-        return stage.receipts[task].last
     with _rescheduling():
         file = stage.open(_returned_at(stage.slots, task, place), checksum)
     assert file is not None
@@ -301,14 +299,15 @@ class Cluster:
 
     async def on_every_worker(self, function: Callable[..., Awaitable[T]], *args: object) -> list[T]:
         results = await self._wait(self._client.run(_check, _Sealed(function, *args), on_error="return"))
-        for worker, result in results.items():
+        still_there = {
+            worker: result for worker, result in results.items() if not isinstance(result, OSError)
+        }
+        for worker, result in still_there.items():
             if isinstance(result, StreamerError):
                 raise StreamerError(f"on the worker {worker}, {result}")
-            if isinstance(result, Exception) and not isinstance(
-                result, OSError
-            ):  # That is one that has left.
+            if isinstance(result, Exception):
                 raise result
-        return [result for result in results.values() if not isinstance(result, OSError)]
+        return list(still_there.values())
 
     async def run(
         self,
@@ -411,9 +410,8 @@ class Cluster:
                 await anyio.sleep(1)
                 before, count = count, await self._worker_count()
                 if count < before:
-                    log.warning(
-                        "lost a worker; %s", "its work runs again" if count else "waiting for another"
-                    )
+                    sequel = "its work runs again" if count else "waiting for another"
+                    log.warning("lost a worker; %s", sequel)
 
 
 async def _start_local(job: Job, cleanup: AsyncExitStack) -> distributed.LocalCluster:
@@ -477,9 +475,8 @@ async def open_cluster(job: Job, progress: Progress) -> AsyncIterator[Cluster]:
     """Leaving it cancels the tasks, and frees their blobs."""
     assert job.cluster is not None
     async with AsyncExitStack() as cleanup:
-        if not log.isEnabledFor(
-            logging.DEBUG
-        ):  # What matters in its log is said here too, with no traceback.
+        # What matters in Dask's log is said here too, with no traceback.
+        if not log.isEnabledFor(logging.DEBUG):
             cleanup.enter_context(distributed.utils.silence_logging_cmgr(logging.CRITICAL))
         cluster = Cluster(await _connect(job, job.cluster, cleanup), job.cluster, progress)
         await cluster._admit(job.timeout)
