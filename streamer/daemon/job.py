@@ -94,9 +94,8 @@ def check_followable(job: Job, log_file: str | None = None) -> OwnFiles:
             raise UsageError(
                 f"--follow cannot read {display_name(given)}, which is no file; pipe it to stdin"
             )
-    if not job.force and not os.path.exists(
-        state_file(job)
-    ):  # A crash may have cut our own first line short.
+    # A crash may have cut our own first line short.
+    if not job.force and not os.path.exists(state_file(job)):
         own.refuse_foreign()
     return own
 

@@ -177,9 +177,8 @@ class RowFollower(Follower):
             resource_for(base, job.table, self._resources),
         )
         headers = self.state.get("headers", dict[str, Layout], {})
-        if (
-            name in headers and name not in self._binder.targets
-        ):  # Without a schema, the first file set its columns.
+        # Without a schema, the first file set its columns.
+        if name in headers and name not in self._binder.targets:
             await self._binder.bind(track.name, headers[name], name, resource)
         if not mark.note:
             is_settled = track.is_final or self.tailer.surveyed_at - track.active_at >= job.settle

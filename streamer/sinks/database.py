@@ -55,9 +55,8 @@ class Database(TableSink, ABC):
         names = distinct([self.storable(field.name) for field in table.fields], _fold, self.max_name)
         if stored := await self._describe(table.name):
             table = onto_stored(table, stored, names, may_drop)
-            if (
-                self._job.if_exists == "update" and table.keys
-            ):  # A key that the database made up could be overwritten.
+            # A key that the database made up could be overwritten.
+            if self._job.if_exists == "update" and table.keys:
                 table = table.requiring(table.keys[0])
         else:
             table = table._replace(columns=tuple(self._design(table, names)))

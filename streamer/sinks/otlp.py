@@ -32,9 +32,8 @@ class Verdict(NamedTuple):
     """What the endpoint did not take."""
 
     refused: list[tuple[int, str]]  # whole traces, by index
-    dropped: list[
-        tuple[int, int, str]
-    ]  # A request's first trace, and how many of its spans: it never says which.
+    # A request's first trace, and how many of its spans: it never says which.
+    dropped: list[tuple[int, int, str]]
 
 
 class Endpoint:

@@ -181,9 +181,8 @@ class Opener:
             if is_archive
             else _kind(remote.name) or _remote_kind(remote.headers, bool(self._job.member))
         )
-        if (
-            kind != "zip" and not remote.has_version
-        ):  # Without a CRC, only one request is sure to be of one version.
+        # Without a CRC, only one request is sure to be of one version.
+        if kind != "zip" and not remote.has_version:
             await remote.download(is_first_use=True)
         if (
             kind == "gz"
