@@ -162,6 +162,15 @@ class OwnFiles:
             if stat.S_ISREG(status.st_mode):
                 self._existing[status.st_dev, status.st_ino] = option, path
 
+    @property
+    def replaced(self) -> list[str]:
+        """The real paths of the files that two jobs cannot share."""
+        return [
+            path
+            for path, option in self._options.items()
+            if os.path.isabs(path) and option != "--log-file" and not database_kind(path)
+        ]
+
     def refuse_as_input(self, path: str, status: os.stat_result) -> None:
         if own := self._existing.get((status.st_dev, status.st_ino)):
             name = "standard input" if path == "-" else display_name(path)

@@ -157,3 +157,10 @@ def test_an_exception_in_user_code_keeps_its_traceback(error, raised):
     with pytest.raises(raised, match=r"(?s)in my_handler.*mine"):
         archive.read()
     assert workers() == []
+
+
+def test_an_iterator_takes_only_its_own_kind_of_job():
+    with pytest.raises(streamer.UsageError, match="takes a CsvJob, not a TracesJob"):
+        list(streamer.iter_rows(streamer.TracesJob(input=FIXTURES / "shop.log")))
+    with pytest.raises(streamer.UsageError, match="takes a TracesJob, not a CsvJob"):
+        list(streamer.iter_traces(streamer.CsvJob(input=FIXTURES / "people.csv")))

@@ -65,7 +65,7 @@ def aiter_rows(job: CsvJob) -> AsyncGenerator[RowBatch]:
 
     async def produce(send: Send[RowBatch]) -> None:
         sink = HandedTables(lambda table, data: send(row_batch(table, data)))
-        await runs.run(plan(without_output(job)), tables=sink)
+        await runs.run(plan(without_output(_required(job, CsvJob))), tables=sink)
 
     return _iterate(produce)
 
@@ -85,6 +85,12 @@ def require_no_loop(twin: str) -> None:
 
 
 J = TypeVar("J", TracesJob, CsvJob)
+
+
+def _required(job: object, kind: type[J]) -> J:
+    if not isinstance(job, kind):
+        raise UsageError(f"this function takes a {kind.__name__}, not a {type(job).__name__}")
+    return job
 
 
 def without_output(job: J) -> J:
@@ -109,6 +115,7 @@ class _LinesSink(Discard):
 
 
 def _tree_lines(job: TracesJob) -> AsyncGenerator[list[bytes]]:
+    job = _required(job, TracesJob)
     return _iterate(lambda send: runs.run(plan(without_output(job)), records=_LinesSink(send)))
 
 

@@ -110,7 +110,7 @@ def ls(archive: str, as_json: bool, **options: Any) -> None:
 @click.option("--ui", is_flag=True, help="Serve the dashboard too.")
 @with_options([LISTEN, ROOT], LOGGING)
 def run(config: str, ui: bool, root: str, **options: Any) -> int:
-    """Run the jobs of a streamer.toml in one process."""
+    """Run the jobs of CONFIG, by default streamer.toml, in one process."""
     from streamer.cli.service import configure, serve
 
     return serve(*configure(config, options), root if ui else None)

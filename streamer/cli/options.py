@@ -46,7 +46,7 @@ OUTPUT = [
     click.option(
         "--if-exists",
         metavar="POLICY",
-        help="For a table with rows: fail (default), append, update or replace.",
+        help="For a database table with rows: fail (default), append, update or replace.",
     ),
     click.option(
         "--writers", type=int, metavar="N", help="Connections that fill a new MySQL table. [default: up to 4]"
@@ -131,7 +131,11 @@ DIALECT = [
     click.option(
         "--skip-lines", type=int, metavar="N", help="Lines above the header. [default: titles are found]"
     ),
-    click.option("--no-header", is_flag=True, help="The first line is data; names come from the schema."),
+    click.option(
+        "--no-header",
+        is_flag=True,
+        help="The first line is data; names come from any schema, or are column_1 and on.",
+    ),
     click.option("--no-trim", is_flag=True, help="Keep the spaces around values."),
     click.option(
         "--table", metavar="NAME", help="Take all inputs as one table. [default: one for each file]"

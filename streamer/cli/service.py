@@ -23,6 +23,7 @@ from streamer.runs.plan import plan
 log = logging.getLogger("streamer")
 
 _STOP_SECONDS = 20
+_REPEAT_SECONDS = 1  # A second signal waits this long, since timeout(1) sends two at once.
 
 
 def configure(path: str | None, options: Mapping[str, Any]) -> Config:
@@ -65,7 +66,7 @@ def serve(jobs: Mapping[str, Job], process: Process, ui_root: str | None = None)
     """With `ui_root`, the dashboard is served too. Returns the exit status. The failure of a lone job is raised."""
     _prepare(jobs, process)
     with first_failure():
-        service = anyio.run(_serve, jobs, process, ui_root)
+        service, stopped_by = anyio.run(_serve, jobs, process, ui_root)
     for name, stats in service.results.items():
         for line in summary(jobs[name], stats):
             log.info("%s%s", f"{name}: " * (len(jobs) > 1), line)
@@ -74,16 +75,23 @@ def serve(jobs: Mapping[str, Job], process: Process, ui_root: str | None = None)
             if isinstance(error, StreamerError):
                 log.critical("%s", error)
             raise error
-    is_cut_short = any(not job.follow and name not in service.results for name, job in jobs.items())
-    return 1 if service.failures else 130 if is_cut_short else 0
+    cut_short = [name for name in jobs if name not in service.results and name not in service.failures]
+    for name in cut_short:
+        sequel = "it goes on from its last saved place" if jobs[name].follow else "nothing was published"
+        log.error("%sinterrupted by %s; %s", f"{name}: " * (len(jobs) > 1), stopped_by.name, sequel)
+    return 1 if service.failures else 128 + stopped_by if any(not jobs[n].follow for n in cut_short) else 0
 
 
-async def _serve(jobs: Mapping[str, Job], process: Process, ui_root: str | None) -> Service:
-    service = Service(jobs, process.log_file)
+async def _serve(
+    jobs: Mapping[str, Job], process: Process, ui_root: str | None
+) -> tuple[Service, signal.Signals]:
+    service, stopped_by = Service(jobs, process.log_file), signal.SIGINT
 
     async def stop_on(signals: AsyncIterator[signal.Signals]) -> None:
-        await anext(signals)
+        nonlocal stopped_by
+        stopped_by = await anext(signals)
         service.stop()
+        await anyio.sleep(_REPEAT_SECONDS)
         with anyio.move_on_after(_STOP_SECONDS):  # Stopping at any moment is safe; it only repeats work.
             await anext(signals)
         tasks.cancel_scope.cancel()
@@ -118,4 +126,4 @@ async def _serve(jobs: Mapping[str, Job], process: Process, ui_root: str | None)
             if ui_root is not None:  # The page stays up to show how the jobs ended.
                 await next(iter(service.statuses.values())).stop.wait()
             tasks.cancel_scope.cancel()
-    return service
+    return service, stopped_by

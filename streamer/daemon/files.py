@@ -1,13 +1,16 @@
 """Output files that are only ever appended to, and folders of segments."""
 
+import fcntl
 import gzip
 import logging
 import os
 import re
+import struct
 from contextlib import ExitStack, suppress
 from typing import BinaryIO
 
 import msgspec
+from xxhash import xxh3_64_intdigest
 
 from streamer.daemon.batch import Append
 from streamer.daemon.state import State
@@ -19,6 +22,7 @@ from streamer.outputs import is_stream, try_lock
 log = logging.getLogger(__name__)
 
 _SEGMENT = re.compile(r"(\d{9,})\.jsonl")
+_FLOCK = struct.Struct("hhqqi4x")  # Linux's struct flock
 _PART = re.compile(r"\.(\d{9,})\.part")
 
 
@@ -85,15 +89,23 @@ class _Open(msgspec.Struct):
 class Segments:
     """A segment grows under a hidden name, and is renamed once the state says that it is finished."""
 
-    def __init__(self, job: Job, state: State) -> None:
+    def __init__(self, job: Job, state: State, cleanup: ExitStack) -> None:
         self._job = job
         self._state = state
         self._open = state.get("segments", dict[str, _Open], {})
         self._finished = set(self._open)  # folders that may have segments to rename
+        with explained(f"write to {display_name(job.output)}"):
+            os.makedirs(job.output, exist_ok=True)
+            self._locks = os.open(job.output, os.O_RDONLY)
+        cleanup.callback(os.close, self._locks)
+        for folder in self._open:
+            self._claim(folder)
+            self._skip_others(folder)
 
     def begin(self, folder: str) -> None:
         """`folder` is below the output's."""
         path = self._path(folder)
+        self._claim(folder)
         with explained(f"write to {display_name(path)}"):
             os.makedirs(path, exist_ok=True)
             if folder in self._open:
@@ -140,9 +152,41 @@ class Segments:
             with explained(f"write to {display_name(path)}"), suppress(FileNotFoundError):
                 for part in filter(None, map(_PART.fullmatch, sorted(os.listdir(path)))):
                     if int(part[1]) < self._open[folder].number:
-                        os.rename(os.path.join(path, part[0]), os.path.join(path, f"{part[1]}.jsonl"))
+                        if os.path.lexists(target := os.path.join(path, f"{part[1]}.jsonl")):
+                            raise OutputError(f"another job has written {display_name(target)}; move it away")
+                        os.rename(os.path.join(path, part[0]), target)
                 _sync_folder(path)
             self._finished.remove(folder)
+
+    def _claim(self, folder: str) -> None:
+        """A lock on one byte of the output stands for each folder, so any number take one descriptor.
+
+        A directory takes only shared locks, so we take one and then ask whether another job has too.
+        """
+
+        def lock(kind: int) -> bytes:
+            return _FLOCK.pack(kind, os.SEEK_SET, xxh3_64_intdigest(os.fsencode(folder)) >> 2, 1, 0)
+
+        name = display_name(self._path(folder))
+        with explained(f"lock {name}"):
+            fcntl.fcntl(self._locks, fcntl.F_OFD_SETLK, lock(fcntl.F_RDLCK))
+            rival = fcntl.fcntl(self._locks, fcntl.F_OFD_GETLK, lock(fcntl.F_WRLCK))
+        if _FLOCK.unpack(rival)[0] != fcntl.F_UNLCK:
+            raise OutputError(f"another daemon is writing segments in {name}; give each job its own folder")
+
+    def _skip_others(self, folder: str) -> None:
+        """Goes on after any segments that another job has added while this one was stopped."""
+        path, own = self._path(folder), self._open[folder].number
+        with explained(f"write to {display_name(path)}"), suppress(FileNotFoundError):
+            names = set(os.listdir(path)) - {f".{own:09d}.part"}
+            numbers = [
+                int(found[1])
+                for name in names
+                if (found := _SEGMENT.fullmatch(name) or _PART.fullmatch(name))
+            ]
+            if max(numbers, default=0) >= own:
+                self._open[folder] = _Open(max(numbers) + 1)
+                self._state.set("segments", self._open)
 
     def _finish(self, folder: str) -> None:
         self._open[folder] = _Open(self._open[folder].number + 1)

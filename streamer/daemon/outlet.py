@@ -48,7 +48,7 @@ class Outlet:
         self.is_database = bool(database_kind(job.output))
         self.names: dict[int, str] = dict(state.query("SELECT id, name FROM sources"))
         self._job, self._state, self._status, self._cleanup = job, state, status, cleanup
-        self._segments = files.Segments(job, state) if is_folder(job.output) else None
+        self._segments = files.Segments(job, state, cleanup) if is_folder(job.output) else None
         self._tables: dict[str, Table] = {}
         self._records: dict[str, list[bytes]] = {}
         self._rejects: list[bytes] = []

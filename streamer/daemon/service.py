@@ -3,6 +3,8 @@
 import logging
 import time
 from collections.abc import Callable, Mapping
+from contextlib import suppress
+from functools import partial
 
 import anyio
 import msgspec
@@ -11,8 +13,11 @@ from streamer.daemon.job import check_followable, follow
 from streamer.daemon.status import Status
 from streamer.engine.pool import Pool, open_pool
 from streamer.engine.stats import Stats
-from streamer.errors import StreamerError, first_failure
+from streamer.errors import StreamerError, UsageError, first_failure
 from streamer.job import Job, TracesJob
+from streamer.kernel import kernel_in_use
+from streamer.names import display_name
+from streamer.outputs import OwnFiles
 from streamer.runs.plan import plan
 from streamer.runs.run import run
 from streamer.sinks.jsonl import open_jsonl
@@ -31,6 +36,7 @@ class Service:
         self._jobs = jobs
         self._log_file = log_file
         self._one_shots: list[anyio.CancelScope] = []
+        self._writers: dict[str, str] = {}  # the job that writes each file
 
     def stop(self) -> None:
         """Followed jobs end after their round. Others are cancelled, and publish nothing."""
@@ -40,6 +46,12 @@ class Service:
             scope.cancel()
 
     async def run(self) -> None:
+        for name, job in self._jobs.items():
+            if (
+                job.follow
+            ):  # These only append, so they may share rejects. Any error comes again when it starts.
+                with suppress(StreamerError):
+                    self._writers |= dict.fromkeys(check_followable(job).replaced, name)
         workers = max(job.worker_count() for job in self._jobs.values())
         async with (
             open_pool(workers, 1 << 20, replaces_workers=True) as pool,
@@ -57,9 +69,8 @@ class Service:
                     return
                 with anyio.CancelScope() as scope:
                     self._one_shots.append(scope)
-                    stats = self.results[name] = await run(
-                        plan(job, self._log_file), status.progress, pool=pool
-                    )
+                    request = plan(job, self._log_file)._replace(claim=partial(self._claim, name))
+                    stats = self.results[name] = await run(request, status.progress, pool=pool)
                     status.read, status.written = stats.read, stats.written
                     status.rejected.update(stats.rejected)
         except Exception as error:
@@ -68,6 +79,11 @@ class Service:
                 log.error("%s %s", name, status.problem, exc_info=not isinstance(error, StreamerError))
         finally:
             self.on_end(name)
+
+    def _claim(self, name: str, own: OwnFiles) -> None:
+        for path in own.replaced:
+            if (other := self._writers.setdefault(path, name)) != name:
+                raise UsageError(f"job {other} also writes {display_name(path)}; give each job its own files")
 
     async def _follow(self, job: Job, pool: Pool, status: Status) -> Stats:
         began = time.monotonic()
@@ -78,6 +94,7 @@ class Service:
             rejected=dict(sorted(status.rejected.items())),
             seconds=round(time.monotonic() - began, 3),
             workers=pool.started,
+            kernel=kernel_in_use(),
             traces=status.traces if isinstance(job, TracesJob) else None,
             open_traces=status.open_traces if isinstance(job, TracesJob) else None,
             rejects_file=status.rejects_file if status.rejected.keys() - {"unrelated"} else None,

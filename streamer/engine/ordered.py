@@ -134,6 +134,10 @@ def head_text(source: Source, head: list[Cut | None], encoding: str) -> str:
     data = b"".join(cut.data for cut in head if cut and not cut.too_long)
     if head[-1] and head[-1].too_long and not data.strip():
         raise StreamerError(f"the first line of {source.name} is longer than {MAX_RECORD_BYTES >> 20} MiB")
+    if data.startswith((b"PK\3\4", b"\x1f\x8b")):
+        raise StreamerError(
+            f"{source.name} is compressed, or is a workbook; give a ZIP or gzip file by its own name, or save it as CSV"
+        )
     try:
         return data.decode()
     except UnicodeDecodeError as error:

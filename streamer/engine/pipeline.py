@@ -7,13 +7,14 @@ Every stream is bounded, so a slow stage slows the readers. Calls to the pool tr
 streams in input order, so the output does not depend on which worker finishes first.
 """
 
+import sys
 from collections.abc import AsyncIterable, Iterable, Sequence
 from contextlib import ExitStack, aclosing
 
 import anyio
 
 from streamer.engine.buffer import Buffer, Eviction
-from streamer.engine.chunks import Chunk
+from streamer.engine.chunks import Chunk, cut_lines
 from streamer.engine.context import Context
 from streamer.engine.ledger import Ledger
 from streamer.engine.pool import Call
@@ -95,6 +96,6 @@ async def _first_pass(
 
 async def _deliver(context: Context, draft: Scratch, sink: Sink) -> None:
     context.progress.begin("writing", draft.size)
-    async for block in draft.blocks():
-        await sink.write([block])
-        context.progress.done += len(block)
+    async for cut in cut_lines(draft.blocks(), sys.maxsize):  # whole lines, since jobs may share stdout
+        await sink.write([cut.data])
+        context.progress.done += len(cut.data)

@@ -10,7 +10,7 @@ from streamer.engine.records import Reject
 from streamer.engine.stats import Progress
 from streamer.errors import UsageError, explained
 from streamer.job import CsvJob
-from streamer.names import display_name
+from streamer.names import display_name, is_url
 from streamer.runs.headers import about, parser_for
 from streamer.runs.plan import stem
 from streamer.tables.cells import RecordText
@@ -24,6 +24,8 @@ from streamer.tables.table import Table, left_out, new_table, positions_in_file,
 
 def load_resources(job: CsvJob) -> list[Resource]:
     def load(path: str) -> bytes:
+        if is_url(path):
+            raise UsageError("it must be a local file; download it first")
         with explained(f"read the schema {display_name(path)}"):
             return Path(path).read_bytes()
 

@@ -2,7 +2,7 @@
 
 import os
 import stat
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from importlib.util import find_spec
 from typing import NamedTuple
 
@@ -30,6 +30,9 @@ class Request(NamedTuple):
     inputs: list[Input]
     log_file: str | None = None
     by_member: bool = False  # Every input is an archive, and tables have the full names of its members.
+    claim: Callable[[OwnFiles], None] | None = (
+        None  # Raises if a job that runs beside it writes the same files.
+    )
 
 
 class Plan(NamedTuple):
@@ -127,6 +130,8 @@ async def resolve(request: Request, opener: Opener) -> Plan:
         own.refuse_as_input(job.schema, os.stat(job.schema))
     if is_folder(job.output) and not job.dry_run:
         _check_parts(job, paths)
+    if request.claim:
+        request.claim(own)
     if not job.dry_run:
         own.refuse_followed()
     if not job.force:

@@ -2,6 +2,7 @@
 
 import os
 import select
+import threading
 from collections.abc import Sequence
 
 from anyio import to_thread
@@ -10,6 +11,8 @@ from streamer.engine.records import Piece
 from streamer.errors import OutputClosedError, explained
 from streamer.names import display_name
 from streamer.outputs import descriptor_of
+
+_turns: dict[str | int, threading.Lock] = {}  # A pipe would mix the large writes of two jobs.
 
 
 class Stream:
@@ -22,11 +25,12 @@ class Stream:
         with explained(self._action):
             if (fd := descriptor_of(path)) is not None:
                 self._fd = os.dup(fd)
+        self._target = os.path.realpath(path) if fd is None else fd
 
     async def write(self, pieces: Sequence[Piece]) -> None:
         # The reader may take for ever, so Ctrl-C does not wait for the thread.
         with explained(self._action):
-            await to_thread.run_sync(self._write, b"".join(pieces), abandon_on_cancel=True)
+            await to_thread.run_sync(self._write_whole, b"".join(pieces), abandon_on_cancel=True)
 
     async def prepare(self) -> None:
         await self.write([])  # The reader of a named pipe waits until it has been opened.
@@ -37,6 +41,10 @@ class Stream:
     async def close(self) -> None:
         if self._fd is not None:
             os.close(self._fd)
+
+    def _write_whole(self, data: bytes) -> None:
+        with _turns.setdefault(self._target, threading.Lock()):
+            self._write(data)
 
     def _write(self, data: bytes) -> None:
         if self._fd is None:

@@ -95,6 +95,10 @@ def _expand(job: Job, given: str, own: OwnFiles) -> list[tuple[str, os.stat_resu
             own.refuse_as_input(given, status)
             return [(given, status)]
         found = list(search.walk(given, "", status))
+    if search.not_tables:
+        more = f" and {len(search.not_tables) - 10} more" * (len(search.not_tables) > 10)
+        names = ", ".join(map(display_name, search.not_tables[:10]))
+        log.info("%s: skipped %s%s; --include chooses other files", display_name(given), names, more)
     if not found:
         hint = (
             "; check --include and --exclude" if job.include or job.exclude or isinstance(job, CsvJob) else ""
@@ -111,6 +115,7 @@ class _Search:
         self._job = job
         self._own = own
         self._takes_any = False
+        self.not_tables: list[str] = []  # passed over for their extension
         self._seen: set[tuple[int, int]] = set()
 
     def match(self, pattern: str) -> Iterator[tuple[str, os.stat_result]]:
@@ -170,9 +175,12 @@ class _Search:
             return
         if stat.S_ISDIR(status.st_mode):
             yield from self.walk(path, relative, status)
-        elif stat.S_ISREG(status.st_mode) and self._is_wanted(relative) and not self._own.holds(path, status):
-            self._seen.add((status.st_dev, status.st_ino))
-            yield path, status
+        elif stat.S_ISREG(status.st_mode):
+            if not self._is_wanted(relative):
+                self.not_tables += [relative] * (not self._job.include and not relative.endswith(".jsonl"))
+            elif not self._own.holds(path, status):
+                self._seen.add((status.st_dev, status.st_ino))
+                yield path, status
 
     def _is_wanted(self, relative: str) -> bool:
         if self._job.include:

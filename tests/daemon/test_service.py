@@ -1,5 +1,6 @@
 """The daemon as a process."""
 
+import json
 import os
 import re
 import resource
@@ -173,3 +174,34 @@ def test_mistakes_in_the_file(text, message):
 def test_the_example_file_is_valid(monkeypatch):
     jobs, process = read_config(str(ROOT / "examples" / "streamer.toml"))
     assert ([job.follow for job in jobs.values()], process.listen) == ([True, True], "127.0.0.1:9464")
+
+
+@pytest.mark.parametrize(
+    ("first", "second"),
+    [
+        ('output = "a.jsonl"', 'output = "a.jsonl"'),
+        ('output = "out/"', 'output = "out/traces.jsonl"'),
+        ('output = "a.db"\nrejects = "r.jsonl"', 'output = "b.db"\nrejects = "r.jsonl"'),
+    ],
+)
+def test_two_jobs_cannot_replace_one_file(first, second):
+    job = f'input = "{FIXTURES / "damaged.log"}"'
+    append("streamer.toml", f"[jobs.a]\n{job}\n{first}\n[jobs.b]\n{job}\n{second}\n")
+    stderr = cli("run", status=1).stderr
+    assert re.search("[ab] failed: job [ab] also writes .*; give each job its own files", stderr)
+    assert stderr.count("wrote 1 trace") == 1
+
+
+def test_two_jobs_share_stdout_line_by_line():
+    for name in "ab":
+        append(f"{name}.log", *(line(f"{name}{n}") for n in range(40_000)))
+        append("streamer.toml", f'[jobs.{name}]\ninput = "{name}.log"\n')
+    assert len({json.loads(tree)["id"] for tree in cli("run").stdout.splitlines()}) == 80_000
+
+
+def test_a_signal_that_cuts_a_job_short_is_the_exit_status():
+    os.mkfifo("pipe")
+    append("streamer.toml", '[jobs.a]\ninput = "pipe"\noutput = "a.jsonl"\n')
+    with serving("run", status=143) as process:
+        pass
+    assert "interrupted by SIGTERM; nothing was published" in process.log

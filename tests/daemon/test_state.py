@@ -132,3 +132,27 @@ async def test_state_does_not_grow():
             rows.append(sum(1 for _ in running.follower.state._connection.iterdump()))
     assert rows[-1] == rows[5]
     assert len(ids()) == 12 * 25
+
+
+async def test_a_folder_of_segments_takes_one_daemon_at_a_time():
+    append("logs/a.csv", "x\n1\n")
+    rows = {"kind": CsvJob, "output": "out/", "settle": 0}
+    async with daemon(output="out/"), daemon(**rows, state="a", table="a") as first:
+        await first.catch_up()
+        with pytest.raises(StreamerError, match="another daemon is writing segments in out/;"):
+            async with daemon(output="out/", state="other"):
+                pass
+        async with daemon(**rows, state="b", table="b") as second:
+            await second.catch_up()
+        with pytest.raises(StreamerError, match="another daemon is writing segments in out/a;"):
+            async with daemon(**rows, state="c", table="a", if_exists="append") as third:
+                await third.catch_up()
+
+
+async def test_daemons_that_take_turns_in_a_folder_overwrite_nothing():
+    for turn, name in enumerate("abab"):
+        append(f"{name}/log", line(f"t{turn}"))
+        options = {"input": name, "state": f"state-{name}", "if_exists": "append", "segment_age": 0}
+        async with daemon(output="out/", **options) as running:
+            await running.catch_up(60)
+    assert [read_jsonl(path)[0]["id"] for path in sorted(Path("out").iterdir())] == ["t0", "t1", "t2", "t3"]

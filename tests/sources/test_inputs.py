@@ -166,3 +166,15 @@ def test_a_log_rotated_under_the_job_fails_it(change, message):
     change()
     with pytest.raises(StreamerError, match=message):
         anyio.run(run, planned)
+
+
+def test_csv_names_the_files_that_it_passes_over():
+    os.mkdir("d")
+    for name in ("a.csv", "c.dat"):
+        Path("d", name).write_text("x\n1\n")
+    for given in ("d", "d/*"):
+        assert f"{given}: skipped c.dat; --include chooses other files" in cli("csv", given).stderr
+
+
+def test_an_archive_on_stdin_is_called_one():
+    assert "stdin is compressed" in cli("csv", input=(FIXTURES / "feed.zip").read_bytes(), status=1).stderr
