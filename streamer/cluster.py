@@ -10,10 +10,13 @@ attempt at each task, and is stopped if the stage no longer gives what it first 
 
 import asyncio
 import logging
+import math
 import os
 import pickle
 import pkgutil
 import secrets
+import signal
+import ssl
 import struct
 import time
 from collections import deque
@@ -21,6 +24,7 @@ from collections.abc import AsyncIterator, Awaitable, Callable, Generator, Itera
 from contextlib import AsyncExitStack, ExitStack, asynccontextmanager, contextmanager, suppress
 from dataclasses import dataclass
 from functools import partial
+from multiprocessing import resource_tracker
 from pathlib import Path
 from typing import Any, BinaryIO, NamedTuple, TypeVar
 
@@ -45,6 +49,7 @@ _SLOTS = 256  # the least that a shuffle has, so that what goes to the client li
 _INLINE_BYTES = 32 << 10  # A last blob for the client travels in the receipt, if it is this small.
 _FETCHES_AHEAD = 4
 _TOPIC = "streamer"
+_starting = anyio.Lock()  # a local cluster, which changes settings of the whole process meanwhile
 
 _Address = tuple[int, ...]  # a slot, and for the client's blobs also the task and place
 _Shard = tuple[_Address, bytes]
@@ -370,8 +375,10 @@ class Cluster:
             ) from None
         except P2POutOfDiskError:
             raise StreamerError("a worker's disk is full; give it a larger --local-directory") from None
-        except (distributed.client.FutureCancelledError, distributed.comm.core.CommClosedError) as error:
-            raise StreamerError(f"lost the cluster at {self._name}: {error}") from None
+        except (distributed.client.FutureCancelledError, distributed.comm.core.CommClosedError):
+            raise StreamerError(
+                f"lost the cluster at {self._name}; see its scheduler's log, and run the job again"
+            ) from None
         except ImportError as error:
             raise _other_version("a worker that joined late", error, VERSION) from None
         except (OSError, RuntimeError) as error:  # the shuffle's way to fail
@@ -380,13 +387,10 @@ class Cluster:
                 "see its logs, and check that its workers can reach each other"
             ) from None
 
-    async def _worker_count(self) -> int:
-        return len(await self._wait(self._client.nthreads()))
-
     async def _admit(self, timeout: float) -> None:
         """Waits for a worker, and refuses a cluster with any other streamer."""
         deadline = time.monotonic() + timeout
-        while not await self._worker_count():
+        while not await self._wait(self._client.nthreads()):
             if time.monotonic() > deadline:
                 raise StreamerError(
                     f"the cluster at {self._name} has no workers; start some with dask worker"
@@ -402,42 +406,83 @@ class Cluster:
         self.workers = len(workers)
         self._client.subscribe_topic(_TOPIC, self._note_progress)
 
-    async def _watch(self) -> None:
-        """Dask waits for ever for a worker, so the user is told."""
-        count = self.workers
+    async def _watch(self, patience: float) -> None:
+        """Dask waits minutes for a silent worker, and for ever for any at all, so the user is told."""
+        heard: dict[str, tuple[float, float]] = {}  # each worker's last heartbeat, and when that was news
+        scheduler: Any = self._client.scheduler
         with suppress(StreamerError):
             while True:
+                workers = (await self._wait(scheduler.identity()))["workers"]
+                if heard.keys() - workers.keys():
+                    log.warning(
+                        "lost a worker; %s", "its work runs again" if workers else "waiting for another"
+                    )
+                before, heard, now = heard, {}, time.monotonic()
+                for address, worker in workers.items():
+                    beat, since = before.get(address, (0, 0))
+                    if worker["last_seen"] != beat:
+                        since = now
+                    elif now - since > patience:
+                        log.warning(
+                            "the worker %s is silent; the job waits until it answers or is gone", address
+                        )
+                        since = math.inf
+                    heard[address] = worker["last_seen"], since
                 await anyio.sleep(1)
-                before, count = count, await self._worker_count()
-                if count < before:
-                    sequel = "its work runs again" if count else "waiting for another"
-                    log.warning("lost a worker; %s", sequel)
 
 
 async def _start_local(job: Job, cleanup: AsyncExitStack) -> distributed.LocalCluster:
     """A scheduler runs any code that it is sent, so this one has keys of its own and serves no pages."""
-    quiet: dict[str, object] = {f"distributed.{server}.http.routes": [] for server in ("scheduler", "worker")}
-    cleanup.enter_context(dask.config.set(quiet))
-    local = distributed.LocalCluster(
-        n_workers=max(1, job.worker_count()),
-        threads_per_worker=1,
-        host="127.0.0.1",
-        dashboard_address="127.0.0.1:0",
-        worker_dashboard_address="127.0.0.1:0",
-        scheduler_kwargs={"dashboard": False},
-        security=True,
-        silence_logs=logging.CRITICAL,
-        local_directory=job.temp_dir,
-        asynchronous=True,
-    )
-    cleanup.push_async_callback(_close, local)
-    try:
-        await local
-    except RuntimeError as error:
-        raise StreamerError(
-            f'cannot start a local cluster: {error}; a script that does needs if __name__ == "__main__":'
-        ) from None
+    no_pages: dict[str, object] = {f"distributed.{kind}.http.routes": [] for kind in ("scheduler", "worker")}
+    async with _starting:
+        # Dask cannot close a cluster that is half started.
+        with dask.config.set(no_pages), _deaf_children(), anyio.CancelScope(shield=True):
+            local = distributed.LocalCluster(
+                n_workers=max(1, job.worker_count()),
+                threads_per_worker=1,
+                host="127.0.0.1",
+                dashboard_address="127.0.0.1:0",
+                worker_dashboard_address="127.0.0.1:0",
+                scheduler_kwargs={"dashboard": False},
+                security=True,
+                silence_logs=logging.CRITICAL,
+                local_directory=job.temp_dir,
+                asynchronous=True,
+            )
+            cleanup.push_async_callback(_close, local)
+            try:
+                await local
+            except RuntimeError:
+                raise StreamerError(
+                    "the local cluster's workers did not start. They import the script that starts them, "
+                    'so its work must be under if __name__ == "__main__"'
+                ) from None
     return local
+
+
+@contextmanager
+def _deaf_children() -> Iterator[None]:
+    """Processes started within do not hear Ctrl-C, which is for the client alone."""
+    resource_tracker.ensure_running()  # Starting it would lift the block.
+    before = signal.pthread_sigmask(signal.SIG_BLOCK, [signal.SIGINT])
+    try:
+        yield
+    finally:
+        signal.pthread_sigmask(signal.SIG_SETMASK, before)
+
+
+@contextmanager
+def _quiet_dask() -> Iterator[None]:
+    """What matters in its log is said in ours, with no traceback."""
+
+    def is_shown(record: logging.LogRecord) -> bool:
+        return log.isEnabledFor(logging.DEBUG)
+
+    with ExitStack() as filters:
+        for handler in logging.getLogger("distributed").handlers:
+            handler.addFilter(is_shown)
+            filters.callback(handler.removeFilter, is_shown)
+        yield
 
 
 async def _close(part: Any) -> None:
@@ -447,24 +492,22 @@ async def _close(part: Any) -> None:
 
 async def _connect(job: Job, name: str, cleanup: AsyncExitStack) -> distributed.Client:
     address = await _start_local(job, cleanup) if job.cluster == "local" else job.cluster
+    keys = "check the files under distributed.comm.tls in Dask's configuration"
     try:
         client = distributed.Client(address, asynchronous=True, set_as_default=False, timeout=job.timeout)
     except (OSError, TypeError, ValueError, RuntimeError) as error:
-        raise UsageError(f"cannot use --cluster {name} with this Dask configuration: {error}") from None
+        raise UsageError(f"cannot use --cluster {name}: {error}; {keys}") from None
     cleanup.push_async_callback(_close, client)
     try:
         with anyio.fail_after(job.timeout + 1):  # Dask's own limit leaves out the handshake.
             await client
     except Exception as error:  # Another kind of server makes it fail in many ways.
-        cause = error.__cause__ if isinstance(error.__cause__, ConnectionError) else error
         if "ssl_context" in str(error):
-            raise UsageError(
-                f"--cluster {name} needs keys, under distributed.comm.tls in Dask's configuration"
-            ) from None
+            raise UsageError(f"--cluster {name} needs keys; {keys}") from None
+        cause = error.__cause__ if isinstance(error.__cause__, ConnectionError | ssl.SSLError) else error
         why = cause if isinstance(cause, OSError) and str(cause) else "it does not answer as one"
-        raise StreamerError(
-            f"cannot reach a Dask scheduler at {name}: {why}; give the address that dask scheduler prints"
-        ) from None
+        remedy = "give the address that dask scheduler prints" + f", and {keys}" * name.startswith("tls:")
+        raise StreamerError(f"cannot reach a Dask scheduler at {name}: {why}; {remedy}") from None
     for topic in ("print", "warn"):  # Other users' tasks would write on our stdout and stderr.
         client.unsubscribe_topic(topic)
     return client
@@ -475,12 +518,10 @@ async def open_cluster(job: Job, progress: Progress) -> AsyncIterator[Cluster]:
     """Leaving it cancels the tasks, and frees their blobs."""
     assert job.cluster is not None
     async with AsyncExitStack() as cleanup:
-        # What matters in Dask's log is said here too, with no traceback.
-        if not log.isEnabledFor(logging.DEBUG):
-            cleanup.enter_context(distributed.utils.silence_logging_cmgr(logging.CRITICAL))
+        cleanup.enter_context(_quiet_dask())
         cluster = Cluster(await _connect(job, job.cluster, cleanup), job.cluster, progress)
-        await cluster._admit(job.timeout)
         async with anyio.create_task_group() as tasks:
-            tasks.start_soon(cluster._watch)
+            tasks.start_soon(cluster._watch, job.timeout)
+            await cluster._admit(job.timeout)
             yield cluster
             tasks.cancel_scope.cancel()

@@ -91,10 +91,12 @@ class Job(msgspec.Struct, frozen=True, kw_only=True):
             elif isinstance(value, os.PathLike):
                 force_setattr(self, name, os.fspath(value))
         for name in UNITS:
-            if not 0 <= getattr(self, name) < 1e12 or (
-                name in ("timeout", "segment_size", "split_size") and not getattr(self, name)
-            ):
-                raise UsageError(f"--{name.replace('_', '-')} is out of range")
+            may_be_0 = name not in ("timeout", "segment_size", "split_size")
+            if not 0 <= (value := getattr(self, name)) < 1e12 or not (value or may_be_0):
+                lowest = "0 or more" if may_be_0 else "more than 0"
+                raise UsageError(
+                    f"--{name.replace('_', '-')} is out of range: it must be {lowest}, and under 10^12"
+                )
         if self.from_ not in (None, "start", "end"):
             raise UsageError("--from must be start or end")
         least = {
@@ -112,7 +114,7 @@ class Job(msgspec.Struct, frozen=True, kw_only=True):
         if self.chunk_size > MAX_RECORD_BYTES:
             raise UsageError(f"--chunk-size must be at most {MAX_RECORD_BYTES}")
         if self.cluster is not None and not re.fullmatch(
-            r"local|(tcp://|tls://)?[^/@\s]+:\d{1,5}", self.cluster
+            r"local|(tcp://|tls://)?[^/@\s]+:\d{1,5}", str(self.cluster)
         ):
             raise UsageError("--cluster is local, or a Dask scheduler's address such as tcp://scheduler:8786")
         if self.cluster and self.follow:

@@ -45,7 +45,12 @@ def part_path(job: Job, table: str, index: int) -> str:
 
 
 def existing_parts(job: Job, table: str) -> list[str]:
-    folder = os.path.dirname(os.path.join(job.output, part_path(job, table, 0)))
-    with explained(f"read {display_name(folder)}"), suppress(FileNotFoundError):
-        return [os.path.join(folder, name) for name in sorted(os.listdir(folder)) if PART.fullmatch(name)]
-    return []
+    """In either place, for the one name that both traces and a CSV table may have."""
+    paths = []
+    for folder in [os.path.join(job.output, table), *[job.output] * (table == "traces")]:
+        if os.path.isdir(folder):
+            with explained(f"read {display_name(folder)}"):
+                paths += [
+                    os.path.join(folder, name) for name in sorted(os.listdir(folder)) if PART.fullmatch(name)
+                ]
+    return paths

@@ -102,7 +102,7 @@ def stamped_rejects(job: Job) -> str:
     return f"{base}.{datetime.now(UTC):%Y%m%dT%H%M%S.%fZ}.rejects.jsonl"
 
 
-def try_lock(file: IO[Any], is_shared: bool = False) -> bool:
+def try_lock(file: IO[Any] | int, is_shared: bool = False) -> bool:
     """Takes a lock that lasts until the file is closed, unless another holds it."""
     try:
         fcntl.flock(file, (fcntl.LOCK_SH if is_shared else fcntl.LOCK_EX) | fcntl.LOCK_NB)

@@ -68,9 +68,9 @@ class Progress:
         pass
 
     @property
-    def wants_trees(self) -> bool:
-        """Only then is it worth making their JSON for `saw_trees`."""
-        return type(self).saw_trees is not Progress.saw_trees
+    def wants_records(self) -> bool:
+        """Only then is it worth any work to show them."""
+        return (type(self).saw_rows, type(self).saw_trees) != (Progress.saw_rows, Progress.saw_trees)
 
     def saw_trees(self, data: bytes) -> None:
         """Lines of JSON. A one-shot run calls it only for a database."""

@@ -2,7 +2,7 @@
 
 import os
 import stat
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Collection, Sequence
 from importlib.util import find_spec
 from typing import NamedTuple
 
@@ -75,18 +75,25 @@ def _check_cluster(job: Job) -> None:
         )
 
 
-def _check_parts(job: Job, tables: Iterable[str]) -> None:
-    """A folder never has a table both as one file and as parts, and keeps a manifest that is not ours."""
+def _check_parts(job: Job, tables: Collection[str]) -> None:
+    """A folder never has a table both as one file and as parts, and keeps files that are not ours."""
     manifest, folder = read_manifest(job.output), display_name(job.output)
-    has_parts = manifest and {part.table for part in manifest.parts} & set(tables)
+    parts = manifest.parts if manifest else []
+    has_parts = any(part.table in tables for part in parts)
     if has_parts and not job.cluster:
         raise UsageError(
             f"{folder} has the parts of a cluster's run; remove them, or write to another folder"
         )
     if has_parts and job.if_exists == "fail":
         raise StreamerError(f"{folder} already has records, and --if-exists is fail")
-    if job.cluster and not (manifest or job.force) and os.path.lexists(os.path.join(job.output, MANIFEST)):
-        raise UsageError(f"{folder} has a {MANIFEST} that is not streamer's; use --force to replace it")
+    if job.cluster and not job.force:
+        if not manifest and os.path.lexists(os.path.join(job.output, MANIFEST)):
+            raise UsageError(f"{folder} has a {MANIFEST} that is not streamer's; use --force to replace it")
+        listed = {os.path.join(job.output, part.path) for part in parts}
+        for path in (path for table in tables for path in existing_parts(job, table) if path not in listed):
+            raise UsageError(
+                f"{display_name(path)} is in no manifest of streamer's; use --force to remove it"
+            )
 
 
 def _own_files(job: Job, log_file: str | None, tables: Sequence[str]) -> tuple[OwnFiles, dict[str, str]]:

@@ -14,10 +14,10 @@ from streamer.engine.pool import Pool, open_pool
 from streamer.engine.protocols import Sink
 from streamer.engine.stats import Progress, Stats
 from streamer.engine.tally import Tally
-from streamer.errors import RejectedError, explained, first_failure
+from streamer.errors import RejectedError, UsageError, explained, first_failure
 from streamer.job import CsvJob, Job, SchemaJob
 from streamer.names import display_name
-from streamer.outputs import is_folder
+from streamer.outputs import is_folder, try_lock
 from streamer.runs.plan import Plan, Request, resolve
 from streamer.sinks.jsonl import Discard, open_jsonl
 from streamer.sinks.rejects import RejectsFile
@@ -72,6 +72,7 @@ async def run(
     async with AsyncExitStack() as cleanup:
         if is_folder(job.output) and not job.dry_run:
             _make_folder(job.output, cleanup)
+            _lock_folder(job, cleanup)
         rejects = RejectsFile(job)
         cleanup.push_async_callback(rejects.close)
         try:
@@ -157,6 +158,14 @@ def _make_folder(path: str, cleanup: AsyncExitStack) -> None:
         with explained(f"make the folder {display_name(path)}"):
             os.mkdir(folder)
         cleanup.callback(_remove_if_empty, folder)
+
+
+def _lock_folder(job: Job, cleanup: AsyncExitStack) -> None:
+    """Local runs may share a folder. A cluster's run replaces their files, so it needs the folder alone."""
+    with suppress(OSError):  # Not every folder that can be written can be opened or locked.
+        cleanup.callback(os.close, fd := os.open(job.output, os.O_RDONLY))
+        if not try_lock(fd, is_shared=not job.cluster):
+            raise UsageError(f"another run is writing in {display_name(job.output)}; wait for it to end")
 
 
 def _remove_if_empty(folder: str) -> None:

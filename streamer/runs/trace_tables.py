@@ -92,7 +92,7 @@ async def store_trees(
         context.tally, batch, rows.unfit, [(unit, OUTSIDE_CALENDAR) for unit in range(len(rows.unfit))]
     )
     if rows.kept:
-        if context.progress.wants_trees:
+        if context.progress.wants_records:
             context.progress.saw_trees(trees_of(map(decode_sourced, batch.splitlines())))
         await database.write(tables.steps(rows), partial(refuse_trees, context.tally, batch, rows.kept))
 

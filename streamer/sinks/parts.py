@@ -83,6 +83,11 @@ class Parts:
 
     def __enter__(self) -> Self:
         with explained(self._action):
+            for folder in {os.path.dirname(part_path(self._job, table, 0)) for table in self._singles}:
+                if os.path.isfile(path := os.path.join(self._job.output, folder)):
+                    raise UsageError(
+                        f"{display_name(path)} is a file, where its table needs a folder; move it"
+                    )
             os.mkdir(self.staging, 0o700)
             self._lock = open(os.path.join(self.staging, _LOCK), "a")
             try:
@@ -102,8 +107,18 @@ class Parts:
         if draft.size:
             self._drafts[table].append(draft)
 
+    def sample(self, draft: Draft) -> bytes:
+        """Its first lines."""
+        if not draft.size:
+            return b""
+        with (
+            explained(self._action, _SHARE),
+            open(os.path.join(self.staging, str(draft.number)), "rb") as file,
+        ):
+            return b"".join(file.readlines(1 << 20))
+
     async def prepare(self) -> None:
-        with explained(self._action, _SHARE):
+        with explained(self._action):
             await to_thread.run_sync(self._check_drafts)
 
     async def commit(self) -> None:
@@ -126,17 +141,17 @@ class Parts:
 
     def _check_drafts(self) -> None:
         for table, drafts in self._drafts.items():
+            # A part gets the permissions of what it replaces, or else those of a new file of the client's.
             old = [*existing_parts(self._job, table), self._singles[table]]
-            model = next(filter(os.path.isfile, old), None)
+            model = next(filter(os.path.isfile, old), self._lock.name)
             for index, draft in enumerate(drafts or [None]):  # An empty table has one empty part.
                 path = os.path.join(self.staging, str(draft.number) if draft else f"empty-{len(self._moves)}")
                 if not draft:
                     open(path, "x").close()
                 elif os.path.getsize(path) != draft.size:
                     raise StreamerError(f"a part is not what its worker wrote; {_SHARE}")
-                if model:
-                    with suppress(PermissionError):
-                        shutil.copymode(model, path)
+                with suppress(PermissionError):
+                    shutil.copymode(model, path)
                 records, size = (draft.records, draft.size) if draft else (0, 0)
                 self._moves.append((path, Part(part_path(self._job, table, index), table, records, size)))
             os.makedirs(os.path.join(self._folder, os.path.dirname(self._moves[-1][1].path)), exist_ok=True)

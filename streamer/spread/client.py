@@ -45,7 +45,11 @@ class Spread:
             parts = outputs.cleanup.enter_context(Parts(job, planned.paths))
         cluster = await outputs.cleanup.enter_async_context(open_cluster(job, context.progress))
         self = cls(context, planned, cluster, division, parts)
-        self._kernels = await cluster.on_every_worker(_check, self.job, division.locations, self.staging)
+        for kernel, requests in await cluster.on_every_worker(
+            _check, self.job, division.locations, self.staging
+        ):
+            self._kernels.append(kernel)
+            self._opener.count_fetched(0, requests)
         return self
 
     async def notes(self, stage: Stage) -> AsyncIterator[object]:
@@ -81,9 +85,10 @@ def _for_workers(job: Job) -> Job:
     return replace(job, input=(), output=output, header=job.header if any(map(is_url, job.input)) else ())
 
 
-async def _check(job: Job, locations: Sequence[Location], staging: str | None) -> str:
+async def _check(job: Job, locations: Sequence[Location], staging: str | None) -> tuple[str, int]:
+    """Returns the worker's kernel, and the requests that it made."""
     async with AsyncExitStack() as cleanup:
-        await check_visible(job, Opener(job, cleanup), locations)
+        await check_visible(job, opener := Opener(job, cleanup), locations)
     if staging:
         check_staging(staging)
-    return kernel_in_use()
+    return kernel_in_use(), opener.stats().get("requests", 0)

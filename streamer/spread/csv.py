@@ -100,6 +100,8 @@ async def _read(
                 if draft and isinstance(consumer, RowConsumer):
                     consumer.target.written += draft.records
                     consumer.target.padded += padded
+                    if spread.parts and progress.wants_records:
+                        consumer.target.show(progress, spread.parts.sample(draft))
                 if draft and spread.parts:
                     spread.parts.add(tables[source], draft)
                 await consumer.end()

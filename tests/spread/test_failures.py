@@ -6,6 +6,7 @@ import signal
 import subprocess
 import sys
 import threading
+from contextlib import contextmanager
 from pathlib import Path
 
 import psutil
@@ -95,6 +96,18 @@ def test_the_job_waits_when_every_worker_is_lost(cluster, caplog):
     assert_same_in_folders(cluster, kind, inputs, OnPhase("joining", kill_all), **options)
 
 
+def test_a_worker_that_freezes_is_named(cluster, caplog):
+    def thaw():
+        try:
+            wait_for(lambda: "is silent; the job waits" in caplog.text)
+        finally:
+            cluster.workers[0].send_signal(signal.SIGCONT)
+
+    cluster.workers[0].send_signal(signal.SIGSTOP)
+    threading.Thread(target=thaw).start()
+    assert streamer.run(TracesJob(input=SHOP, output="out/", cluster=cluster.address, timeout=1)).traces == 3
+
+
 TWICE = """
 import streamer.cluster
 def dask_setup(worker, once=streamer.cluster._run_task):
@@ -161,15 +174,16 @@ def test_the_scheduler_is_killed(tmp_path_factory):
     assert files_here() == inputs
 
 
+@contextmanager
 def held_in_mid_job(server, cluster):
     """A run whose input stops coming."""
-    process = subprocess.Popen(
-        [*COMMAND, f"{server.url}/a.log", "-o", "out/", "--cluster", cluster, "--workers", "1"],
-        stderr=subprocess.PIPE,
-        process_group=0,
-    )
-    wait_for(lambda: len(server.requests) >= 3)
-    return process
+    command = [*COMMAND, f"{server.url}/a.log", "-o", "out/", "--cluster", cluster, "--workers", "1"]
+    with subprocess.Popen(command, stderr=subprocess.PIPE, process_group=0) as process:
+        try:
+            wait_for(lambda: len(server.requests) >= 3)
+            yield process
+        finally:
+            process.kill()
 
 
 @pytest.fixture
@@ -192,6 +206,7 @@ def test_a_killed_client_publishes_nothing_and_the_next_run_clears_up(cluster, s
     before = read_parts("out")
     with held_in_mid_job(stalling, cluster.address) as process:
         assert "another run is writing in out/" in cli(*arguments, status=2).stderr
+        assert "another run is writing in out/" in cli(SHOP, "-o", "out/", status=2).stderr
         process.kill()
     stalling.release()
     assert len(list(Path("out").glob(".streamer-*"))) == 1
@@ -216,6 +231,22 @@ def test_a_local_cluster_is_private_and_ends_with_its_job(stalling, ending):
         if ending == signal.SIGINT:
             assert process.stderr.read() == b"streamer: error: interrupted by SIGINT; nothing was published\n"
             assert (process.returncode, Path("out").exists()) == (130, False)
+
+
+def test_ctrl_c_while_a_local_cluster_starts():
+    command = [*COMMAND, SHOP, "-o", "out/", "--cluster", "local"]
+    with subprocess.Popen(command, stderr=subprocess.PIPE, process_group=0) as process:
+        wait_for(lambda: len(psutil.Process(process.pid).children()) > 1)
+        os.killpg(process.pid, signal.SIGINT)
+        assert process.stderr.read() == b"streamer: error: interrupted by SIGINT; nothing was published\n"
+    assert process.returncode == 130
+
+
+def test_two_local_clusters_at_once_are_quiet():
+    job = '[jobs.{0}]\ninput = "{1}"\noutput = "{0}/"\ncluster = "local"\nworkers = 1\n'
+    Path("streamer.toml").write_text("".join(job.format(name, SHOP) for name in "ab"))
+    assert cli("run", "-q").stderr == ""
+    assert read_parts("a") == read_parts("b")
 
 
 @pytest.mark.parametrize(

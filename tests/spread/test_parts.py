@@ -10,8 +10,9 @@ import streamer
 from streamer import CsvJob, TracesJob
 from streamer.errors import StreamerError, UsageError
 from tests.clusters import read_parts
-from tests.running import FIXTURES
+from tests.running import FIXTURES, wait_for
 from tests.spread.comparing import log_data, save
+from tests.web.test_safety import client, finished
 
 SHOP = FIXTURES / "shop.log"
 
@@ -54,11 +55,40 @@ def test_a_table_is_never_there_both_as_a_file_and_as_parts(spread):
 @pytest.mark.parametrize("name", ["manifest.json", "part-00007.jsonl"])
 def test_a_file_that_is_not_ours_needs_force(spread, name):
     os.mkdir("out")
-    Path("out", name).write_text('{"name":"an app"}' if name == "manifest.json" else "notes")
+    Path("out", name).write_text('{"name":"an app"}')
     with pytest.raises(UsageError, match="--force"):
         spread(SHOP)
     spread(SHOP, force=True)
     assert len(read_parts("out")["traces"]) == 3
+
+
+def test_traces_replace_a_csv_table_of_that_name(spread):
+    spread(save("traces.csv", b"a\n1\n"), kind=CsvJob)
+    spread(SHOP)
+    assert len(read_parts("out")["traces"]) == 3
+
+
+def test_new_parts_follow_the_clients_umask(spread):
+    before = os.umask(0o077)
+    try:
+        spread(SHOP)
+    finally:
+        os.umask(before)
+    assert os.stat("out/part-00000.jsonl").st_mode & 0o777 == 0o600
+
+
+@pytest.mark.parametrize("is_spread", [True, False])
+def test_the_dashboard_shows_records_from_a_folder(cluster, is_spread):
+    jobs = {"traces": SHOP, "csv": FIXTURES / "people.csv"}
+    table = '[jobs.{0}]\ncommand = "{0}"\ninput = "{1}"\noutput = "{0}/"\n'
+    table += f'cluster = "{cluster.address}"\n' * is_spread
+    Path("streamer.toml").write_text("".join(table.format(*job) for job in jobs.items()))
+    with client("streamer.toml") as session:
+        for name in jobs:
+            session.post("/api/runs", json={"job": name}).raise_for_status()
+            assert finished(session)["state"] == "done"
+        wait_for(lambda: "search-1" in session.get("/api/runs/1/traces").text)
+        assert "Ada Example" in session.get("/api/runs/2/rows").text
 
 
 def test_the_output_is_never_an_input(spread):
@@ -82,5 +112,5 @@ def test_a_commit_that_is_cut_short_leaves_no_manifest_of_the_table(spread, monk
         patch.setattr(os, "replace", replace)
         spread(save("a.log", log_data(1)))
     assert Path("out/manifest.json").read_text() == before
-    spread(SHOP)
+    spread(SHOP, force=True)
     assert len(read_parts("out")["traces"]) == 3
