@@ -1,6 +1,7 @@
 """Paths and URLs as they may be shown."""
 
 import re
+from collections.abc import Sequence
 
 _URL = re.compile(r"([a-zA-Z][a-zA-Z0-9+.-]{0,30}://)(.*)", re.DOTALL)
 
@@ -22,3 +23,7 @@ def display_name(location: str) -> str:
 def without_secrets(message: str) -> str:
     """A message with every URL in it reduced to its `display_name`."""
     return re.sub(r"://\S+", lambda url: display_name("x" + url[0])[1:], message)
+
+
+def some_of(names: Sequence[str], most: int = 10) -> str:
+    return ", ".join(names[:most]) + (f" and {len(names) - most} more" if len(names) > most else "")

@@ -73,7 +73,9 @@ def descriptor_of(path: str) -> int | None:
 
 def is_stream(path: str) -> bool:
     """Whether the path is written through, where a regular file would be replaced."""
-    return descriptor_of(path) is not None or (os.path.exists(path) and not os.path.isfile(path))
+    return descriptor_of(path) is not None or (
+        os.path.exists(path) and not (os.path.isfile(path) or os.path.isdir(path))
+    )
 
 
 def default_rejects(job: Job) -> str | None:

@@ -10,7 +10,6 @@ import anyio
 from msgspec.structs import replace
 
 from streamer.api.records import RowBatch, row_batch
-from streamer.engine.chunks import Cutter
 from streamer.engine.records import Piece
 from streamer.engine.stats import Progress, Stats
 from streamer.errors import UsageError
@@ -107,11 +106,9 @@ class _LinesSink(Discard):
     def __init__(self, send: Send[list[bytes]]) -> None:
         super().__init__()
         self._send = send
-        self._cutter = Cutter(limit=sys.maxsize)
 
     async def write(self, pieces: Sequence[Piece]) -> None:
-        for cut in self._cutter.feed(b"".join(pieces)):
-            await self._send(cut.data.splitlines())
+        await self._send(b"".join(pieces).splitlines())
 
 
 def _tree_lines(job: TracesJob) -> AsyncGenerator[list[bytes]]:

@@ -18,6 +18,7 @@ from streamer.errors import OutputError, StreamerError, explained
 from streamer.job import Job
 from streamer.names import display_name
 from streamer.outputs import is_stream, try_lock
+from streamer.sinks.atomic import sync_folder
 
 log = logging.getLogger(__name__)
 
@@ -49,15 +50,7 @@ def apply(append: Append) -> None:
             rest = rest[file.write(rest) :]
         os.fsync(file.fileno())
         if is_new:
-            _sync_folder(os.path.dirname(path))
-
-
-def _sync_folder(folder: str) -> None:
-    fd = os.open(folder, os.O_RDONLY)
-    try:
-        os.fsync(fd)
-    finally:
-        os.close(fd)
+            sync_folder(os.path.dirname(path))
 
 
 def claim_file(path: str, cleanup: ExitStack) -> BinaryIO:
@@ -76,6 +69,12 @@ def refuse_records(job: Job, name: str) -> None:
             f"{display_name(name)} already has records, and the state is new; name the old state with --state, "
             "or choose --if-exists append or replace"
         )
+
+
+def _numbered_files(path: str) -> dict[str, int]:
+    """A folder's segments, finished or not, with their numbers."""
+    found = (_SEGMENT.fullmatch(name) or _PART.fullmatch(name) for name in os.listdir(path))
+    return {name[0]: int(name[1]) for name in found if name}
 
 
 class _Open(msgspec.Struct):
@@ -110,14 +109,12 @@ class Segments:
             os.makedirs(path, exist_ok=True)
             if folder in self._open:
                 return
-            names = [name for name in os.listdir(path) if _SEGMENT.fullmatch(name) or _PART.fullmatch(name)]
+            names = _numbered_files(path)
             if names or any(name.endswith(".jsonl") and ".rejects." not in name for name in os.listdir(path)):
                 refuse_records(self._job, path)
             for name in names if self._job.if_exists == "replace" else ():
                 os.unlink(os.path.join(path, name))
-        self._open[folder] = _Open(
-            max((int(name.strip(".").partition(".")[0]) for name in names), default=0) + 1
-        )
+        self._open[folder] = _Open(max(names.values(), default=0) + 1)
         self._finished.add(folder)
         self._state.set("segments", self._open)
 
@@ -155,7 +152,7 @@ class Segments:
                         if os.path.lexists(target := os.path.join(path, f"{part[1]}.jsonl")):
                             raise OutputError(f"another job has written {display_name(target)}; move it away")
                         os.rename(os.path.join(path, part[0]), target)
-                _sync_folder(path)
+                sync_folder(path)
             self._finished.remove(folder)
 
     def _claim(self, folder: str) -> None:
@@ -178,14 +175,10 @@ class Segments:
         """Goes on after any segments that another job has added while this one was stopped."""
         path, own = self._path(folder), self._open[folder].number
         with explained(f"write to {display_name(path)}"), suppress(FileNotFoundError):
-            names = set(os.listdir(path)) - {f".{own:09d}.part"}
-            numbers = [
-                int(found[1])
-                for name in names
-                if (found := _SEGMENT.fullmatch(name) or _PART.fullmatch(name))
-            ]
-            if max(numbers, default=0) >= own:
-                self._open[folder] = _Open(max(numbers) + 1)
+            others = _numbered_files(path)
+            others.pop(f".{own:09d}.part", None)
+            if (last := max(others.values(), default=0)) >= own:
+                self._open[folder] = _Open(last + 1)
                 self._state.set("segments", self._open)
 
     def _finish(self, folder: str) -> None:

@@ -7,7 +7,6 @@ from contextlib import suppress
 from functools import partial
 
 import anyio
-import msgspec
 
 from streamer.daemon.job import check_followable, follow
 from streamer.daemon.status import Status
@@ -20,7 +19,7 @@ from streamer.names import display_name
 from streamer.outputs import OwnFiles
 from streamer.runs.plan import plan
 from streamer.runs.run import run
-from streamer.sinks.jsonl import open_jsonl
+from streamer.sinks.jsonl import open_jsonl, publish_json
 
 log = logging.getLogger(__name__)
 
@@ -100,11 +99,5 @@ class Service:
             rejects_file=status.rejects_file if status.rejected.keys() - {"unrelated"} else None,
         )
         if job.stats:
-            sink = open_jsonl(job.stats)
-            try:
-                await sink.write([msgspec.json.encode(stats), b"\n"])
-                await sink.prepare()
-                await sink.commit()
-            finally:
-                await sink.close()
+            await publish_json(open_jsonl(job.stats), stats)
         return stats

@@ -8,7 +8,7 @@ from typing import NamedTuple
 from streamer.engine.protocols import Source
 from streamer.engine.records import EXCERPT_BYTES, MAX_RECORD_BYTES, PLACE_BITS, Lines
 
-_LINE_END = re.compile(rb"\r\n?|\n")
+LINE_END = re.compile(rb"\r\n?|\n")
 
 
 class Cut(NamedTuple):
@@ -66,7 +66,7 @@ class Cutter:
 
     def _cut(self, block: bytes) -> list[Cut]:
         cuts = []
-        while self._size + len(block) > self._limit and (line_end := _LINE_END.search(block)):
+        while self._size + len(block) > self._limit and (line_end := LINE_END.search(block)):
             if self._size + line_end.start() > self._limit:
                 stop, too_long = line_end.end(), True
             else:  # No line that ends within `limit` bytes from here can be too long.

@@ -8,7 +8,7 @@ streams in input order, so the output does not depend on which worker finishes f
 """
 
 import sys
-from collections.abc import AsyncIterable, Iterable, Sequence
+from collections.abc import AsyncIterable, AsyncIterator, Iterable, Sequence
 from contextlib import ExitStack, aclosing
 
 import anyio
@@ -55,7 +55,8 @@ async def run_grouped(
                 wanted = await ledger.unsettled_chunks()
                 await regroup(context, format, spool.replay(wanted), wanted, draft)
         if draft is not sink.draft:
-            await _deliver(context, draft, sink)
+            async for lines in read_draft(context, draft):
+                await sink.write([lines])
 
 
 async def _first_pass(
@@ -94,8 +95,9 @@ async def _first_pass(
                 await ledger.write(eviction)
 
 
-async def _deliver(context: Context, draft: Scratch, sink: Sink) -> None:
+async def read_draft(context: Context, draft: Scratch, size: int = 1 << 20) -> AsyncIterator[bytes]:
+    """The last phase. It gives whole lines, which sinks may parse and jobs that share stdout may mix."""
     context.progress.begin("writing", draft.size)
-    async for cut in cut_lines(draft.blocks(), sys.maxsize):  # whole lines, since jobs may share stdout
-        await sink.write([cut.data])
+    async for cut in cut_lines(draft.blocks(size), sys.maxsize):
+        yield cut.data
         context.progress.done += len(cut.data)

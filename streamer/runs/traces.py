@@ -1,12 +1,10 @@
 """A traces job."""
 
-import sys
 from collections.abc import AsyncIterator, Sequence
 from typing import Any
 
-from streamer.engine.chunks import cut_lines
 from streamer.engine.context import Context
-from streamer.engine.pipeline import run_grouped
+from streamer.engine.pipeline import read_draft, run_grouped
 from streamer.engine.protocols import Source, TimedFormat
 from streamer.engine.scratch import Scratch
 from streamer.engine.tally import Tally
@@ -65,14 +63,7 @@ async def _settled(
     """Groups all input into a draft, and then gives that in batches of whole lines."""
     draft = outputs.cleanup.enter_context(Scratch.temporary(context.job.temp_dir))
     await run_grouped(context, sources, format, Discard(draft))
-
-    async def batches() -> AsyncIterator[bytes]:
-        context.progress.begin("writing", draft.size)
-        async for cut in cut_lines(draft.blocks(context.job.chunk_size), limit=sys.maxsize):
-            context.progress.done += len(cut.data)
-            yield cut.data
-
-    return batches()
+    return read_draft(context, draft, context.job.chunk_size)
 
 
 def span_reader(job: TracesJob) -> Read:

@@ -69,7 +69,7 @@ class AtomicFile:
         with explained(self._action):
             os.replace(self._temporary, os.path.realpath(self.path))
         self._is_named = False
-        sync_folder(self._folder)
+        try_sync_folder(self._folder)
 
     async def close(self) -> None:
         self.draft.close()
@@ -79,12 +79,16 @@ class AtomicFile:
 
 
 def sync_folder(path: str) -> None:
+    folder = os.open(path, os.O_RDONLY)
+    try:
+        os.fsync(folder)
+    finally:
+        os.close(folder)
+
+
+def try_sync_folder(path: str) -> None:
     with suppress(OSError):  # Not every folder can be opened or synced, and its files are in place.
-        folder = os.open(path, os.O_RDONLY)
-        try:
-            os.fsync(folder)
-        finally:
-            os.close(folder)
+        sync_folder(path)
 
 
 def _open_unnamed(folder: str) -> int | None:

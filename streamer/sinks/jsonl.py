@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 
+import msgspec
 from anyio import to_thread
 
 from streamer.engine.protocols import Sink
@@ -15,6 +16,16 @@ from streamer.sinks.stream import Stream
 def open_jsonl(path: str) -> Sink:
     sink: Sink = Stream(path) if is_stream(path) else AtomicFile(path)
     return Gzipped(sink) if path.lower().endswith(".gz") else sink
+
+
+async def publish_json(sink: Sink, value: object) -> None:
+    """Makes one line of JSON the sink's whole output, and closes it."""
+    try:
+        await sink.write([msgspec.json.encode(value), b"\n"])
+        await sink.prepare()
+        await sink.commit()
+    finally:
+        await sink.close()
 
 
 class Gzipped:

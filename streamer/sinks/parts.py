@@ -13,7 +13,6 @@ from collections.abc import Mapping
 from contextlib import suppress
 from typing import NamedTuple, Self
 
-import msgspec
 from anyio import to_thread
 
 from streamer.errors import StreamerError, UsageError, explained
@@ -21,7 +20,8 @@ from streamer.job import Job
 from streamer.manifest import MANIFEST, Manifest, Part, existing_parts, part_path, read_manifest
 from streamer.names import display_name
 from streamer.outputs import try_lock
-from streamer.sinks.atomic import AtomicFile, sync_folder
+from streamer.sinks.atomic import AtomicFile, try_sync_folder
+from streamer.sinks.jsonl import publish_json
 
 _STAGING = re.compile(r"\.streamer-[0-9a-f]{16}\.parts")
 _LOCK = "lock"
@@ -163,22 +163,16 @@ class Parts:
         for draft, part in self._moves:
             os.replace(draft, os.path.join(self._folder, part.path))
         for folder in {os.path.dirname(part.path) for _, part in self._moves}:
-            sync_folder(os.path.join(self._folder, folder))
+            try_sync_folder(os.path.join(self._folder, folder))
 
     async def _write_manifest(self, parts: list[Part]) -> None:
         path = os.path.join(self._folder, MANIFEST)
         if not parts:
             with explained(self._action), suppress(FileNotFoundError):
                 os.unlink(path)
-            sync_folder(self._folder)
+            try_sync_folder(self._folder)
             return
-        file = AtomicFile(path)
-        try:
-            await file.write([msgspec.json.encode(Manifest(parts)), b"\n"])
-            await file.prepare()
-            await file.commit()
-        finally:
-            await file.close()
+        await publish_json(AtomicFile(path), Manifest(parts))
 
 
 def _remove(staging: str) -> None:

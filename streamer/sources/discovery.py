@@ -15,7 +15,7 @@ from typing import NamedTuple
 
 from streamer.errors import StreamerError, UsageError, explained
 from streamer.job import CsvJob, Job
-from streamer.names import display_name, is_url
+from streamer.names import display_name, is_url, some_of
 from streamer.outputs import OwnFiles
 from streamer.sources.blobs import Blob
 
@@ -66,7 +66,7 @@ def search_now(job: Job, own: OwnFiles) -> list[str]:
     paths = []
     for given in job.input:
         with suppress(OSError):
-            if _is_glob(given):
+            if is_glob(given):
                 paths += [path for path, _ in search.match(given)]
             elif os.path.isdir(given):
                 paths += [path for path, _ in search.walk(given, "", os.stat(given))]
@@ -80,13 +80,13 @@ def would_be_input(job: Job, own: OwnFiles, path: str) -> bool:
     return any(_Search(job, own).covers(given, os.path.normpath(path)) for given in job.input)
 
 
-def _is_glob(given: str) -> bool:
+def is_glob(given: str) -> bool:
     return given != "-" and not os.path.lexists(given) and glob.escape(given) != given
 
 
 def _expand(job: Job, given: str, own: OwnFiles) -> list[tuple[str, os.stat_result]]:
     search = _Search(job, own)
-    if _is_glob(given):
+    if is_glob(given):
         found = list(search.match(given))
     else:
         with explained(f"read {display_name(given)}", "see streamer --help" if given.isalpha() else ""):
@@ -96,9 +96,8 @@ def _expand(job: Job, given: str, own: OwnFiles) -> list[tuple[str, os.stat_resu
             return [(given, status)]
         found = list(search.walk(given, "", status))
     if search.not_tables:
-        more = f" and {len(search.not_tables) - 10} more" * (len(search.not_tables) > 10)
-        names = ", ".join(map(display_name, search.not_tables[:10]))
-        log.info("%s: skipped %s%s; --include chooses other files", display_name(given), names, more)
+        names = some_of(list(map(display_name, search.not_tables)))
+        log.info("%s: skipped %s; --include chooses other files", display_name(given), names)
     if not found:
         hint = (
             "; check --include and --exclude" if job.include or job.exclude or isinstance(job, CsvJob) else ""
@@ -129,7 +128,7 @@ class _Search:
                 yield from self.visit(path, "" if relative == "." else relative)
 
     def covers(self, given: str, path: str) -> bool:
-        if _is_glob(given):
+        if is_glob(given):
             self._takes_any = not given.endswith(("*", "/"))
             pattern = os.path.normpath(given)
             depth_fits = "**" in pattern or pattern.count("/") == path.count("/")

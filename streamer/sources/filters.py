@@ -10,7 +10,9 @@ from streamer.engine.protocols import Source
 from streamer.errors import StreamerError
 
 
-class _Filter:
+class Filter:
+    """A source that passes on another's name, size and position."""
+
     def __init__(self, inner: Source) -> None:
         self.name = inner.name
         self.size = inner.size
@@ -21,7 +23,7 @@ class _Filter:
         return self._inner.position
 
 
-class Gunzipped(_Filter):
+class Gunzipped(Filter):
     """All the members of a gzip file, each checked against its CRC."""
 
     async def blocks(self, size: int) -> AsyncGenerator[bytes]:
@@ -61,7 +63,7 @@ def to_utf8(lines: bytes, encoding: str) -> bytes:
     return lines.decode(encoding, "streamer.keep").encode(errors="surrogateescape")
 
 
-class Decoded(_Filter):
+class Decoded(Filter):
     """Text in another encoding. A byte that does not decode becomes 0xFF, which is never UTF-8."""
 
     def __init__(self, inner: Source, encoding: str) -> None:

@@ -16,6 +16,7 @@ from streamer.engine.protocols import Source
 from streamer.engine.scratch import Scratch
 from streamer.errors import StreamerError
 from streamer.job import CsvJob, Job
+from streamer.names import some_of
 from streamer.sources.blobs import Blob, BlobSource
 from streamer.sources.discovery import Input, Local, is_table
 from streamer.sources.file import FileSource
@@ -146,8 +147,7 @@ class Opener:
         ]
         skipped = ["__MACOSX" if "__MACOSX" in name else name for name in others]
         if (skipped := list(dict.fromkeys(skipped))) and not self._job.member:
-            more = f" and {len(skipped) - 10} more" if len(skipped) > 10 else ""
-            log.info("%s: skipped %s%s", blob.name, ", ".join(skipped[:10]), more)
+            log.info("%s: skipped %s", blob.name, some_of(skipped))
         blob.expect([entry.range for entry in chosen])
         return [
             self._source(MemberSource(blob, entry), Origin(given, blob, _kind(entry.member.name), entry))

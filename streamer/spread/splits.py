@@ -1,7 +1,6 @@
 """A job's sources as splits, which another machine can open."""
 
 import os
-import re
 from codecs import BOM_UTF8
 from collections.abc import AsyncGenerator, Iterator, Sequence
 from contextlib import aclosing
@@ -11,6 +10,7 @@ from urllib.parse import urlsplit
 
 from xxhash import xxh3_64_intdigest
 
+from streamer.engine.chunks import LINE_END
 from streamer.engine.protocols import Source
 from streamer.errors import StreamerError, explained
 from streamer.job import CsvJob, Job
@@ -28,7 +28,6 @@ _MOST_SPLITS = 256  # in one task
 _GZIP_RATIO = 8
 _SAMPLE_BYTES = 4096
 _SCAN_BYTES = 64 << 10
-_LINE_END = re.compile(rb"\r\n?|\n")
 
 
 class Location(NamedTuple):
@@ -194,6 +193,6 @@ async def _line_start(blob: Blob, start: int, stop: int) -> int:
         return 0
     for offset in range(start - 1, stop, _SCAN_BYTES):
         data = await blob.read_range(offset, min(offset + _SCAN_BYTES + 1, blob.size))
-        if (end := _LINE_END.search(data)) and end.start() < _SCAN_BYTES:
+        if (end := LINE_END.search(data)) and end.start() < _SCAN_BYTES:
             return offset + end.end()
     return stop

@@ -19,6 +19,7 @@ from streamer.engine.tally import Tally, most_telling
 from streamer.errors import StreamerError, first_failure
 from streamer.job import Job
 from streamer.sinks.jsonl import Discard
+from streamer.sources.filters import Filter
 from streamer.sources.opening import Opener
 from streamer.spread.splits import Bundle, open_splits
 
@@ -113,15 +114,10 @@ class Relay(Tally):
         raise StreamerError(f"an input has more than {count:,} chunks; use a larger --chunk-size")
 
 
-class _Checksummed:
+class _Checksummed(Filter):
     def __init__(self, inner: Source) -> None:
-        self.name, self.size = inner.name, inner.size
+        super().__init__(inner)
         self.checksum = xxh3_64()
-        self._inner = inner
-
-    @property
-    def position(self) -> int:
-        return self._inner.position
 
     async def blocks(self, size: int) -> AsyncGenerator[bytes]:
         async with aclosing(self._inner.blocks(size)) as blocks:

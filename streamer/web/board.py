@@ -20,7 +20,7 @@ from streamer.errors import StreamerError, UsageError
 from streamer.job import CsvJob, Job, TracesJob
 from streamer.manifest import existing_parts
 from streamer.names import display_name, is_url, without_secrets
-from streamer.outputs import database_kind, is_folder, is_stream, open_written, output_file
+from streamer.outputs import database_kind, is_stream, open_written, output_file
 from streamer.web.samples import Samples
 
 log = logging.getLogger("streamer.dashboard")
@@ -180,8 +180,7 @@ class Board:
 async def _sample_output(run: Run) -> None:
     """A one-shot run's trees are final only in its file, so they are read from there afterwards."""
     job = run.job
-    is_written_through = is_url(job.output) or (is_stream(job.output) and not is_folder(job.output))
-    if is_written_through or database_kind(job.output) or job.dry_run:
+    if is_url(job.output) or database_kind(job.output) or is_stream(job.output) or job.dry_run:
         return
     table = f"{job.table_prefix}traces"
     try:

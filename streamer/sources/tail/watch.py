@@ -9,7 +9,7 @@ from contextlib import suppress
 
 from streamer.job import Job
 from streamer.outputs import OwnFiles
-from streamer.sources.discovery import search_now, would_be_input
+from streamer.sources.discovery import is_glob, search_now, would_be_input
 
 _ROTATED = re.compile(r"(.+?)(?:[._-]\d[\d._:T-]*|\.old|\.bak)")
 _SEARCH_SECONDS = 30
@@ -81,13 +81,13 @@ def _changed_at(folder: str) -> int | None:
 
 def _folders_of(given: str) -> Iterator[str]:
     """The folders in which a new file could be an input."""
-    is_glob = glob.escape(given) != given and not os.path.lexists(given)
+    is_pattern = is_glob(given)
     while True:
-        for path in glob.glob(given, recursive=True) if is_glob else [given]:
+        for path in glob.glob(given, recursive=True) if is_pattern else [given]:
             if os.path.isdir(path):
                 yield from (folder for folder, _, _ in os.walk(path))
         parent = os.path.dirname(given.rstrip("/")) or "."
-        if not is_glob or glob.escape(parent) == parent:
+        if not is_pattern or glob.escape(parent) == parent:
             yield parent
             return
         given = parent
