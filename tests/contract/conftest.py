@@ -1,0 +1,24 @@
+import pytest
+
+from tests.clusters import DaskCluster
+from tests.contract import destinations, runners
+
+
+@pytest.fixture(scope="package")
+def cluster(tmp_path_factory):
+    with DaskCluster(tmp_path_factory.mktemp("dask")) as running:
+        yield running
+
+
+@pytest.fixture(params=["oneshot", "follow", "cluster"])
+def runner(request, monkeypatch):
+    monkeypatch.setattr("streamer.sources.tail.tailer.SURVEY_SHARE", 1e9)
+    address = request.getfixturevalue("cluster").address if request.param == "cluster" else None
+    return runners.Runner(request.param, address)
+
+
+@pytest.fixture
+def destination(request):
+    """Choose them with `destinations.each`."""
+    with destinations.opened(request.param, request) as opened:
+        yield opened

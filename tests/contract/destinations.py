@@ -1,0 +1,104 @@
+"""Every destination, and how to read back what is in it without streamer."""
+
+import gzip
+import json
+from contextlib import contextmanager
+from pathlib import Path
+
+import pytest
+
+from tests.databases import Sqlite
+from tests.webserver import Server
+
+ONE_MACHINE = {"cluster": "workers cannot share"}
+
+
+def each(*names):
+    return pytest.mark.parametrize("destination", names, indirect=True)
+
+
+def json_lines(data):
+    return [json.loads(line, parse_float=str) for line in data.splitlines()]
+
+
+class JsonFile:
+    refusals = ONE_MACHINE
+
+    def __init__(self, path, capfd=None):
+        self.options, self._capfd = {"output": path}, capfd
+
+    def read(self):
+        """Each table's records, as dicts. A file of one table does not name it."""
+        path = Path(self.options["output"])
+        if self._capfd:
+            data = self._capfd.readouterr().out
+        else:
+            data = path.read_bytes() if path.exists() else b""
+        tables = {}
+        for record in json_lines(gzip.decompress(data) if path.suffix == ".gz" else data):
+            tables.setdefault(record.pop("_table", None), []).append(record)
+        return tables
+
+
+class JsonFolder:
+    def __init__(self):
+        self.options, self.refusals = {"output": "out/"}, {}
+
+    def read(self):
+        tables = {}
+        for path in sorted(Path("out").rglob("*.jsonl")):
+            is_piece = path.stem.removeprefix("part-").isdigit()
+            name = path.stem if not is_piece else "traces" if path.parent.name == "out" else path.parent.name
+            if records := json_lines(path.read_bytes()):
+                tables.setdefault(name, []).extend(records)
+        return tables
+
+
+class Database:
+    def __init__(self, database):
+        self.sql, self.options = database.sql, {"output": database.url}
+        self.refusals = ONE_MACHINE if database.kind == "sqlite" else {}
+        self._database = database
+
+    def read(self):
+        tables = {}
+        for name in self._database.tables():
+            if not name.startswith("_") and (rows := self.sql(f'SELECT * FROM "{name}"')):
+                tables[name] = [dict(zip(self._database.columns, row, strict=True)) for row in rows]
+        return tables
+
+
+class Endpoint:
+    """It refuses a request that holds the word `unwanted`, once that has only one trace."""
+
+    def __init__(self, server):
+        self.options, self.refusals = {"output": f"{server.url}/v1/traces"}, {}
+        self._taken, server.behave = [], self._answer
+
+    def _answer(self, request):
+        if b"unwanted" in request.body:
+            request.reply(413)
+        else:
+            self._taken.append(json.loads(request.body))
+            request.reply(200, b"{}")
+
+    def read(self):
+        return {"traces": self._taken}
+
+
+@contextmanager
+def opened(name, request):
+    match name:
+        case "file" | "gzip":
+            yield JsonFile("out.jsonl" + ".gz" * (name == "gzip"))
+        case "stdout":
+            yield JsonFile("-", request.getfixturevalue("capfdbinary"))
+        case "folder":
+            yield JsonFolder()
+        case "sqlite":
+            yield Database(Sqlite())
+        case "mysql":
+            yield Database(request.getfixturevalue("mysql"))
+        case "endpoint":
+            with Server() as server:
+                yield Endpoint(server)

@@ -1,0 +1,133 @@
+"""Every runner gives every destination the same rows, rejects and counts."""
+
+import json
+from decimal import Decimal
+from pathlib import Path
+
+import pytest
+
+from streamer import CsvJob, UsageError
+from tests.contract.destinations import each
+from tests.contract.runners import put
+from tests.running import files_here
+
+ALL = ("file", "gzip", "stdout", "folder", "sqlite", "mysql")
+FIELDS = [
+    {"name": "id", "type": "integer"},
+    {"name": "name"},
+    {"name": "paid", "type": "number"},
+    {"name": "day", "type": "date", "format": "%d.%m.%Y"},
+]
+FIRST = 'Export of Monday\n\nID;Name;Paid;Day;Spare\n1;Ann;1.5;14.03.2026;x\n2;"two\nlines";;;\n3;Cy;many;;\n4;Di\n'
+SECOND = "day,paid,name,id\r\n14.03.2026,1.5,Ann,1\r\n,,Other,2\r\n,-0.25,größe,3\r\n,,,5,extra\r\n,,it's,6"
+
+
+def schema(**rules):
+    Path("schema.json").write_text(json.dumps({"fields": FIELDS, **rules}))
+    return "schema.json"
+
+
+def texts(rows):
+    """Values as text, whatever types the destination has."""
+
+    def text(name, value):
+        return value and f"{Decimal(str(value)).normalize():f}" if name == "paid" else value and str(value)
+
+    return sorted(tuple(text(*item) for item in row.items()) for row in rows)
+
+
+@each(*ALL)
+def test_two_files_of_one_table_with_a_schema_and_a_key(runner, destination):
+    put("a.csv", FIRST)
+    put("b.csv", SECOND)
+    if outcome := runner.run(CsvJob, destination, schema=schema(primaryKey="id"), table="t"):
+        [rows] = outcome.tables.values()
+        assert list(rows[0]) == ["id", "name", "paid", "day"]
+        assert texts(rows) == [
+            ("1", "Ann", "1.5", "2026-03-14"),
+            ("2", "two\nlines", None, None),
+            ("3", "größe", "-0.25", None),
+            ("4", "Di", None, None),
+            ("6", "it's", None, None),
+        ]
+        assert [
+            (source, line, message[:44])
+            for source, line, message in outcome.rejected("source", "line", "message")
+        ] == [
+            ("in/a.csv", 7, 'paid: "many" is not a number; a schema\'s dec'),
+            ("in/b.csv", 2, "the same row is at in/a.csv:4"),
+            ("in/b.csv", 3, "another row has this id at in/a.csv:5"),
+            ("in/b.csv", 5, "the row has 5 fields, and the header has 4"),
+        ]
+        assert outcome.counts == {
+            "read": 9,
+            "written": 5,
+            "rejected": {"conflict": 1, "duplicate": 1, "invalid": 1, "malformed": 1},
+        }
+
+
+@each(*ALL)
+def test_several_tables_as_text(runner, destination):
+    rows = [(f"{n:04}", f'line "{n}"\r\nmore') for n in range(500)]
+    put(
+        "a.csv",
+        "\ufeffid,note\r\n" + "".join('{},"{}"\r\n'.format(n, note.replace('"', '""')) for n, note in rows),
+    )
+    put("b.tsv", "x\ty\r1\t\r")
+    if outcome := runner.run(CsvJob, destination, table_prefix="p_"):
+        assert {name: texts(found) for name, found in outcome.tables.items()} == {
+            "p_a": rows,
+            "p_b": [("1", None)],
+        }
+        assert (outcome.rejects, outcome.counts["written"]) == ([], 501)
+
+
+@each("sqlite", "mysql")
+def test_a_refused_row_gives_its_key_to_the_next(runner, destination, request):
+    if runner.name == "follow":
+        request.applymarker(pytest.mark.xfail(strict=True, reason="the daemon settles keys for itself"))
+    destination.sql("CREATE TABLE t (id VARCHAR(9) PRIMARY KEY, v TEXT CHECK (v != 'bad'))")
+    put("a.csv", "id,v\n1,bad\n1,bad\n2,first\n1,good\n2,second\n3,bad\n")
+    put("b.csv", "id,v\n1,late\n3,good\n")
+    if outcome := runner.run(CsvJob, destination, table="t"):
+        assert texts(outcome.tables["t"]) == [("1", "good"), ("2", "first"), ("3", "good")]
+        assert outcome.rejected() == [
+            (2, "refused"),
+            (3, "refused"),
+            (6, "conflict"),
+            (7, "refused"),
+            (2, "conflict"),
+        ]
+        assert outcome.rejects[-1]["message"] == "another row has this id at in/a.csv:5"
+        assert (outcome.counts["read"], outcome.counts["written"]) == (8, 3)
+
+
+@each("folder", "mysql")
+def test_a_header_that_does_not_decode_names_no_column(runner, destination, caplog, request):
+    if runner.name == "follow":
+        request.applymarker(pytest.mark.xfail(strict=True, reason="the daemon binds headers for itself"))
+    put("a.csv", b"id,gr\xf6\xdfe\n1,2\n")
+    message = runner.fails(CsvJob, destination, caplog)
+    assert "in/a.csv:1 has bytes that are not utf-8 text; name the file's encoding with --encoding" in message
+    assert destination.read() == {}
+
+
+@each("folder")
+@pytest.mark.parametrize(
+    "options",
+    [
+        {"table": ".."},
+        {"table": "."},
+        {"table": ".", "table_prefix": "."},
+        {"table": "a/b"},
+        {"table_prefix": "../"},
+    ],
+    ids=str,
+)
+def test_no_table_name_leads_out_of_the_folder(runner, destination, options, request):
+    if runner.name != "cluster" and "/" not in str(options):
+        request.applymarker(pytest.mark.xfail(strict=True, reason="each runner checks names for itself"))
+    put("a.csv", "x\n1\n")
+    with pytest.raises(UsageError, match="name"):
+        runner.run(CsvJob, destination, **options)
+    assert files_here() == ["in", "in/a.csv"]

@@ -1,0 +1,153 @@
+"""Every runner gives every destination the traces that the model does."""
+
+import json
+import random
+from datetime import UTC, datetime
+
+import pytest
+
+from streamer import TracesJob
+from tests import model
+from tests.contract.destinations import each
+from tests.contract.runners import put
+from tests.model import span_line
+
+
+def moment(value):
+    value = datetime.fromisoformat(value) if isinstance(value, str) else value
+    return value.replace(tzinfo=value.tzinfo or UTC)
+
+
+def spans_of_trees(trees):
+    """Sorted (trace, span, caller, service, start, end)."""
+    spans = []
+    for tree in trees:
+        calls = [(tree["root"], "")]
+        for call, caller in calls:
+            spans.append(
+                (
+                    tree["id"],
+                    call["span"],
+                    caller,
+                    call["service"],
+                    moment(call["start"]),
+                    moment(call["end"]),
+                )
+            )
+            calls += [(child, call["span"]) for child in call["calls"]]
+    return sorted(spans)
+
+
+def spans_of_rows(rows):
+    names = ("trace_id", "span_id", "parent_id", "service")
+    return sorted(
+        (*(row[name] or "" for name in names), moment(row["start_time"]), moment(row["end_time"]))
+        for row in rows
+    )
+
+
+def spans_of_requests(requests):
+    found = [
+        (
+            span,
+            {
+                a["key"]: a["value"]["stringValue"]
+                for a in span["attributes"] + resource["resource"]["attributes"]
+            },
+        )
+        for request in requests
+        for resource in request["resourceSpans"]
+        for span in resource["scopeSpans"][0]["spans"]
+    ]
+    names = {span["spanId"]: own["streamer.span_id"] for span, own in found}
+
+    def time(nanoseconds):
+        seconds, fraction = divmod(int(nanoseconds), 10**9)
+        return datetime.fromtimestamp(seconds, UTC).replace(microsecond=fraction // 1000)
+
+    return sorted(
+        (
+            *(own["streamer.trace_id"], own["streamer.span_id"], names.get(span.get("parentSpanId"), "")),
+            *(own["service.name"], time(span["startTimeUnixNano"]), time(span["endTimeUnixNano"])),
+        )
+        for span, own in found
+    )
+
+
+def assert_holds(tables, trees):
+    """In whichever form the destination has."""
+    spans, tables = spans_of_trees(trees), dict(tables)
+    assert tables
+    if "spans" in tables:
+        assert spans_of_rows(tables.pop("spans")) == spans
+    for records in tables.values():
+        if "resourceSpans" in records[0]:
+            assert spans_of_requests(records) == spans
+        else:
+            found = [json.loads(record["tree"]) if "tree" in record else record for record in records]
+            assert sorted(found, key=json.dumps) == sorted(trees, key=json.dumps)
+
+
+def damaged_logs():
+    """Two files of shuffled lines with every kind of reject, and the model's answer."""
+    rng = random.Random(4)
+    lines = model.forest(rng, 120, damage=0.03)
+    rng.shuffle(lines)
+    files = {"in/a.log": model.save(rng, lines[::2]), "in/b.log": model.save(rng, lines[1::2])}
+    for name, data in files.items():
+        put(name.removeprefix("in/"), data)
+    trees, rejects = model.expected(files)
+    return list(map(json.loads, trees)), rejects
+
+
+def assert_right(outcome, trees, rejects):
+    assert_holds(outcome.tables, trees)
+    assert outcome.rejected("source", "line", "reason") == rejects
+    written, reasons = len(spans_of_trees(trees)), [reason for _, _, reason in rejects]
+    assert outcome.counts == {
+        "read": written + len(rejects),
+        "written": written,
+        "rejected": {reason: reasons.count(reason) for reason in reasons},
+        "traces": len(trees),
+    }
+
+
+@each("file", "gzip", "stdout", "folder", "sqlite", "mysql", "endpoint")
+def test_damaged_logs(runner, destination, request):
+    if runner.name == "follow":
+        request.applymarker(
+            pytest.mark.xfail(strict=True, reason="the daemon keeps the twin that it read first")
+        )
+    trees, rejects = damaged_logs()
+    assert {reason for _, _, reason in rejects} == {"malformed", "duplicate", "conflict", "orphan"}
+    if outcome := runner.run(TracesJob, destination):
+        assert_right(outcome, trees, rejects)
+
+
+@each("file", "folder")
+def test_damaged_logs_emitted_as_otlp(runner, destination, request):
+    if runner.name == "follow":
+        request.applymarker(
+            pytest.mark.xfail(strict=True, reason="the daemon keeps the twin that it read first")
+        )
+    answer = damaged_logs()
+    if outcome := runner.run(TracesJob, destination, emit="otlp"):
+        assert_right(outcome, *answer)
+
+
+@each("sqlite", "mysql", "endpoint")
+def test_a_refused_trace_is_not_counted_as_written(runner, destination, request):
+    if runner.name == "follow":
+        request.applymarker(pytest.mark.xfail(strict=True, reason="the daemon counts for itself"))
+    if hasattr(destination, "sql"):
+        destination.sql(
+            "CREATE TABLE spans (trace_id VARCHAR(50), span_id TEXT, parent_id TEXT, "
+            "service TEXT CHECK (service != 'unwanted'), start_time TEXT, end_time TEXT, duration_us BIGINT)"
+        )
+    good = span_line("good")
+    put("a.log", span_line("bad") + span_line("bad", "a", "b", "unwanted") + good)
+    put("b.log", span_line("early", start="0001-01-01T00:00:00+05"))
+    if outcome := runner.run(TracesJob, destination):
+        trees = list(map(json.loads, model.expected({"": good.encode()})[0]))
+        places = [("in/a.log", 1), ("in/a.log", 2), ("in/b.log", 1)]
+        assert_right(outcome, trees, [(*place, "refused") for place in places])
