@@ -24,7 +24,7 @@ if TYPE_CHECKING:
     from streamer.errors import UsageError as UsageError
     from streamer.job import CsvJob as CsvJob
     from streamer.job import TracesJob as TracesJob
-    from streamer.sources.zip import Member as Member
+    from streamer.sources.archives.zip import Member as Member
     from streamer.traces.objects import Call as Call
     from streamer.traces.objects import Trace as Trace
 
@@ -36,7 +36,7 @@ _MODULES = {
     "engine.stats": ("Progress", "Stats"),
     "errors": ("RejectedError", "StreamerError", "UsageError"),
     "job": ("CsvJob", "TracesJob"),
-    "sources.zip": ("Member",),
+    "sources.archives.zip": ("Member",),
 }
 
 if not TYPE_CHECKING:

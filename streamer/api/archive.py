@@ -16,17 +16,17 @@ from msgspec.structs import replace
 from streamer.api.jobs import require_no_loop, without_output
 from streamer.api.records import RowBatch, row_batch
 from streamer.engine.context import Context
-from streamer.engine.pool import Call, Pool
+from streamer.engine.pool import Pool, PoolCall
 from streamer.engine.stats import Stats
 from streamer.errors import UsageError, first_failure
 from streamer.job import CsvJob
-from streamer.runs import run as runs
-from streamer.runs.csv import load_csv
-from streamer.runs.plan import Plan, Request, plan
-from streamer.sinks.json_tables import HandedTables
+from streamer.outputs.files import HandedTables
+from streamer.runners import publishing as runs
+from streamer.runners.plan import Plan, Request, plan
+from streamer.runners.rows import load_csv
+from streamer.sources.archives.zip import Member, read_directory
 from streamer.sources.blobs import MemoryBlob
 from streamer.sources.opening import Opener, member_matches
-from streamer.sources.zip import Member, read_directory
 
 T = TypeVar("T")
 F = TypeVar("F", bound=Callable[..., Any])
@@ -138,7 +138,7 @@ class Archive:
         outputs.tables = HandedTables(reading.handle, reading.begin, reading.end)
         outcome = await load_csv(context, planned, outputs)
         await reading.settle(0)
-        context.tally.require_some_written()
+        context.accounting.require_some_written()
         await reading.notify("after", None, reading.results)
         await reading.settle(0)
         return outcome
@@ -159,7 +159,7 @@ class _Reading:
         self._members = members
         self._pool = pool
         self._handlers: dict[str, bytes] = {}
-        self._running: deque[tuple[Call[bytes], list[Any]]] = deque()
+        self._running: deque[tuple[PoolCall[bytes], list[Any]]] = deque()
 
     async def begin(self, name: str) -> None:
         await self.notify("before_member", name, self._members[name])
@@ -198,7 +198,7 @@ class _Reading:
     async def _submit(self, results: list[Any], *args: object) -> None:
         await self.settle(self._pool.window - 1)
         # The size keeps a user's code out of this process even for a small archive, so that it acts alike.
-        self._running.append((await self._pool.submit(Call(_call_user, *args, size=1 << 60)), results))
+        self._running.append((await self._pool.submit(PoolCall(_call_user, *args, size=1 << 60)), results))
 
 
 def _call_user(function: bytes, table: str | None = None, data: bytes = b"") -> bytes:

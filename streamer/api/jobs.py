@@ -10,14 +10,14 @@ import anyio
 from msgspec.structs import replace
 
 from streamer.api.records import RowBatch, row_batch
-from streamer.engine.records import Piece
+from streamer.engine.records import Bytes
 from streamer.engine.stats import Progress, Stats
 from streamer.errors import UsageError
 from streamer.job import CsvJob, TracesJob
-from streamer.runs import run as runs
-from streamer.runs.plan import plan
-from streamer.sinks.json_tables import HandedTables
-from streamer.sinks.jsonl import Discard
+from streamer.outputs.files import HandedTables
+from streamer.outputs.publishers.single import Discard
+from streamer.runners import publishing as runs
+from streamer.runners.plan import plan
 from streamer.traces.objects import Trace, trace_of
 
 T = TypeVar("T")
@@ -27,7 +27,7 @@ Send = Callable[[T], Awaitable[None]]
 async def arun(job: TracesJob | CsvJob, progress: Progress | None = None) -> Stats:
     """Runs a job as the command line would. Cancelling it publishes nothing, or stops following."""
     if job.follow:
-        from streamer.daemon.service import Service
+        from streamer.runners.service import Service
 
         service = Service({"job": job})
         service.statuses["job"].progress = progress or Progress()
@@ -107,7 +107,7 @@ class _LinesSink(Discard):
         super().__init__()
         self._send = send
 
-    async def write(self, pieces: Sequence[Piece]) -> None:
+    async def write(self, pieces: Sequence[Bytes]) -> None:
         await self._send(b"".join(pieces).splitlines())
 
 

@@ -14,9 +14,9 @@ from streamer.engine.memory import keep_freed_memory
 from streamer.engine.stats import Progress, Stats
 from streamer.errors import StreamerError, UsageError, first_failure
 from streamer.job import Job, TracesJob
-from streamer.outputs import descriptor_of
-from streamer.runs.plan import Request, plan
-from streamer.runs.run import run
+from streamer.outputs.paths import descriptor_of
+from streamer.runners.plan import Request, plan
+from streamer.runners.publishing import run
 
 log = logging.getLogger("streamer")
 

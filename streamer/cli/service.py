@@ -13,12 +13,12 @@ from msgspec.structs import replace
 from streamer.cli.logs import log_to_file, log_to_terminal
 from streamer.cli.report import summary
 from streamer.config import Config, Process, read_config
-from streamer.daemon.job import check_followable
-from streamer.daemon.service import Service
 from streamer.engine.memory import keep_freed_memory
 from streamer.errors import StreamerError, first_failure
 from streamer.job import Job
-from streamer.runs.plan import plan
+from streamer.runners.daemon.job import check_followable
+from streamer.runners.plan import plan
+from streamer.runners.service import Service
 
 log = logging.getLogger("streamer")
 

@@ -6,7 +6,7 @@ from collections.abc import Iterator
 from heapq import heappop, heappush
 
 from streamer.engine.index import new_index
-from streamer.engine.records import ENTRY_WIDTH, Grouped, Lines, Piece
+from streamer.engine.records import ENTRY_WIDTH, Bytes, Grouped, Lines
 
 MAX_BYTES = 128 << 20
 # An eviction ends early once it has gathered this many lines, and leaves a larger group to the
@@ -14,7 +14,7 @@ MAX_BYTES = 128 << 20
 MAX_JOINED_LINES = 50_000
 
 
-class _Batch:
+class _HeldChunk:
     """One chunk's groups. Each is a *fragment*: the lines that one id has in that chunk."""
 
     def __init__(self, lines: Lines, grouped: Grouped, first: int) -> None:
@@ -38,7 +38,7 @@ class Eviction:
 
     def __init__(self) -> None:
         self.entries = array("Q")
-        self.pieces: list[Piece] = []
+        self.pieces: list[Bytes] = []
         self._gaps: list[tuple[int, int]] = []  # into entries and pieces
         self._lines: list[bytes] = []
         self._places = array("Q")
@@ -51,12 +51,12 @@ class Eviction:
     def is_full(self) -> bool:
         return len(self._lines) >= MAX_JOINED_LINES
 
-    def add_single(self, batch: _Batch, start: int, stop: int) -> None:
+    def add_single(self, batch: _HeldChunk, start: int, stop: int) -> None:
         entries, output, bounds = batch.grouped[:3]
         self.entries += entries[start * ENTRY_WIDTH : stop * ENTRY_WIDTH]
         self.pieces.append(memoryview(output)[bounds[start] : bounds[stop]])
 
-    def add_joined(self, key: int, fragments: list[tuple[_Batch, int]]) -> None:
+    def add_joined(self, key: int, fragments: list[tuple[_HeldChunk, int]]) -> None:
         parts = [(batch, batch.members(index)) for batch, index in fragments]
         if sum(len(members) for _, members in parts) <= MAX_JOINED_LINES:
             self._gaps.append((len(self.entries), len(self.pieces)))
@@ -89,12 +89,12 @@ class Buffer:
         self._evict_batch = evict_batch
         self._max_bytes = max_bytes
         self._bytes = 0
-        self._batches: deque[_Batch] = deque()
+        self._batches: deque[_HeldChunk] = deque()
         self._index = new_index()
         self._ids = 0
         self._oldest = self._next = 0  # the serial numbers of the fragments that are held
         # For the first fragment of an id with several, the others; for each of those, None.
-        self._later: dict[int, list[tuple[_Batch, int]] | None] = {}
+        self._later: dict[int, list[tuple[_HeldChunk, int]] | None] = {}
         self._exceptions: list[int] = []  # a heap of the keys of `_later`
 
     def __len__(self) -> int:
@@ -104,7 +104,7 @@ class Buffer:
         """Takes in a chunk, and evicts as much as that makes necessary."""
         if not grouped.entries:
             return
-        batch = _Batch(lines, grouped._replace(rejects=[]), self._next)
+        batch = _HeldChunk(lines, grouped._replace(rejects=[]), self._next)
         known = self._index.admit(grouped.keys, batch.first, self._oldest)
         for index, owner in known:
             if not (others := self._later.get(owner)):

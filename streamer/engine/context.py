@@ -2,14 +2,14 @@
 
 from typing import NamedTuple
 
+from streamer.engine.accounting import Accounting
 from streamer.engine.pool import Pool
 from streamer.engine.stats import Progress
-from streamer.engine.tally import Tally
 from streamer.job import Job
 
 
 class Context(NamedTuple):
     job: Job
     pool: Pool
-    tally: Tally
+    accounting: Accounting
     progress: Progress

@@ -10,11 +10,11 @@ before turns out to have left a record unfinished, the two are joined and parsed
 from collections.abc import AsyncIterator, Awaitable, Callable, Sequence
 from typing import Generic, NamedTuple, Protocol
 
-from streamer.engine.chunks import Chunk, Cut
 from streamer.engine.context import Context
-from streamer.engine.pool import Call
+from streamer.engine.lines import Chunk, Cut
+from streamer.engine.pool import PoolCall
 from streamer.engine.protocols import RecordParser, Source
-from streamer.engine.reader import Input, reading
+from streamer.engine.reader import SourceCut, reading
 from streamer.engine.records import MAX_RECORD_BYTES, Lines, Parsed, T
 from streamer.errors import StreamerError
 
@@ -41,7 +41,7 @@ class Consumer(Protocol[T]):
 Begin = Callable[[Source, str], Awaitable[Consumer[T]]]
 
 
-class _Piece(NamedTuple, Generic[T]):
+class _Parsing(NamedTuple, Generic[T]):
     consumer: Consumer[T]
     chunk: Chunk
     is_last: bool  # no record goes on past it: a line that is too long follows, or the source ends
@@ -59,42 +59,46 @@ async def run_ordered(
     context: Context, sources: Sequence[Source], begin: Begin[T], head_lines: int = 0
 ) -> None:
     """`begin` sees at least `head_lines` lines and then HEAD_BYTES more, if the source has them."""
-    job, pool, tally, _ = context
-    numbers = tally.chunk_numbers
+    job, pool, accounting, _ = context
+    numbers = accounting.chunk_numbers
 
-    def parsing(piece: _Piece[T]) -> Call[Parsed[T]]:
-        return Call(piece.consumer.parser.parse, piece.chunk.lines, piece.is_last, size=len(piece.chunk.data))
+    def parsing(piece: _Parsing[T]) -> PoolCall[Parsed[T]]:
+        return PoolCall(
+            piece.consumer.parser.parse, piece.chunk.lines, piece.is_last, size=len(piece.chunk.data)
+        )
 
-    async def pieces(inputs: AsyncIterator[Input]) -> AsyncIterator[_Piece[T]]:
+    async def pieces(inputs: AsyncIterator[SourceCut]) -> AsyncIterator[_Parsing[T]]:
         for source in sources:
             head = await read_head(inputs, head_lines)
             consumer = await begin(source, head_text(source, head, job.encoding))
             held, first_line = b"", consumer.header_lines + 1
             async for cut in _after_header(head, consumer.header_lines, inputs):
                 if cut is None or cut.too_long:
-                    yield _Piece(consumer, Chunk(next(numbers), source, first_line or None, held), True, cut)
+                    yield _Parsing(
+                        consumer, Chunk(next(numbers), source, first_line or None, held), True, cut
+                    )
                     held = b""
                 else:
                     data = held + cut.data
                     end = consumer.parser.likely_end(data)
-                    yield _Piece(
+                    yield _Parsing(
                         consumer, Chunk(next(numbers), source, first_line or None, data[:end]), False
                     )
                     held = data[end:]
                 first_line = 0
 
-    async def parse_again(piece: _Piece[T], data: bytes) -> tuple[_Piece[T], Parsed[T]]:
+    async def parse_again(piece: _Parsing[T], data: bytes) -> tuple[_Parsing[T], Parsed[T]]:
         piece = piece._replace(chunk=Chunk(next(numbers), piece.chunk.source, None, data))
         return piece, await (await pool.submit(parsing(piece))).result()
 
-    async def deliver(piece: _Piece[T], parsed: Parsed[T]) -> bytes:
+    async def deliver(piece: _Parsing[T], parsed: Parsed[T]) -> bytes:
         """Returns the start of a record that is not finished."""
         while True:
             chunk = piece.chunk
-            await tally.admit(chunk, parsed.lines, parsed.good, parsed.rejects)
+            await accounting.admit(chunk, parsed.lines, parsed.good, parsed.rejects)
             if parsed.is_undecodable:
                 raise undecodable(
-                    chunk.source.name, tally.locate(chunk.lines.places[parsed.lines])[1], job.encoding
+                    chunk.source.name, accounting.locate(chunk.lines.places[parsed.lines])[1], job.encoding
                 )
             await piece.consumer.take(chunk.lines, parsed.result)
             rest = chunk.data[parsed.consumed :]
@@ -109,14 +113,14 @@ async def run_ordered(
                 piece, parsed = await parse_again(piece, unfinished + piece.chunk.data)
             unfinished = await deliver(piece, parsed)
             if piece.too_long:
-                await tally.admit(
+                await accounting.admit(
                     Chunk(next(numbers), piece.chunk.source, None, piece.too_long.data, True), 0, 0, ()
                 )
             elif piece.is_last:
                 await piece.consumer.end()
 
 
-async def read_head(inputs: AsyncIterator[Input], lines: int) -> list[Cut | None]:
+async def read_head(inputs: AsyncIterator[SourceCut], lines: int) -> list[Cut | None]:
     head: list[Cut | None] = []
     size = 0
     async for _, cut in inputs:
@@ -147,7 +151,7 @@ def head_text(source: Source, head: list[Cut | None], encoding: str) -> str:
 
 
 async def _after_header(
-    head: list[Cut | None], lines: int, inputs: AsyncIterator[Input]
+    head: list[Cut | None], lines: int, inputs: AsyncIterator[SourceCut]
 ) -> AsyncIterator[Cut | None]:
     """The rest of the source, and then None."""
     while True:

@@ -4,7 +4,7 @@ from collections.abc import AsyncGenerator, AsyncIterable, AsyncIterator, Callab
 from contextlib import aclosing
 from typing import NamedTuple
 
-from streamer.engine.dealing import FAN_OUT, Block, Dealt
+from streamer.engine.hash_partition import FAN_OUT, Block, Buckets
 from streamer.engine.scratch import Scratch
 
 PART_BYTES = 1 << 20  # small buckets are put together until they are this large
@@ -18,7 +18,7 @@ class _Extent(NamedTuple):
     numbers_size: int
 
 
-class Part:
+class Partition:
     """All the records of some keys, each key's in the order they came. Valid until the next part."""
 
     def __init__(self, file: Scratch, extents: list[_Extent]) -> None:
@@ -47,15 +47,15 @@ class Part:
         return Block(b"".join(pieces[: len(texts)]), b"".join(pieces[len(texts) :]))
 
 
-class _Buckets:
+class _BucketFile:
     def __init__(self, file: Scratch) -> None:
         self.some_keys: set[int] = set()
         self._file = file
         self._extents: list[list[_Extent]] = [[] for _ in range(FAN_OUT)]
-        self._pending: list[Dealt] = []
+        self._pending: list[Buckets] = []
         self._pending_bytes = 0
 
-    async def add(self, dealt: Dealt) -> None:
+    async def add(self, dealt: Buckets) -> None:
         if len(self.some_keys) < 2:
             self.some_keys |= dealt.some_keys
         self._pending.append(dealt)
@@ -72,32 +72,32 @@ class _Buckets:
                 offset = await self._file.append(text_pieces + number_pieces)
                 extents.append(_Extent(offset, sum(map(len, text_pieces)), numbers_size))
 
-    def parts(self) -> Iterator[Part]:
+    def parts(self) -> Iterator[Partition]:
         """A part is past MAX_PART_BYTES only if it is a single bucket."""
-        small = Part(self._file, [])
+        small = Partition(self._file, [])
         for extents in self._extents:
-            bucket = Part(self._file, extents)
+            bucket = Partition(self._file, extents)
             if bucket.size >= PART_BYTES:
                 yield bucket
-            elif (small := Part(self._file, small._extents + extents)).size >= PART_BYTES:
+            elif (small := Partition(self._file, small._extents + extents)).size >= PART_BYTES:
                 yield small
-                small = Part(self._file, [])
+                small = Partition(self._file, [])
         if small.size:
             yield small
 
 
 async def partition(
-    dealt: AsyncIterable[Dealt],
-    deal_again: Callable[[AsyncIterable[Block], int], AsyncIterable[Dealt]],
+    dealt: AsyncIterable[Buckets],
+    bucket_again: Callable[[AsyncIterable[Block], int], AsyncIterable[Buckets]],
     temp_dir: str | None,
     level: int = 0,
-) -> AsyncGenerator[Part]:
+) -> AsyncGenerator[Partition]:
     """Stores all that was dealt, then gives parts that are within MAX_PART_BYTES or have one key.
 
     `deal_again(blocks, level)` deals a part that is too large by that byte of its keys.
     """
     with Scratch.temporary(temp_dir) as file:
-        buckets = _Buckets(file)
+        buckets = _BucketFile(file)
         async for block in dealt:
             await buckets.add(block)
         await buckets.flush()
@@ -105,7 +105,7 @@ async def partition(
             if part.size <= MAX_PART_BYTES or len(buckets.some_keys) == 1:
                 yield part
                 continue
-            again = deal_again(part.blocks(), level + 1)
-            async with aclosing(partition(again, deal_again, temp_dir, level + 1)) as parts:
+            again = bucket_again(part.blocks(), level + 1)
+            async with aclosing(partition(again, bucket_again, temp_dir, level + 1)) as parts:
                 async for smaller in parts:
                     yield smaller

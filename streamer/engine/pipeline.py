@@ -14,18 +14,18 @@ from contextlib import ExitStack, aclosing
 import anyio
 
 from streamer.engine.buffer import Buffer, Eviction
-from streamer.engine.chunks import Chunk, cut_lines
 from streamer.engine.context import Context
-from streamer.engine.ledger import Ledger
-from streamer.engine.pool import Call
+from streamer.engine.eviction_log import EvictionLog
+from streamer.engine.lines import Chunk, cut_lines
+from streamer.engine.pool import PoolCall
 from streamer.engine.protocols import GroupFormat, Sink, Source
 from streamer.engine.reader import reading
 from streamer.engine.records import MAX_RECORD_BYTES, Grouped
-from streamer.engine.regroup import regroup
 from streamer.engine.scratch import Scratch
+from streamer.engine.second_pass import regroup
 from streamer.engine.spool import Spool
 
-_Evicted = tuple[Eviction, Call[Grouped] | None]
+_Evicted = tuple[Eviction, PoolCall[Grouped] | None]
 
 
 async def run_grouped(
@@ -43,16 +43,16 @@ async def run_grouped(
 
         draft = sink.draft or scratch()
         spool = Spool(scratch())
-        ledger = Ledger(draft, scratch(), scratch(), context.tally)
+        eviction_log = EvictionLog(draft, scratch(), scratch(), context.accounting)
         async with reading(context, sources, limit) as inputs, aclosing(spool.record(inputs)) as chunks:
-            await _first_pass(context, format, chunks, ledger)
-            if not ledger.is_scattered:
-                await ledger.find_repeats(context.pool, context.job.temp_dir)
-            await ledger.take_back()
-            if ledger.is_scattered:
+            await _first_pass(context, format, chunks, eviction_log)
+            if not eviction_log.is_scattered:
+                await eviction_log.find_repeats(context.pool, context.job.temp_dir)
+            await eviction_log.take_back()
+            if eviction_log.is_scattered:
                 await regroup(context, format, spool.from_start(chunks), None, draft)
-            elif ledger.unsettled:
-                wanted = await ledger.unsettled_chunks()
+            elif eviction_log.unsettled:
+                wanted = await eviction_log.unsettled_chunks()
                 await regroup(context, format, spool.replay(wanted), wanted, draft)
         if draft is not sink.draft:
             async for lines in read_draft(context, draft):
@@ -60,27 +60,27 @@ async def run_grouped(
 
 
 async def _first_pass(
-    context: Context, format: GroupFormat, chunks: AsyncIterable[Chunk], ledger: Ledger
+    context: Context, format: GroupFormat, chunks: AsyncIterable[Chunk], eviction_log: EvictionLog
 ) -> None:
     """Groups in the FIFO. Stops early, and leaves the rest of `chunks`, if the input is scattered."""
-    job, pool, tally, progress = context
+    job, pool, accounting, progress = context
     buffer = Buffer(job.buffer_size, job.evict_batch)
     send, evicted = anyio.create_memory_object_stream[_Evicted](pool.window)
 
     async def evict(evictions: Iterable[Eviction]) -> None:
         for eviction in evictions:
             joined = eviction.joined
-            call = Call(format.group, joined, False, size=len(joined.data))
+            call = PoolCall(format.group, joined, False, size=len(joined.data))
             await send.send((eviction, await pool.submit(call) if joined.data else None))
 
     async def fill() -> None:
-        calls = ((c, Call(format.group, c.lines, False, size=len(c.data))) async for c in chunks)
+        calls = ((c, PoolCall(format.group, c.lines, False, size=len(c.data))) async for c in chunks)
         with send:
             async for chunk, grouped in pool.map(calls):
-                if ledger.is_scattered:
+                if eviction_log.is_scattered:
                     return
-                await tally.admit(chunk, grouped.lines, len(grouped.members), grouped.rejects)
-                await ledger.note_chunk(grouped.keys)
+                await accounting.admit(chunk, grouped.lines, len(grouped.members), grouped.rejects)
+                await eviction_log.note_chunk(grouped.keys)
                 await evict(buffer.add(chunk.lines, grouped))
                 progress.buffered = len(buffer)
             await evict(buffer.drain())
@@ -92,7 +92,7 @@ async def _first_pass(
             async for eviction, call in evicted:
                 if call:
                     eviction.fill_gaps(await call.result())
-                await ledger.write(eviction)
+                await eviction_log.write(eviction)
 
 
 async def read_draft(context: Context, draft: Scratch, size: int = 1 << 20) -> AsyncIterator[bytes]:

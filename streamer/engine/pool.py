@@ -18,7 +18,7 @@ import anyio
 from anyio.abc import TaskGroup
 
 from streamer.engine import worker
-from streamer.engine.mailbox import Mailbox
+from streamer.engine.shared_buffer import SharedBuffer
 from streamer.errors import StreamerError, explained
 
 T = TypeVar("T")
@@ -30,7 +30,7 @@ _MOST_DEATHS = 3  # on one call
 _BOOT = "import sys; sys.path[:] = sys.argv[3:]; from streamer.engine.worker import main; main()"
 
 
-class Call(Generic[T]):
+class PoolCall(Generic[T]):
     """A function with its arguments and, once it has run, its result."""
 
     def __init__(self, function: Callable[..., T], *args: object, size: int) -> None:
@@ -57,11 +57,11 @@ class _DeathError(StreamerError):
 class _Worker:
     def __init__(self, cleanup: ExitStack) -> None:
         with explained("start a worker", "try fewer with --workers"):
-            self._mailbox = cleanup.enter_context(closing(Mailbox.create()))
+            self._shared_buffer = cleanup.enter_context(closing(SharedBuffer.create()))
             self._bell, far_end = socket.socketpair()
             cleanup.enter_context(self._bell)
             with far_end:
-                fds = far_end.fileno(), self._mailbox.fd
+                fds = far_end.fileno(), self._shared_buffer.fd
                 self._process = subprocess.Popen(
                     [sys.executable, "-uc", _BOOT, *map(str, fds), *sys.path],
                     stdin=subprocess.PIPE,
@@ -71,9 +71,9 @@ class _Worker:
         cleanup.enter_context(self._process)
         cleanup.callback(self._process.kill)
 
-    async def run(self, call: Call[Any]) -> None:
+    async def run(self, call: PoolCall[Any]) -> None:
         with explained("hand work to a worker"):
-            self._mailbox.post(call.work)
+            self._shared_buffer.post(call.work)
         try:
             self._bell.send(b".")
             await anyio.wait_readable(self._bell)
@@ -82,7 +82,7 @@ class _Worker:
             answered = False
         if not answered:
             raise _DeathError(self._obituary())
-        call.settle(*self._mailbox.collect())
+        call.settle(*self._shared_buffer.collect())
 
     def _obituary(self) -> str:
         status = self._process.wait()
@@ -104,9 +104,9 @@ class Pool:
         self.window = 2 * size + 1  # calls in flight that keep every worker busy
         self._tasks = tasks
         self._inline_bytes = inline_bytes
-        self._send, self._receive = anyio.create_memory_object_stream[Call[Any]](self.window)
+        self._send, self._receive = anyio.create_memory_object_stream[PoolCall[Any]](self.window)
 
-    async def submit(self, call: Call[T]) -> Call[T]:
+    async def submit(self, call: PoolCall[T]) -> PoolCall[T]:
         self._inline_bytes -= call.size
         if not self.size or self._inline_bytes > 0:
             await anyio.lowlevel.checkpoint()
@@ -118,9 +118,9 @@ class Pool:
         await self._send.send(call)
         return call
 
-    async def map(self, calls: AsyncIterable[tuple[Tag, Call[T]]]) -> AsyncIterator[tuple[Tag, T]]:
+    async def map(self, calls: AsyncIterable[tuple[Tag, PoolCall[T]]]) -> AsyncIterator[tuple[Tag, T]]:
         """Each tag with its call's result, in order, with at most `window` calls in flight."""
-        running: deque[tuple[Tag, Call[T]]] = deque()
+        running: deque[tuple[Tag, PoolCall[T]]] = deque()
         async for tag, call in calls:
             running.append((tag, await self.submit(call)))
             if len(running) >= self.window:

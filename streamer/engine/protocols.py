@@ -3,7 +3,7 @@
 from collections.abc import AsyncGenerator, Sequence
 from typing import Protocol, runtime_checkable
 
-from streamer.engine.records import Grouped, Keyed, Lines, Parsed, Piece, T, Timed
+from streamer.engine.records import Bytes, Grouped, Keyed, Lines, Parsed, T, Timed
 from streamer.engine.scratch import Scratch
 
 
@@ -73,7 +73,7 @@ class Sink(Protocol):
     def draft(self) -> Scratch | None:
         """The file that `write` appends to, if output can still be taken back out of it."""
 
-    async def write(self, pieces: Sequence[Piece]) -> None: ...
+    async def write(self, pieces: Sequence[Bytes]) -> None: ...
 
     async def prepare(self) -> None:
         """Does all that is slow or likely to fail, so that several sinks can commit together."""

@@ -6,12 +6,12 @@ from contextlib import aclosing, asynccontextmanager
 import anyio
 from anyio.abc import ObjectSendStream
 
-from streamer.engine.chunks import Chunk, Cut, cut_lines
 from streamer.engine.context import Context
+from streamer.engine.lines import Chunk, Cut, cut_lines
 from streamer.engine.protocols import Source
 from streamer.engine.records import MAX_RECORD_BYTES
 
-Input = tuple[Source, Cut | None]  # None ends a source, which has then passed all its checks
+SourceCut = tuple[Source, Cut | None]  # None ends a source, which has then passed all its checks
 
 _SOURCES_AT_ONCE = 4
 
@@ -19,7 +19,7 @@ _SOURCES_AT_ONCE = 4
 @asynccontextmanager
 async def reading(
     context: Context, sources: Sequence[Source], limit: int = MAX_RECORD_BYTES
-) -> AsyncIterator[AsyncIterator[Input]]:
+) -> AsyncIterator[AsyncIterator[SourceCut]]:
     """A few sources are fetched and inflated at once, each a couple of chunks ahead of its turn."""
     progress = context.progress
     sizes = [source.size for source in sources if source.size is not None]
@@ -44,7 +44,7 @@ async def reading(
         for end in streams.pop(index):
             end.close()
 
-    async def in_order() -> AsyncIterator[Input]:
+    async def in_order() -> AsyncIterator[SourceCut]:
         for index, source in enumerate(sources):
             while cut := await streams[index][1].receive():
                 yield source, cut
@@ -62,7 +62,9 @@ async def reading(
             close(index)
 
 
-async def numbered(inputs: AsyncIterable[Input], numbers: Iterator[int]) -> AsyncIterator[tuple[Chunk, int]]:
+async def numbered(
+    inputs: AsyncIterable[SourceCut], numbers: Iterator[int]
+) -> AsyncIterator[tuple[Chunk, int]]:
     """Each cut as a chunk, with its offset in its source."""
     first_line: int | None = 1
     async for source, cut in inputs:

@@ -23,7 +23,7 @@ Reason = Literal[
     "malformed", "invalid", "duplicate", "conflict", "orphan", "late", "too_long", "refused", "unrelated"
 ]
 T = TypeVar("T")
-Piece = bytes | bytearray | memoryview
+Bytes = bytes | bytearray | memoryview
 
 
 class Reject(NamedTuple):

@@ -8,7 +8,7 @@ from typing import BinaryIO, Self
 
 from anyio import Lock, to_thread
 
-from streamer.engine.records import Piece
+from streamer.engine.records import Bytes
 from streamer.errors import explained
 
 _BLOCK = 1 << 20
@@ -23,7 +23,7 @@ class Scratch:
         self._file = file
         self._name = name
         self._remedy = remedy
-        self._pending: list[Piece] = []
+        self._pending: list[Bytes] = []
         self._stored = 0
         self._flushing = Lock(fast_acquire=True)
 
@@ -37,7 +37,7 @@ class Scratch:
         with explained(f"make {name}", remedy):
             return cls(tempfile.TemporaryFile(dir=folder, buffering=0), name, remedy)
 
-    async def append(self, pieces: Sequence[Piece]) -> int:
+    async def append(self, pieces: Sequence[Bytes]) -> int:
         """Returns the offset of the first piece."""
         offset = self.size
         self._pending += pieces
@@ -99,7 +99,7 @@ class Scratch:
             to = self._write([os.pread(self._file.fileno(), size, offset)], to)
         return to
 
-    def _write(self, pieces: list[Piece], offset: int) -> int:
+    def _write(self, pieces: list[Bytes], offset: int) -> int:
         for first in range(0, len(pieces), _MAX_PIECES):
             batch = pieces[first : first + _MAX_PIECES]
             end = offset + sum(map(len, batch))

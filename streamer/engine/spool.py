@@ -6,9 +6,9 @@ from typing import NamedTuple
 
 from xxhash import xxh3_64_intdigest
 
-from streamer.engine.chunks import Chunk
+from streamer.engine.lines import Chunk
 from streamer.engine.protocols import Rereadable
-from streamer.engine.reader import Input, numbered
+from streamer.engine.reader import SourceCut, numbered
 from streamer.engine.scratch import Scratch
 from streamer.errors import StreamerError
 
@@ -29,7 +29,7 @@ class Spool:
         self._entries: list[_Entry] = []
         self._is_recording = True
 
-    async def record(self, inputs: AsyncIterable[Input]) -> AsyncGenerator[Chunk]:
+    async def record(self, inputs: AsyncIterable[SourceCut]) -> AsyncGenerator[Chunk]:
         async for chunk, offset in numbered(inputs, count()):
             if self._is_recording:
                 origin = chunk.source if isinstance(chunk.source, Rereadable) else None

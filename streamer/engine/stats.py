@@ -8,9 +8,9 @@ from typing import TYPE_CHECKING, Protocol
 import msgspec
 
 if TYPE_CHECKING:
+    from streamer.engine.accounting import Locate
     from streamer.engine.records import Reject
-    from streamer.engine.tally import Locate
-    from streamer.tables.encodings import Encoding
+    from streamer.tables.encoders import RowEncoder
 
 
 class Stats(msgspec.Struct, kw_only=True, omit_defaults=True):
@@ -61,7 +61,7 @@ class Progress:
         self.rejects_path: str | None = None  # once it is published
         self.begin("starting", None)
 
-    def saw_rows(self, table: str, names: Sequence[str], encoding: "Encoding", data: bytes) -> None:
+    def saw_rows(self, table: str, names: Sequence[str], encoding: "RowEncoder", data: bytes) -> None:
         pass
 
     def saw_rejects(self, rejects: Sequence["Reject"], locate: "Locate") -> None:

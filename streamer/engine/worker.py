@@ -11,8 +11,8 @@ from collections.abc import Callable
 from contextlib import suppress
 from typing import Any
 
-from streamer.engine.mailbox import Mailbox
 from streamer.engine.memory import keep_freed_memory
+from streamer.engine.shared_buffer import SharedBuffer
 from streamer.errors import explained
 
 
@@ -32,25 +32,25 @@ def _exit_with_parent() -> None:
     os._exit(0)
 
 
-def _answer(mailbox: Mailbox) -> None:
+def _answer(shared_buffer: SharedBuffer) -> None:
     try:
-        result = call(*mailbox.collect())
+        result = call(*shared_buffer.collect())
         with explained("return a worker's result"):
-            mailbox.post((result, None))
+            shared_buffer.post((result, None))
     except Exception as error:
         import traceback
 
         error.add_note(f"In a worker:\n{traceback.format_exc()}")
-        mailbox.post((None, error))
+        shared_buffer.post((None, error))
 
 
 def main() -> None:
     keep_freed_memory()
-    bell, mailbox_fd = map(int, sys.argv[1:3])
+    bell, buffer_fd = map(int, sys.argv[1:3])
     threading.Thread(target=_exit_with_parent, daemon=True).start()
-    mailbox = Mailbox(mailbox_fd)
+    shared_buffer = SharedBuffer(buffer_fd)
     with suppress(ConnectionError):
         while os.read(bell, 1):
-            _answer(mailbox)
+            _answer(shared_buffer)
             os.write(bell, b".")
     os._exit(0)

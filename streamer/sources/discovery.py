@@ -16,7 +16,7 @@ from typing import NamedTuple
 from streamer.errors import StreamerError, UsageError, explained
 from streamer.job import CsvJob, Job
 from streamer.names import display_name, is_url, some_of
-from streamer.outputs import OwnFiles
+from streamer.outputs.paths import OwnFiles
 from streamer.sources.blobs import Blob
 
 log = logging.getLogger(__name__)

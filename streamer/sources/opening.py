@@ -24,9 +24,9 @@ from streamer.sources.filters import Decoded, Gunzipped
 from streamer.sources.pipe import PipeSource
 
 if TYPE_CHECKING:
+    from streamer.http_client import Session
+    from streamer.sources.archives.zip import Entry, Member
     from streamer.sources.http.remote import Remote
-    from streamer.sources.http.session import Session
-    from streamer.sources.zip import Entry, Member
 
 log = logging.getLogger(__name__)
 
@@ -45,7 +45,7 @@ def is_wanted_member(job: Job, name: str) -> bool:
     return is_table(name) or (not isinstance(job, CsvJob) and _kind(name) != "zip")
 
 
-class Origin(NamedTuple):
+class SourceOrigin(NamedTuple):
     """What a source is read from."""
 
     given: Input
@@ -58,7 +58,7 @@ class Opener:
     """What it opens stays open until `cleanup` ends."""
 
     def __init__(self, job: Job, cleanup: AsyncExitStack) -> None:
-        self.origins: dict[Source, Origin] = {}  # of all but pipes
+        self.origins: dict[Source, SourceOrigin] = {}  # of all but pipes
         self._job = job
         self._cleanup = cleanup
         self._session: Session | None = None
@@ -88,13 +88,13 @@ class Opener:
                     and kind != "zip"
                     and not (self._job.member and zipfile.is_zipfile(given.path))
                 ):
-                    sources.append(self._source(file, Origin(given, file, kind)))
+                    sources.append(self._source(file, SourceOrigin(given, file, kind)))
                     continue
                 kind = "zip"
             if kind == "zip":
                 sources += await self._open_members(given, blob)
             else:
-                sources.append(self._source(BlobSource(blob), Origin(given, blob, kind)))
+                sources.append(self._source(BlobSource(blob), SourceOrigin(given, blob, kind)))
         if self._unmatched:
             raise StreamerError(
                 f"--member {self._unmatched[0]} matches nothing; streamer ls lists an archive's members"
@@ -130,12 +130,12 @@ class Opener:
         source = Gunzipped(source) if kind == "gz" else source
         return source if self._job.is_utf8 else Decoded(source, self._job.encoding)
 
-    def _source(self, raw: Source, origin: Origin) -> Source:
+    def _source(self, raw: Source, origin: SourceOrigin) -> Source:
         self.origins[source := self.as_text(raw, origin.kind)] = origin
         return source
 
     async def _open_members(self, given: Input, blob: Blob) -> list[Source]:
-        from streamer.sources.zip import MemberSource, read_directory
+        from streamer.sources.archives.zip import MemberSource, read_directory
 
         entries = await read_directory(blob)
         chosen = [entry for entry in entries if is_wanted_member(self._job, entry.member.name)]
@@ -150,13 +150,15 @@ class Opener:
             log.info("%s: skipped %s", blob.name, some_of(skipped))
         blob.expect([entry.range for entry in chosen])
         return [
-            self._source(MemberSource(blob, entry), Origin(given, blob, _kind(entry.member.name), entry))
+            self._source(
+                MemberSource(blob, entry), SourceOrigin(given, blob, _kind(entry.member.name), entry)
+            )
             for entry in chosen
         ]
 
     async def remote(self, url: str) -> "Remote":
+        from streamer.http_client import open_session
         from streamer.sources.http.remote import Remote
-        from streamer.sources.http.session import open_session
 
         if not self._session:
             self._session = await self._cleanup.enter_async_context(open_session(self._job))
@@ -168,8 +170,8 @@ class Opener:
         )
 
     async def open_url(self, url: str, is_archive: bool) -> tuple[Blob, str | None]:
+        from streamer.sources.archives.zip import refuse_web_page
         from streamer.sources.http.blob import HttpBlob
-        from streamer.sources.zip import refuse_web_page
 
         remote = await self.remote(url)
         await remote.open()

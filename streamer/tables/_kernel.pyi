@@ -1,7 +1,7 @@
 from array import array
 
 from streamer.tables.compiled import Shortcut
-from streamer.tables.encodings import Template
+from streamer.tables.encoders import Template
 
 class Grid:
     starts: array[int]

@@ -13,7 +13,7 @@ from xxhash import xxh64_intdigest
 
 from streamer.engine.records import EXCERPT_BYTES, Grouped, Keyed, Lines, Reject
 from streamer.tables.cells import RecordText
-from streamer.tables.encodings import split_rows
+from streamer.tables.encoders import split_rows
 from streamer.tables.parser import Rows
 from streamer.tables.values import identity
 

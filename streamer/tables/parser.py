@@ -9,7 +9,7 @@ from streamer.kernel import kernel_in_use
 from streamer.tables.cells import Cells
 from streamer.tables.checks import Rule, check
 from streamer.tables.dialect import Dialect, likely_end
-from streamer.tables.encodings import Encoding, split_rows
+from streamer.tables.encoders import RowEncoder, split_rows
 from streamer.tables.keys import make_claims
 from streamer.tables.table import Key
 from streamer.tables.values import Type
@@ -56,7 +56,7 @@ class Rows(NamedTuple):
 class Validator(NamedTuple):
     rules: tuple[Rule, ...]
     keys: tuple[Key, ...]
-    encoding: Encoding
+    encoding: RowEncoder
 
     def validate(self, cells: Cells, lines: Lines) -> Rows:
         columns = []

@@ -6,9 +6,9 @@ from itertools import accumulate
 from typing import NamedTuple
 
 from streamer.engine.records import Grouped, Keyed, Lines, Reject, Timed, reject_text
+from streamer.logs.fields import Reader
 from streamer.traces.compiled import CompiledTraceFormat
 from streamer.traces.format import TraceFormat
-from streamer.traces.structured import Reader
 
 _NOT_IN_A_WORD = re.compile(rb"[\t\v\f\r\0]").search
 

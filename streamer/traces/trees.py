@@ -13,18 +13,18 @@ _NULLS = frozenset(n + u + a + b for n in "nN" for u in "uU" for a in "lL" for b
 _MAX_ENCODER_DEPTH = 100  # the encoder recurses
 
 
-class Call(msgspec.Struct, gc=False):
+class Node(msgspec.Struct, gc=False):
     start: str
     end: str
     service: str
     span: str
     attributes: msgspec.Raw | msgspec.UnsetType
-    calls: list[Call]
+    calls: list[Node]
 
 
 class _Trace(msgspec.Struct, gc=False, omit_defaults=True):
     id: str
-    root: Call | msgspec.Raw
+    root: Node | msgspec.Raw
     orphans: int = 0
 
 
@@ -45,7 +45,7 @@ def build(trace: str, spans: list[Span]) -> tuple[bytes, int, list[Loss]]:
     spans.sort()
     losses: list[Loss] = []
     kept: dict[str, Span] = {}
-    children: dict[str, list[Call]] = {}
+    children: dict[str, list[Node]] = {}
     root = previous = None
     for item in spans:
         _, _, span, caller, service, start, end, attributes, _ = item
@@ -61,7 +61,7 @@ def build(trace: str, spans: list[Span]) -> tuple[bytes, int, list[Loss]]:
                 losses.append(Loss(item[-1], "conflict", "the trace already has a root", kept[root.span][-1]))
         else:
             kept[span] = item
-            call = Call(
+            call = Node(
                 start, end, service, span, msgspec.Raw(attributes) if attributes else msgspec.UNSET, []
             )
             if is_root:
@@ -99,9 +99,9 @@ def build(trace: str, spans: list[Span]) -> tuple[bytes, int, list[Loss]]:
     return _encode(_Trace(trace, tree, orphans)) + b"\n", depth, losses
 
 
-def _encode_deep(root: Call) -> msgspec.Raw:
+def _encode_deep(root: Node) -> msgspec.Raw:
     out = bytearray()
-    todo: list[Call | None] = [root]  # None closes a call
+    todo: list[Node | None] = [root]  # None closes a call
     while todo:
         if (call := todo.pop()) is None:
             out += b"]}"

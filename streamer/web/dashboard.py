@@ -17,15 +17,15 @@ from starlette.requests import Request
 from starlette.responses import HTMLResponse, Response, StreamingResponse
 from starlette.routing import Route
 
-from streamer.daemon.status import Status
 from streamer.errors import StreamerError, UsageError
 from streamer.job import CsvJob, Job, TracesJob
 from streamer.names import display_name
-from streamer.outputs import database_kind, open_written
-from streamer.web.board import Board, Run, command_line, for_the_page
+from streamer.outputs.paths import database_kind, open_written
+from streamer.runners.daemon.status import Status
 from streamer.web.guard import Guard
 from streamer.web.monitor import monitor_routes, parse_listen, serving
 from streamer.web.root import Form, Root
+from streamer.web.run_registry import Run, RunRegistry, command_line, for_the_page
 from streamer.web.samples import waterfall
 
 DEFAULT_LISTEN = "127.0.0.1:8765"
@@ -43,7 +43,7 @@ def _json(value: object, status: int = 200) -> Response:
 
 
 class _Views:
-    def __init__(self, board: Board, root: Root) -> None:
+    def __init__(self, board: RunRegistry, root: Root) -> None:
         self._board = board
         self._root = root
 
@@ -196,11 +196,11 @@ def _offset(request: Request) -> int:
 @asynccontextmanager
 async def open_dashboard(
     listen: str | None, root: str, jobs: Mapping[str, Job], statuses: Mapping[str, Status]
-) -> AsyncIterator[tuple[Board, str]]:
+) -> AsyncIterator[tuple[RunRegistry, str]]:
     """Gives the board and the URL with its token. Leaving cancels the jobs that the page started."""
     listen, token, folder = listen or DEFAULT_LISTEN, secrets.token_urlsafe(24), Root(root)
     async with anyio.create_task_group() as tasks:
-        board = Board(jobs, tasks)
+        board = RunRegistry(jobs, tasks)
         app = Starlette(routes=[*monitor_routes(statuses), *_Views(board, folder).routes()])
         logging.getLogger("streamer").addHandler(board.log)
         try:

@@ -15,9 +15,9 @@ from starlette.responses import JSONResponse, Response
 from starlette.routing import Route
 from starlette.types import ASGIApp
 
-from streamer.daemon.status import Status
 from streamer.errors import UsageError, explained
 from streamer.names import without_secrets
+from streamer.runners.daemon.status import Status
 
 _COUNTERS = {
     "records_read": ("read", "Log lines or rows read"),

@@ -11,8 +11,8 @@ import msgspec
 from streamer.errors import UsageError, explained
 from streamer.job import CsvJob, TracesJob
 from streamer.names import display_name, is_url
-from streamer.outputs import default_rejects, is_folder
-from streamer.runs.plan import plan
+from streamer.outputs.paths import default_rejects, is_folder
+from streamer.runners.plan import plan
 from streamer.sources.discovery import Local
 from streamer.tables.schema import read_resources
 

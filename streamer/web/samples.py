@@ -9,10 +9,10 @@ from typing import Any
 
 import msgspec
 
+from streamer.engine.accounting import Locate, RejectRecord, reject_record
 from streamer.engine.records import Reject
 from streamer.engine.stats import Progress
-from streamer.engine.tally import Locate, RejectRecord, reject_record
-from streamer.tables.encodings import Encoding
+from streamer.tables.encoders import RowEncoder
 from streamer.traces.objects import trace_of
 from streamer.traces.times import instant
 
@@ -29,7 +29,7 @@ _SERVICE = re.compile(rb'"service":("(?:[^"\\]|\\.)*")')
 
 
 class _Rows:
-    def __init__(self, names: Sequence[str], encoding: Encoding) -> None:
+    def __init__(self, names: Sequence[str], encoding: RowEncoder) -> None:
         self.names = names
         self.encoding = encoding
         self.lines: deque[bytes] = deque()
@@ -62,7 +62,7 @@ class Samples(Progress):
         self._keeps_latest = keeps_latest
         self._serials = count()
 
-    def saw_rows(self, table: str, names: Sequence[str], encoding: Encoding, data: bytes) -> None:
+    def saw_rows(self, table: str, names: Sequence[str], encoding: RowEncoder, data: bytes) -> None:
         if table not in self.tables and len(self.tables) == MAX_TABLES:
             return
         rows = self.tables.setdefault(table, _Rows(names, encoding))

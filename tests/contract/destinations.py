@@ -30,10 +30,7 @@ class JsonFile:
     def read(self):
         """Each table's records, as dicts. A file of one table does not name it."""
         path = Path(self.options["output"])
-        if self._capfd:
-            data = self._capfd.readouterr().out
-        else:
-            data = path.read_bytes() if path.exists() else b""
+        data = self._capfd.readouterr().out if self._capfd else path.read_bytes() if path.exists() else b""
         tables = {}
         for record in json_lines(gzip.decompress(data) if path.suffix == ".gz" else data):
             tables.setdefault(record.pop("_table", None), []).append(record)

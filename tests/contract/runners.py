@@ -9,7 +9,7 @@ import pytest
 
 import streamer
 from streamer.errors import StreamerError, UsageError
-from tests.daemon.driving import backdate, daemon
+from tests.runners.daemon.driving import backdate, daemon
 from tests.running import files_here, read_jsonl
 
 COUNTS = ("read", "written", "rejected", "traces")

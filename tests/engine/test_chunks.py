@@ -2,7 +2,7 @@ import random
 
 import pytest
 
-from streamer.engine.chunks import Cutter
+from streamer.engine.lines import Cutter
 
 
 def cut(data, sizes, limit):

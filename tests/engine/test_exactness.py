@@ -6,7 +6,7 @@ from pathlib import Path
 
 import pytest
 
-from streamer.engine import buffer, ledger, partitions
+from streamer.engine import buffer, eviction_log, partitions
 from streamer.errors import StreamerError
 from streamer.traces import format as trace_format
 from tests import model
@@ -62,11 +62,11 @@ def small_limits(monkeypatch):
     """Makes a small input take the paths that a huge one does."""
 
     def shrink(rng):
-        monkeypatch.setattr(ledger, "MAX_UNSETTLED", rng.choice([0, 3, 20, 1000]))
+        monkeypatch.setattr(eviction_log, "MAX_UNSETTLED", rng.choice([0, 3, 20, 1000]))
         monkeypatch.setattr(buffer, "MAX_JOINED_LINES", rng.choice([2, 10, 1000]))
         monkeypatch.setattr(partitions, "PART_BYTES", 400)
         monkeypatch.setattr(partitions, "MAX_PART_BYTES", 1200)
-        monkeypatch.setattr(ledger, "MAX_PART_BYTES", 100)
+        monkeypatch.setattr(eviction_log, "MAX_PART_BYTES", 100)
         monkeypatch.setattr(partitions, "_PENDING_BYTES", 9000)
 
     return shrink
@@ -118,13 +118,13 @@ def test_a_byte_at_a_time():
 
 def test_a_file_rewritten_between_the_passes_fails_the_job(monkeypatch):
     Path("a.log").write_text(model.span_line("t") + model.span_line("u", caller="gone"))
-    take_back = ledger.Ledger.take_back
+    take_back = eviction_log.EvictionLog.take_back
 
     async def rewrite_first(self):
         Path("a.log").write_text(model.span_line("x") + model.span_line("u", caller="else"))
         await take_back(self)
 
-    monkeypatch.setattr(ledger.Ledger, "take_back", rewrite_first)
+    monkeypatch.setattr(eviction_log.EvictionLog, "take_back", rewrite_first)
     with pytest.raises(StreamerError, match=r"a\.log was rewritten"):
         run_traces("a.log")
     assert not Path("out.jsonl").exists()

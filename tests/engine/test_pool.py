@@ -3,7 +3,7 @@ import os
 import pytest
 
 from streamer.engine.cores import cgroup_quotas
-from streamer.engine.pool import Call, open_pool
+from streamer.engine.pool import PoolCall, open_pool
 from streamer.errors import first_failure
 from streamer.job import TracesJob
 
@@ -12,13 +12,13 @@ from streamer.job import TracesJob
 async def test_results_come_in_order_from_other_processes():
     async def calls():
         for n in range(40):
-            yield n, Call(bytes, n * 100_000 % 700_001, size=1)
+            yield n, PoolCall(bytes, n * 100_000 % 700_001, size=1)
 
     async with open_pool(2, inline_bytes=0) as pool:
         assert [(n, len(data)) async for n, data in pool.map(calls())] == [
             (n, n * 100_000 % 700_001) for n in range(40)
         ]
-        pid = await (await pool.submit(Call(os.getpid, size=1))).result()
+        pid = await (await pool.submit(PoolCall(os.getpid, size=1))).result()
     assert pid != os.getpid()
     with pytest.raises(ProcessLookupError):
         os.kill(pid, 0)
@@ -27,7 +27,7 @@ async def test_results_come_in_order_from_other_processes():
 @pytest.mark.anyio
 async def test_a_small_job_starts_no_worker():
     async with open_pool(2, inline_bytes=100) as pool:
-        assert await (await pool.submit(Call(os.getpid, size=99))).result() == os.getpid()
+        assert await (await pool.submit(PoolCall(os.getpid, size=99))).result() == os.getpid()
         assert pool.started == 0
 
 
@@ -35,7 +35,7 @@ async def test_a_small_job_starts_no_worker():
 async def test_an_exception_keeps_the_workers_traceback():
     with pytest.raises(ValueError, match="In a worker:\nTraceback"), first_failure():
         async with open_pool(1, inline_bytes=0) as pool:
-            await (await pool.submit(Call(int, "x", size=1))).result()
+            await (await pool.submit(PoolCall(int, "x", size=1))).result()
 
 
 @pytest.mark.parametrize(

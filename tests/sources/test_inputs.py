@@ -9,8 +9,8 @@ import pytest
 
 from streamer.errors import StreamerError
 from streamer.job import TracesJob
-from streamer.runs.plan import plan
-from streamer.runs.run import run
+from streamer.runners.plan import plan
+from streamer.runners.publishing import run
 from streamer.sources import pipe
 from tests.model import span_line
 from tests.running import FIXTURES, cli, read_jsonl, run_traces, wait_for

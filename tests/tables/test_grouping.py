@@ -6,7 +6,8 @@ from pathlib import Path
 
 import pytest
 
-from streamer.engine import partitions, regroup
+from streamer.engine import partitions
+from streamer.engine import second_pass as regroup
 from streamer.errors import UsageError
 from tests.running import load, public_data, read_jsonl, rejected, run_csv
 

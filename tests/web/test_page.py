@@ -7,9 +7,9 @@ from pathlib import Path
 import pytest
 from playwright.sync_api import expect
 
-from tests.daemon.driving import append, line
 from tests.databases import Sqlite
 from tests.model import span_line
+from tests.runners.daemon.driving import append, line
 from tests.running import FIXTURES, public_data, read_jsonl
 from tests.web.serving import chromium, dashboard, start
 

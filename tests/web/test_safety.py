@@ -8,11 +8,11 @@ import httpx
 import pytest
 
 from streamer.engine.records import Reject
-from streamer.tables.encodings import JsonObjects, SqlTuples
+from streamer.tables.encoders import JsonObjects, SqlTuples
 from streamer.web import samples
 from streamer.web.dashboard import DEFAULT_LISTEN
-from tests.daemon.driving import append
 from tests.databases import free_port
+from tests.runners.daemon.driving import append
 from tests.running import wait_for
 from tests.web.serving import dashboard
 

@@ -15,7 +15,7 @@ _GAP_BYTES = 32 << 10  # Ranges this close are fetched together, since a request
 
 
 @dataclass
-class _Piece:
+class _Range:
     start: int
     stop: int
     readers: int = 0  # that have yet to pass it
@@ -30,7 +30,7 @@ class HttpBlob:
         self.remote = remote
         self._tasks = tasks
         self._ahead = 2 * connections
-        self._pieces: list[_Piece] = []
+        self._pieces: list[_Range] = []
 
     def expect(self, ranges: Sequence[Range]) -> None:
         merged: list[Range] = []
@@ -39,7 +39,7 @@ class HttpBlob:
                 start = merged.pop()[0]
             merged.append((start, stop))
         self._pieces = [
-            _Piece(at, min(at + PIECE_BYTES, stop))
+            _Range(at, min(at + PIECE_BYTES, stop))
             for start, stop in merged
             for at in range(start, stop, PIECE_BYTES)
         ]
@@ -66,7 +66,7 @@ class HttpBlob:
     async def read_range(self, start: int, stop: int) -> bytes:
         return await self.remote.fetch(start, stop)
 
-    async def _fetch(self, piece: _Piece, arrived: anyio.Event) -> None:
+    async def _fetch(self, piece: _Range, arrived: anyio.Event) -> None:
         piece.data = await self.remote.fetch(piece.start, piece.stop)
         arrived.set()
 

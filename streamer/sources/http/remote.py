@@ -11,10 +11,10 @@ import anyio
 import httpx
 
 from streamer.engine.scratch import Scratch
+from streamer.http_client import Link, RetryError, describe
+from streamer.sources.archives.zip import TAIL_BYTES
 from streamer.sources.blobs import ScratchSource
 from streamer.sources.filters import Gunzipped
-from streamer.sources.http.session import Link, RetryError, describe
-from streamer.sources.zip import TAIL_BYTES
 
 log = logging.getLogger(__name__)
 

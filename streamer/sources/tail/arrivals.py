@@ -8,9 +8,9 @@ from typing import NamedTuple
 
 from streamer.job import Job
 from streamer.names import display_name
+from streamer.sources.archives.zip import member_name
 from streamer.sources.opening import is_wanted_member
-from streamer.sources.tail.content import UNREADABLE, Sight, Stamp, is_packed
-from streamer.sources.zip import member_name
+from streamer.sources.tail.content import UNREADABLE, FoundFile, Stamp, is_packed
 
 log = logging.getLogger(__name__)
 
@@ -18,7 +18,7 @@ log = logging.getLogger(__name__)
 class _Waiting(NamedTuple):
     stamp: Stamp
     since: float
-    sights: list[Sight] | None = None
+    sights: list[FoundFile] | None = None
     is_reported: bool = False
 
 
@@ -36,16 +36,16 @@ class Arrivals:
         """Whether one of them could not be looked at yet."""
         return any(waiting.sights is None for waiting in self._waiting.values())
 
-    def unchanged_since(self, sight: Sight) -> float:
+    def unchanged_since(self, sight: FoundFile) -> float:
         return self._waiting[sight.stamp[:2]].since
 
-    def look(self, files: Iterable[tuple[str, Stamp]], now: float) -> list[Sight]:
+    def look(self, files: Iterable[tuple[str, Stamp]], now: float) -> list[FoundFile]:
         """Forgets any file that is not among these."""
         by_inode = {stamp[:2]: (path, stamp) for path, stamp in files if stamp.size}
         self._waiting = {inode: waiting for inode, waiting in self._waiting.items() if inode in by_inode}
         return [sight for path, stamp in by_inode.values() for sight in self._look(path, stamp, now)]
 
-    def _look(self, path: str, stamp: Stamp, now: float) -> list[Sight]:
+    def _look(self, path: str, stamp: Stamp, now: float) -> list[FoundFile]:
         """Nothing, until the file is complete."""
         waiting = self._waiting.get(stamp[:2])
         if not waiting or waiting.stamp != stamp:
@@ -57,7 +57,7 @@ class Arrivals:
         ):
             try:
                 waiting = waiting._replace(
-                    sights=[Sight.of(path, member, stamp) for member in self._members(path)]
+                    sights=[FoundFile.of(path, member, stamp) for member in self._members(path)]
                 )
             except FileNotFoundError:
                 return []

@@ -8,7 +8,7 @@ import zlib
 from contextlib import ExitStack
 from typing import IO, NamedTuple, Self
 
-from streamer.sources.zip import member_name
+from streamer.sources.archives.zip import member_name
 
 HEAD_BYTES = 1024
 _BLOCK = 1 << 20
@@ -98,7 +98,7 @@ class Content:
         self.close()
 
 
-class Sight(NamedTuple):
+class FoundFile(NamedTuple):
     """A look at content that is not followed yet. For a packed file, it proves that file complete."""
 
     path: str
@@ -109,7 +109,7 @@ class Sight(NamedTuple):
     last: bytes
 
     @classmethod
-    def of(cls, path: str, member: str | None, stamp: Stamp) -> "Sight":
+    def of(cls, path: str, member: str | None, stamp: Stamp) -> "FoundFile":
         with Content(path, member) as content:
             if content.stamp[:2] != stamp[:2]:
                 raise FileNotFoundError(path)

@@ -4,7 +4,7 @@ import os
 import select
 
 from streamer.sources.tail.content import Stamp
-from streamer.sources.tail.track import Mark, Piece, Track
+from streamer.sources.tail.followed import Checkpoint, FollowedFile, TailChunk
 
 _AHEAD_BYTES = 1 << 20
 
@@ -16,10 +16,12 @@ class StdinTailer:
     is_unsure = False
 
     def __init__(self, next_id: int, now: float) -> None:
-        self._track = Track(Mark(next_id, b"stdin", b"stdin", None, Stamp(0, 0, 0, 0), 0, b""), now)
+        self._track = FollowedFile(
+            Checkpoint(next_id, b"stdin", b"stdin", None, Stamp(0, 0, 0, 0), 0, b""), now
+        )
         self.tracks = {next_id: self._track}
         self.active = {self._track}
-        self.changed: set[Track] = set()
+        self.changed: set[FollowedFile] = set()
         self.next_id = next_id + 1
         self.surveyed_at = now
         self._at, self._buffer = 0, bytearray()
@@ -57,13 +59,13 @@ class StdinTailer:
     def read(self, offset: int, size: int) -> bytes:
         return bytes(self._buffer[offset - self._at : offset - self._at + size])
 
-    def head(self, track: Track, size: int) -> bytes:
+    def head(self, track: FollowedFile, size: int) -> bytes:
         return self.read(0, size)
 
-    def is_due(self, track: Track, now: float) -> bool:
+    def is_due(self, track: FollowedFile, now: float) -> bool:
         return track.is_behind or (track.is_final and track.mark.offset < track.mark.size)
 
-    def peek(self, track: Track, size: int, now: float) -> Piece | None:
+    def peek(self, track: FollowedFile, size: int, now: float) -> TailChunk | None:
         self.changed.add(track)
         return track.peek(self, size, track.is_final)
 

@@ -13,10 +13,10 @@ from contextlib import nullcontext, suppress
 from functools import cache
 
 from streamer.job import Job
-from streamer.outputs import OwnFiles
+from streamer.outputs.paths import OwnFiles
 from streamer.sources.tail.arrivals import Arrivals
-from streamer.sources.tail.content import UNREADABLE, Content, Sight, Stamp, is_packed
-from streamer.sources.tail.track import Mark, Piece, Track
+from streamer.sources.tail.content import UNREADABLE, Content, FoundFile, Stamp, is_packed
+from streamer.sources.tail.followed import Checkpoint, FollowedFile, TailChunk
 from streamer.sources.tail.watch import Watcher, earlier_names, names_in
 
 log = logging.getLogger(__name__)
@@ -29,11 +29,11 @@ class Tailer:
     """Call `poll`, then `peek` and `advance`, and save `changed` and `dropped` with what was read."""
 
     def __init__(
-        self, job: Job, own: OwnFiles, marks: Iterable[Mark], next_id: int, began_ns: int, now: float
+        self, job: Job, own: OwnFiles, marks: Iterable[Checkpoint], next_id: int, began_ns: int, now: float
     ) -> None:
-        self.tracks = {mark.id: Track(mark, now) for mark in marks}
+        self.tracks = {mark.id: FollowedFile(mark, now) for mark in marks}
         self.next_id = next_id
-        self.changed: set[Track] = set()
+        self.changed: set[FollowedFile] = set()
         self.lost_bytes = 0
         self.surveyed_at = now
         self.is_unsure = True  # There may be input that no track stands for yet.
@@ -44,7 +44,7 @@ class Tailer:
         self._next_survey = now
         self._was_stopped = set(self.tracks)
         self._arrivals = Arrivals(job)
-        self._open: dict[Track, Content] = {}  # least recently used first
+        self._open: dict[FollowedFile, Content] = {}  # least recently used first
         self._most_open = max(2, min(128, resource.getrlimit(resource.RLIMIT_NOFILE)[0] // 8))
         # Those that are not idle, or have bytes left.
         self.active = {track for track in self.tracks.values() if track.mark.offset < track.mark.size}
@@ -68,23 +68,23 @@ class Tailer:
         self.surveyed_at = now
         self._next_survey = now + min(_LONGEST_SURVEY_GAP, (time.thread_time() - began) / SURVEY_SHARE)
 
-    def is_due(self, track: Track, now: float) -> bool:
+    def is_due(self, track: FollowedFile, now: float) -> bool:
         """Whether `peek` may have something."""
         has_bytes = track.mark.offset < track.mark.size and not (track.problem or track.is_missing)
         return has_bytes and (track.is_behind or self._may_end(track, now))
 
-    def peek(self, track: Track, size: int, now: float) -> Piece | None:
+    def peek(self, track: FollowedFile, size: int, now: float) -> TailChunk | None:
         mark = track.mark
         self.changed.add(track)
         if mark.gone_at is not None:
-            return Piece(track, mark.line, mark.rest, is_last=True) if mark.rest else None
+            return TailChunk(track, mark.line, mark.rest, is_last=True) if mark.rest else None
         try:
             return track.peek(self._content(track), size, self._may_end(track, now))
         except UNREADABLE as error:
             self._trouble(track, error)
             return None
 
-    def head(self, track: Track, size: int) -> bytes:
+    def head(self, track: FollowedFile, size: int) -> bytes:
         try:
             with (
                 Content(track.path, track.mark.member)
@@ -111,7 +111,7 @@ class Tailer:
         while self._open:
             self._open.popitem()[1].close()
 
-    def _may_end(self, track: Track, now: float) -> bool:
+    def _may_end(self, track: FollowedFile, now: float) -> bool:
         """Whether a last line with no line end is all there will be. A rotated file gets less time."""
         job, mark = self._job, track.mark
         patience = job.expire if mark.path == mark.origin else min(job.wait, job.expire)
@@ -153,7 +153,7 @@ class Tailer:
                 if is_drained:
                     self.active.remove(track)
 
-    def _follow(self, track: Track, path: str, stamp: Stamp, now: float) -> bool:
+    def _follow(self, track: FollowedFile, path: str, stamp: Stamp, now: float) -> bool:
         if track.is_current(path, stamp):
             return True
         try:
@@ -171,11 +171,16 @@ class Tailer:
         return is_ours
 
     def _place(
-        self, sights: list[Sight], adrift: list[Track], files: dict[str, bool], now: float, skips_all: bool
+        self,
+        sights: list[FoundFile],
+        adrift: list[FollowedFile],
+        files: dict[str, bool],
+        now: float,
+        skips_all: bool,
     ) -> None:
         """Gives each sight to the track that it continues, or to a new one."""
         homeless = {*adrift, *(track for track in self.tracks.values() if track.mark.gone_at is not None)}
-        by_name: dict[str, set[Track]] = {}
+        by_name: dict[str, set[FollowedFile]] = {}
         for track in self.tracks.values():
             for path in (track.mark.origin, track.mark.path):
                 by_name.setdefault(os.path.basename(os.fsdecode(path)), set()).add(track)
@@ -210,13 +215,13 @@ class Tailer:
             if not heir and (skips_all or is_read or is_history):
                 self._skip(track, now, may_end=is_read or is_history)
 
-    def _skip(self, track: Track, now: float, may_end: bool) -> None:
+    def _skip(self, track: FollowedFile, now: float, may_end: bool) -> None:
         """It is read all the same, to know the file again and to number its later lines."""
         with suppress(*UNREADABLE):
             while piece := track.peek(self._content(track), 1 << 20, may_end or track.is_final):
                 track.advance(piece, now)
 
-    def _is_being_copied(self, track: Track, sight: Sight, now: float) -> bool:
+    def _is_being_copied(self, track: FollowedFile, sight: FoundFile, now: float) -> bool:
         """Whether rotation may be about to truncate or remove a file that this is a copy of."""
         if (
             now - self._arrivals.unchanged_since(sight) >= max(self._job.settle, 1)
@@ -233,14 +238,14 @@ class Tailer:
         self.is_unsure = True  # It has just happened.
         return True
 
-    def _new_track(self, sight: Sight, now: float) -> Track:
+    def _new_track(self, sight: FoundFile, now: float) -> FollowedFile:
         path = os.fsencode(sight.path)
-        mark = Mark(self.next_id, path, path, sight.member, sight.stamp, sight.size, sight.head)
+        mark = Checkpoint(self.next_id, path, path, sight.member, sight.stamp, sight.size, sight.head)
         self.next_id += 1
-        track = self.tracks[mark.id] = Track(mark, now)
+        track = self.tracks[mark.id] = FollowedFile(mark, now)
         return track
 
-    def _drift(self, track: Track, now: float) -> None:
+    def _drift(self, track: FollowedFile, now: float) -> None:
         """Deals with a track whose file has shrunk or gone, and that nothing continues."""
         mark, content = track.mark, self._open.get(track)
         if content and track.follow(track.path, content, now) and mark.offset < mark.size:
@@ -263,21 +268,21 @@ class Tailer:
         self.changed.add(track)
         self.active.add(track)
 
-    def _content(self, track: Track) -> Content:
+    def _content(self, track: FollowedFile) -> Content:
         content = self._open.pop(track, None) or Content(track.path, track.mark.member)
         self._hold(track, content)
         return content
 
-    def _hold(self, track: Track, content: Content) -> None:
+    def _hold(self, track: FollowedFile, content: Content) -> None:
         if len(self._open) >= self._most_open:  # A deleted file could not be opened again.
             self._release(next((t for t in self._open if os.path.exists(t.path)), next(iter(self._open))))
         self._open[track] = content
 
-    def _release(self, track: Track) -> None:
+    def _release(self, track: FollowedFile) -> None:
         if content := self._open.pop(track, None):
             content.close()
 
-    def _trouble(self, track: Track, error: Exception) -> None:
+    def _trouble(self, track: FollowedFile, error: Exception) -> None:
         if isinstance(error, FileNotFoundError):
             track.distrust()
             self.is_unsure = True
@@ -291,7 +296,9 @@ def _files_in(folder: str) -> dict[tuple[int, int], tuple[str, Stamp]]:
     return {stamp[:2]: (path, stamp) for path in paths if (stamp := Stamp.of(path))}
 
 
-def _find_heir(sight: Sight, homeless: Iterable[Track], relatives: list[Track]) -> tuple[Track | None, bool]:
+def _find_heir(
+    sight: FoundFile, homeless: Iterable[FollowedFile], relatives: list[FollowedFile]
+) -> tuple[FollowedFile | None, bool]:
     """The track that goes on in this content or, with none, whether a track has already read all of it."""
     if not (likely := [track for track in homeless if track.may_be(sight)]):
         return None, False
@@ -304,5 +311,5 @@ def _find_heir(sight: Sight, homeless: Iterable[Track], relatives: list[Track]) 
         return None, any(track.has_consumed(sight, content) for track in likely if track in relatives)
 
 
-def _originals_first(sight: Sight) -> tuple[bool, int, str]:
+def _originals_first(sight: FoundFile) -> tuple[bool, int, str]:
     return bool(earlier_names(os.path.basename(sight.path))), len(sight.path), sight.path

@@ -8,7 +8,7 @@ from collections.abc import Iterator
 from contextlib import suppress
 
 from streamer.job import Job
-from streamer.outputs import OwnFiles
+from streamer.outputs.paths import OwnFiles
 from streamer.sources.discovery import is_glob, search_now, would_be_input
 
 _ROTATED = re.compile(r"(.+?)(?:[._-]\d[\d._:T-]*|\.old|\.bak)")

@@ -1,0 +1,1 @@
+"""Traces as OTLP/JSON, and posting them."""

@@ -1,0 +1,1 @@
+"""Ways to put files in place: replaced whole, written through, appended to, as segments or as parts."""

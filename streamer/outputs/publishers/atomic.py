@@ -1,0 +1,105 @@
+"""A file that appears whole or not at all."""
+
+import os
+import secrets
+import stat
+from collections.abc import Sequence
+from contextlib import suppress
+
+from anyio import to_thread
+
+from streamer.engine.records import Bytes
+from streamer.engine.scratch import Scratch
+from streamer.errors import explained
+from streamer.names import display_name
+
+_WRITE_BEHIND_BYTES = 8 << 20
+
+
+class _Durable(Scratch):
+    """Sends data to the disk as it comes, so that little is left for the final fsync."""
+
+    _sent = 0
+
+    def _write(self, pieces: list[Bytes], offset: int) -> int:
+        end = super()._write(pieces, offset)
+        self._sent = min(self._sent, offset)
+        if end - self._sent >= _WRITE_BEHIND_BYTES and hasattr(os, "posix_fadvise"):
+            os.posix_fadvise(self._file.fileno(), self._sent, end - self._sent, os.POSIX_FADV_DONTNEED)
+            self._sent = end
+        return end
+
+
+class AtomicFile:
+    """A sink that replaces `path`, or the file that it links to, keeping its permissions.
+
+    Where the file system allows, the draft has no name until `prepare`, so that not even
+    `kill -9` leaves it behind.
+    """
+
+    def __init__(self, path: str) -> None:
+        self.path = path
+        self._folder = os.path.dirname(os.path.realpath(path))
+        self._temporary = os.path.join(self._folder, f".streamer-{secrets.token_hex(8)}.tmp")
+        self._action = f"write {display_name(path)}"
+        with explained(self._action):
+            if os.path.exists(path):
+                os.close(os.open(path, os.O_WRONLY))  # A rename would ignore that it is read-only.
+            unnamed = _open_unnamed(self._folder)
+            self._is_named = unnamed is None
+            flags = os.O_RDWR | os.O_CREAT | os.O_EXCL
+            self._fd = os.open(self._temporary, flags, 0o666) if unnamed is None else unnamed
+            self.draft = _Durable(open(self._fd, "r+b", buffering=0), display_name(path))  # noqa: SIM115
+            _copy_access(path, self._fd)
+
+    async def write(self, pieces: Sequence[Bytes]) -> None:
+        await self.draft.append(pieces)
+
+    async def prepare(self) -> None:
+        await self.draft.flush()
+        with explained(self._action):
+            await to_thread.run_sync(os.fsync, self._fd)
+            if not self._is_named:
+                # Giving any dir_fd selects linkat, which alone can follow the link.
+                os.link(f"/proc/self/fd/{self._fd}", self._temporary, src_dir_fd=self._fd)
+                self._is_named = True
+        self.draft.close()
+
+    async def commit(self) -> None:
+        with explained(self._action):
+            os.replace(self._temporary, os.path.realpath(self.path))
+        self._is_named = False
+        try_sync_folder(self._folder)
+
+    async def close(self) -> None:
+        self.draft.close()
+        if self._is_named:
+            with suppress(FileNotFoundError):
+                os.unlink(self._temporary)
+
+
+def sync_folder(path: str) -> None:
+    folder = os.open(path, os.O_RDONLY)
+    try:
+        os.fsync(folder)
+    finally:
+        os.close(folder)
+
+
+def try_sync_folder(path: str) -> None:
+    with suppress(OSError):  # Not every folder can be opened or synced, and its files are in place.
+        sync_folder(path)
+
+
+def _open_unnamed(folder: str) -> int | None:
+    if hasattr(os, "O_TMPFILE") and os.path.isdir("/proc/self/fd"):
+        with suppress(OSError):
+            return os.open(folder, os.O_RDWR | os.O_TMPFILE, 0o666)
+    return None
+
+
+def _copy_access(path: str, fd: int) -> None:
+    with suppress(FileNotFoundError, PermissionError):
+        old = os.stat(path)
+        os.fchmod(fd, stat.S_IMODE(old.st_mode))
+        os.fchown(fd, old.st_uid if os.geteuid() == 0 else -1, old.st_gid)

@@ -1,0 +1,198 @@
+"""What SQLite and MySQL share: which tables may be written, and how."""
+
+import unicodedata
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Sequence
+from contextlib import AbstractAsyncContextManager
+from dataclasses import dataclass
+
+from streamer.errors import OutputError, StreamerError, UsageError
+from streamer.job import Job
+from streamer.outputs.destination import Refuse, TableData, TableSink
+from streamer.outputs.paths import database_kind
+from streamer.tables.columns import Column
+from streamer.tables.encoders import JsonArrays, RowEncoder, SqlTuples
+from streamer.tables.naming import distinct, listed
+from streamer.tables.table import Stored, Table, onto_stored
+
+# Where a daemon notes its last batch, and what of it was refused, in the batch's own transaction.
+RECEIPTS = "_streamer_batches"
+RECEIPT_COLUMNS = "job CHAR(32) NOT NULL PRIMARY KEY, batch BIGINT NOT NULL, refused LONGTEXT NOT NULL"
+
+
+@dataclass
+class TableLoad:
+    table: Table
+    updates: bool
+    replaced: int = 0  # the rows that the table had
+
+    @property
+    def key_columns(self) -> list[str]:
+        return [self.table.columns[at].name for at in self.table.keys[0]]
+
+
+def _fold(name: str) -> str:
+    """MySQL takes column names that differ in case or accents for the same."""
+    return "".join(c for c in unicodedata.normalize("NFD", name) if not "\u0300" <= c <= "\u036f").casefold()
+
+
+class Database(TableSink, ABC):
+    """All that it writes to one table is committed together."""
+
+    max_name = 1 << 30
+
+    def __init__(self, job: Job) -> None:
+        self._job = job
+        self._loads: dict[str, TableLoad] = {}
+
+    async def stored_names(self, table: str) -> Sequence[str]:
+        stored = await self._describe(table)
+        return [column.name for column in stored.columns] if stored else ()
+
+    async def open(self, table: Table, may_drop: bool = False) -> tuple[Table, RowEncoder]:
+        if table.name != self.storable(table.name) or len(table.name) > self.max_name:
+            raise UsageError(f'the database cannot have a table named "{table.name}"; name it with --table')
+        names = distinct([self.storable(field.name) for field in table.fields], _fold, self.max_name)
+        if stored := await self._describe(table.name):
+            table = onto_stored(table, stored, names, may_drop)
+            # A key that the database made up could be overwritten.
+            if self._job.if_exists == "update" and table.keys:
+                table = table.requiring(table.keys[0])
+        else:
+            table = table._replace(columns=tuple(self._design(table, names)))
+        load = self._loads[table.name] = TableLoad(table, self._job.if_exists == "update")
+        if load.updates:
+            _require_key(load)
+        if stored:
+            await self._make_way(load)
+        elif table.fields and not self._job.dry_run:
+            await self._create(load)
+        return table, self.encoding(table.columns)
+
+    def assume(self, name: str, columns: Sequence[str], key: Sequence[int] | None) -> None:
+        """In place of `open`, for rows that were checked against the table earlier. `key` is to update by."""
+        table = Table(name, (), (tuple(key),) if key else (), columns=tuple(Column(c, "") for c in columns))
+        self._loads[name] = TableLoad(table, updates=bool(key))
+
+    async def write(self, steps: Sequence[TableData], refuse: Refuse) -> None:
+        if not self._job.dry_run:
+            await self._store(steps, refuse)
+
+    async def prepare(self) -> None:
+        for name, load in self._loads.items():
+            if (
+                load.replaced
+                and not self._job.force
+                and 2 * (rows := await self._count(name)) < load.replaced
+            ):
+                raise StreamerError(
+                    f'table "{name}" has {load.replaced:,} rows and would be left with {rows:,}, '
+                    "which looks like a broken export; use --force if it is right"
+                )
+
+    async def _make_way(self, load: TableLoad) -> None:
+        name, policy = load.table.name, self._job.if_exists or "fail"
+        if policy == "fail" and await self._count(name, most=1):
+            raise OutputError(
+                f'table "{name}" already has rows; choose --if-exists append, update or replace'
+            )
+        if policy == "replace" and await self._count(name, most=1):
+            if followers := await self._cascades_to(name):
+                raise StreamerError(
+                    f'emptying table "{name}" would change {listed(followers)} through a foreign key; '
+                    "use --if-exists update"
+                )
+            if not self._job.dry_run:
+                load.replaced = await self._clear(name)
+
+    def storable(self, name: str) -> str:
+        return name.replace("\0", "_")
+
+    def encoding(self, columns: Sequence[Column]) -> RowEncoder:
+        return row_encoding(self._job, columns)
+
+    @abstractmethod
+    async def commit(self) -> None: ...
+
+    @abstractmethod
+    async def make_receipts(self) -> None: ...
+
+    @abstractmethod
+    async def claim_batch(self, owner: str, number: int) -> str | None:
+        """Notes that this batch is being stored or, if it has been already, returns its receipt."""
+
+    @abstractmethod
+    async def keep_receipt(self, owner: str, refused: str) -> None: ...
+
+    @abstractmethod
+    def _design(self, table: Table, names: Sequence[str]) -> list[Column]:
+        """The columns of a new table."""
+
+    @abstractmethod
+    async def _describe(self, name: str) -> Stored | None:
+        """Raises if the table is one that cannot be loaded all or nothing."""
+
+    @abstractmethod
+    async def _cascades_to(self, name: str) -> list[str]:
+        """The other tables, with rows, that deleting from this one changes."""
+
+    @abstractmethod
+    async def _count(self, name: str, most: int = 1 << 62) -> int: ...
+
+    @abstractmethod
+    async def _clear(self, name: str) -> int:
+        """Deletes all rows, and says how many there were."""
+
+    @abstractmethod
+    async def _create(self, load: TableLoad) -> None: ...
+
+    @abstractmethod
+    async def _store(self, steps: Sequence[TableData], refuse: Refuse) -> None: ...
+
+
+def _require_key(load: TableLoad) -> None:
+    table = load.table
+    if not table.keys:
+        raise UsageError(f'--if-exists update needs a key for table "{table.name}"; name one with --key')
+    if stored := table.stored:
+        indexes = [set(key) for key in (stored.primary_key, *stored.unique_keys)]
+        if set(load.key_columns) not in indexes:
+            raise UsageError(
+                f'--if-exists update needs a unique index on {listed(load.key_columns)} in table "{table.name}"'
+            )
+
+
+def require_previous(stored: int, number: int) -> None:
+    if stored < number - 1:
+        raise StreamerError(
+            f"the database has batch {stored} of this job and not {number - 1}, as if it was moved or restored; "
+            "bring the right one back, or start again with new state and --if-exists replace"
+        )
+
+
+def row_encoding(job: Job, columns: Sequence[Column]) -> RowEncoder:
+    bare = tuple(column.kind in ("integer", "number") for column in columns)
+    return SqlTuples(bare) if database_kind(job.output) == "mysql" else JsonArrays(bare)
+
+
+def column_clauses(table: Table, quote: Callable[[str], str]) -> list[str]:
+    return [
+        f"{quote(column.name)} {column.sql}{' NOT NULL' * field.required}"
+        for column, field in zip(table.columns, table.fields, strict=True)
+    ]
+
+
+def key_clauses(table: Table, quote: Callable[[str], str]) -> list[str]:
+    kinds = ["PRIMARY KEY" if table.has_primary_key and not n else "UNIQUE" for n in range(len(table.keys))]
+    names = [", ".join(quote(table.columns[at].name) for at in key) for key in table.keys]
+    return list(map("{} ({})".format, kinds, names))
+
+
+def open_database(job: Job) -> AbstractAsyncContextManager[Database]:
+    if database_kind(job.output) == "mysql":
+        from streamer.outputs.sql.mysql.writer import open_mysql
+
+        return open_mysql(job)
+    from streamer.outputs.sql.sqlite import open_sqlite
+
+    return open_sqlite(job)

@@ -1,0 +1,1 @@
+"""All that streamer knows of Dask."""

@@ -1,0 +1,122 @@
+"""A CSV job on a cluster. Each source is one split, since a quoted field may hide any line end.
+
+Workers first hand back each source's head, and the client binds it to its table as a local run does.
+Rows for a database come back parsed, and the client judges their keys and stores them, so that a
+load is still one transaction. Rows for a folder are written by the workers, and if several sources
+share a key, that takes two more stages first:
+
+    parse ─▶ shuffle claims by key ─▶ judge ─▶ shuffle losers by task ─▶ parse again, and write
+"""
+
+from collections.abc import Sequence
+from functools import partial
+from typing import Any
+
+from streamer.engine.context import Context
+from streamer.engine.ordered import Begin, Consumer
+from streamer.engine.protocols import Source
+from streamer.engine.stats import Progress
+from streamer.errors import UsageError
+from streamer.job import CsvJob
+from streamer.outputs.files import JsonTables
+from streamer.outputs.paths import database_kind
+from streamer.outputs.publishers.single import Discard
+from streamer.runners.binding import load_resources, resource_for
+from streamer.runners.cluster.client import ClusterJob
+from streamer.runners.cluster.dask.stages import Stage
+from streamer.runners.cluster.keys import judge_keys
+from streamer.runners.cluster.row_tasks import (
+    Binding,
+    Ended,
+    ParsedRows,
+    Share,
+    claim_keys,
+    find_heads,
+    parse_rows,
+    write_rows,
+)
+from streamer.runners.plan import Plan
+from streamer.runners.publishing import Outcome, Outputs
+from streamer.runners.rows import RowConsumer, load_csv
+from streamer.tables.table import new_table
+
+
+async def spread_csv(context: Context, planned: Plan, outputs: Outputs) -> Outcome:
+    job = context.job
+    assert isinstance(job, CsvJob)
+    _refuse_several_keys(job, planned)
+    spread = await ClusterJob.open(context, planned, outputs)
+    if not database_kind(job.output):  # It only opens the tables.
+        outputs.tables = JsonTables(planned.paths, lambda path: Discard())
+    sink, stats = await load_csv(context, planned, outputs, read=partial(_read, spread, planned.tables))
+    return spread.parts or sink, lambda: stats() | spread.stats()
+
+
+def _refuse_several_keys(job: CsvJob, planned: Plan) -> None:
+    """With two keys, whether a row wins one depends on who holds the other, so no key can be judged apart."""
+    known = load_resources(job)
+    for source, table in zip(planned.sources, planned.tables, strict=True):
+        resource = resource_for(source.name, job.table, known)
+        if resource and len(keys := new_table(table, resource.schema, job.key).keys) > 1:
+            raise UsageError(
+                f'table "{table}" has {len(keys)} keys, and a cluster can enforce only one; '
+                "leave one among primaryKey, uniqueKeys, unique and --key, or run without --cluster"
+            )
+
+
+async def _read(
+    spread: ClusterJob,
+    tables: Sequence[str],
+    context: Context,
+    sources: Sequence[Source],
+    begin: Begin[Any],
+    _: int,
+) -> None:
+    """In place of `run_ordered`."""
+    job, cluster, bundles, progress = spread.job, spread.cluster, spread.division.bundles, context.progress
+    assert isinstance(job, CsvJob)
+    consumers: list[Consumer[Any]] = []
+    bindings: list[Binding] = []
+    async for head in spread.notes(await cluster.run(find_heads, [(job, bundle) for bundle in bundles])):
+        assert isinstance(head, str)
+        consumers.append(await begin(sources[len(consumers)], head))
+        bindings.append(Binding.of(consumers[-1], head))
+    shares = [Share(job, len(bundles), bundle, [bindings[s.source] for s in bundle]) for bundle in bundles]
+
+    if database_kind(job.output):
+        progress.begin("reading", spread.division.size)
+        stage = await cluster.run(parse_rows, [(share,) for share in shares])
+    else:
+        has_key = any(binding.target and binding.target.table.keys for binding in bindings)
+        stage = await _write(spread, shares, has_key and len(set(tables)) < len(tables), progress)
+    progress.begin("writing", None)
+    async for note in spread.notes(stage):
+        match note:
+            case ParsedRows(source, lines, rows):
+                await consumers[source].take(lines, rows)
+                progress.done += len(lines.data)
+            case Ended(source, draft, padded):
+                consumer = consumers[source]
+                if draft and isinstance(consumer, RowConsumer):
+                    consumer.target.written += draft.records
+                    consumer.target.padded += padded
+                    if spread.parts and progress.wants_records:
+                        consumer.target.show(progress, spread.parts.sample(draft))
+                if draft and spread.parts:
+                    spread.parts.add(tables[source], draft)
+                await consumer.end()
+
+
+async def _write(spread: ClusterJob, shares: Sequence[Share], shares_key: bool, progress: Progress) -> Stage:
+    cluster, partitions = spread.cluster, spread.division.partitions
+    judged: Stage | None = None
+    checksums: list[object] = [None] * len(shares)
+    if shares_key:
+        progress.begin("claiming keys", spread.division.size)
+        claimed = await cluster.run(claim_keys, [(share, partitions) for share in shares], partitions)
+        checksums = [checksum async for checksum in spread.notes(claimed)]
+        progress.begin("judging keys", None)
+        judged = await cluster.run(judge_keys, [(len(shares),)] * partitions, len(shares), after=claimed)
+    progress.begin("reading", spread.division.size)
+    tasks = [(share, spread.staging, checksum) for share, checksum in zip(shares, checksums, strict=True)]
+    return await cluster.run(write_rows, tasks, after=judged)

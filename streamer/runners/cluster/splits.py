@@ -1,0 +1,198 @@
+"""A job's sources as splits, which another machine can open."""
+
+import os
+from codecs import BOM_UTF8
+from collections.abc import AsyncGenerator, Iterator, Sequence
+from contextlib import aclosing
+from itertools import groupby
+from typing import NamedTuple
+from urllib.parse import urlsplit
+
+from xxhash import xxh3_64_intdigest
+
+from streamer.engine.lines import LINE_END
+from streamer.engine.protocols import Source
+from streamer.errors import StreamerError, explained
+from streamer.job import CsvJob, Job
+from streamer.names import is_url
+from streamer.sources.archives.zip import Entry, MemberSource
+from streamer.sources.blobs import Blob, BlobSource, Range
+from streamer.sources.discovery import Local
+from streamer.sources.file import FileSource
+from streamer.sources.http.blob import HttpBlob
+from streamer.sources.opening import Opener, SourceOrigin
+
+# The shuffle has a blob for every pair of a task and a partition, and Dask spends about 0.1 ms on each.
+MOST_TASKS, _MOST_PARTITIONS = 4096, 1024
+_MOST_SPLITS = 256  # in one task
+_GZIP_RATIO = 8
+_SAMPLE_BYTES = 4096
+_SCAN_BYTES = 64 << 10
+
+
+class Location(NamedTuple):
+    """A file or URL, as it was when the job began."""
+
+    where: str
+    name: str
+    size: int
+    stamp: object  # None if there is no telling one version from another
+
+
+class Split(NamedTuple):
+    source: int  # among the job's
+    location: Location
+    kind: str | None
+    entry: Entry | None = None
+    range: Range | None = None  # It has the lines that start in this.
+
+    @property
+    def size(self) -> int:
+        """What `Source.position` will come to, or near."""
+        if self.range:
+            return self.range[1] - self.range[0]
+        return self.entry.member.compressed_size if self.entry else self.location.size
+
+    @property
+    def weight(self) -> int:
+        """A guess at the size of its text."""
+        return (self.entry.member.size if self.entry else self.size) * (
+            _GZIP_RATIO if self.kind == "gz" else 1
+        )
+
+
+Bundle = Sequence[Split]  # what one task reads
+
+
+class Division(NamedTuple):
+    """It depends on the input alone, so that the output does not depend on the cluster."""
+
+    bundles: list[Bundle]  # in the input's order
+    partitions: int  # a power of two
+
+    @property
+    def size(self) -> int:
+        return sum(split.size for bundle in self.bundles for split in bundle)
+
+    @property
+    def locations(self) -> list[Location]:
+        return list(dict.fromkeys(split.location for bundle in self.bundles for split in bundle))
+
+
+async def divide(job: Job, origins: Sequence[SourceOrigin]) -> Division:
+    located: dict[Blob, Location] = {}
+    for given, blob, _, _ in origins:
+        if blob not in located:
+            where = os.path.join(os.getcwd(), given.path) if isinstance(given, Local) else str(given)
+            located[blob] = Location(where, blob.name, blob.size, await _stamp(blob))
+    wholes = [Split(index, located[o.blob], o.kind, o.entry) for index, o in enumerate(origins)]
+    total = sum(split.weight for split in wholes)
+    size = max(job.split_size, -(-total // MOST_TASKS))
+    bundles: list[list[Split]] = []
+    weight = 0
+    for whole, origin in zip(wholes, origins, strict=True):
+        has_ranges = not isinstance(origin.blob, HttpBlob) or origin.blob.remote.has_ranges
+        is_plain_log = not (isinstance(job, CsvJob) or whole.entry or whole.kind == "gz") and job.is_utf8
+        for split in _ranges(whole, size) if is_plain_log and has_ranges else [whole]:
+            is_full = not bundles or weight + split.weight > size or len(bundles[-1]) >= _MOST_SPLITS
+            # An archive that must be downloaded whole is downloaded by one task.
+            if is_full and (has_ranges or not bundles or bundles[-1][-1].location is not split.location):
+                bundles.append([])
+                weight = 0
+            bundles[-1].append(split)
+            weight += split.weight
+    partitions = 1 << max(0, -(-total // size) - 1).bit_length()
+    return Division(list(bundles), min(partitions, _MOST_PARTITIONS))
+
+
+def _ranges(whole: Split, most: int) -> Iterator[Split]:
+    count = max(1, -(-whole.size // most))
+    for index in range(count):
+        yield whole._replace(range=(whole.size * index // count, whole.size * (index + 1) // count))
+
+
+async def _stamp(blob: Blob) -> object:
+    """A file is known by its two ends, since its inode and time may differ between machines."""
+    if isinstance(blob, HttpBlob):
+        return blob.remote.version if blob.remote.has_ranges else None
+    size = min(_SAMPLE_BYTES, blob.size)
+    return xxh3_64_intdigest(
+        await blob.read_range(0, size) + await blob.read_range(blob.size - size, blob.size)
+    )
+
+
+async def _reopen(job: Job, opener: Opener, location: Location, is_archive: bool) -> Blob:
+    where, name, size, stamp = location
+    blob: Blob
+    if is_url(where):
+        blob, _ = await opener.open_url(where, is_archive)
+        is_same = stamp is None or (blob.size, await _stamp(blob)) == (size, stamp)
+        remedy = "run the job again, on a server that gives every machine the same file"
+    else:
+        remedy = "put it on storage that every worker has at that path, or give a URL"
+        with explained(f"read {name}" + f" (as {where})" * (name != where), remedy):
+            status = os.stat(where)
+        blob = file = FileSource(where, status, may_grow=not isinstance(job, CsvJob))
+        is_same = file.size == size or (file.size > size and not isinstance(job, CsvJob))
+        file.name, file.size = name, size
+        is_same = is_same and await _stamp(file) == stamp
+        remedy = f"run the job again if it has changed, or else {remedy}"
+    if not is_same:
+        raise StreamerError(f"{name} is not the file that the job began with; {remedy}")
+    return blob
+
+
+async def check_visible(job: Job, opener: Opener, locations: Sequence[Location]) -> None:
+    """Looks at every file, and at one URL of each server."""
+    servers = {urlsplit(own.where)[:2]: own.where for own in locations if is_url(own.where)}
+    for url in servers.values():
+        try:
+            await (await opener.remote(url)).knock()
+        except StreamerError as error:
+            raise StreamerError(f"{error}; give a URL that every worker can reach") from None
+    for location in locations:
+        if not is_url(location.where):
+            await _reopen(job, opener, location, False)
+
+
+async def open_splits(job: Job, opener: Opener, bundle: Bundle) -> list[Source]:
+    sources: list[Source] = []
+    for _, group in groupby(bundle, lambda split: id(split.location if split.entry else split)):
+        splits = list(group)
+        blob = await _reopen(job, opener, splits[0].location, splits[0].entry is not None)
+        entries = [split.entry for split in splits if split.entry]
+        if entries:
+            blob.expect([entry.range for entry in entries])
+            raw: list[Source] = [MemberSource(blob, entry) for entry in entries]
+        else:
+            [split] = splits
+            raw = [await _Range.open(blob, *split.range) if split.range else BlobSource(blob)]
+        sources += [opener.as_text(source, split.kind) for source, split in zip(raw, splits, strict=True)]
+    return sources
+
+
+class _Range(BlobSource):
+    """The lines that start in a range of bytes."""
+
+    @classmethod
+    async def open(cls, blob: Blob, start: int, stop: int) -> "_Range":
+        first = await _line_start(blob, start, stop)
+        return cls(blob, (first, await _line_start(blob, stop, blob.size) if first < stop else first))
+
+    async def blocks(self, size: int) -> AsyncGenerator[bytes]:
+        if self._range[0]:
+            yield BOM_UTF8  # for the reader to drop, in place of one that the first line really has
+        async with aclosing(super().blocks(size)) as blocks:
+            async for block in blocks:
+                yield block
+
+
+async def _line_start(blob: Blob, start: int, stop: int) -> int:
+    """The first from `start` on, or else a place at or just past `stop`."""
+    if not start:
+        return 0
+    for offset in range(start - 1, stop, _SCAN_BYTES):
+        data = await blob.read_range(offset, min(offset + _SCAN_BYTES + 1, blob.size))
+        if (end := LINE_END.search(data)) and end.start() < _SCAN_BYTES:
+            return offset + end.end()
+    return stop

@@ -1,0 +1,147 @@
+"""One followed job, from its checks to its last commit."""
+
+import glob
+import logging
+import os
+import time
+from collections.abc import AsyncIterator
+from contextlib import ExitStack, asynccontextmanager, suppress
+
+import anyio
+from msgspec.structs import replace
+
+from streamer.engine.pool import Pool
+from streamer.errors import UsageError
+from streamer.job import CsvJob, Job
+from streamer.names import display_name, is_url
+from streamer.outputs.paths import (
+    OwnFiles,
+    database_kind,
+    default_rejects,
+    is_endpoint,
+    is_folder,
+    output_file,
+)
+from streamer.runners.daemon.committer import Committer
+from streamer.runners.daemon.follower import Follower
+from streamer.runners.daemon.reloads import Reloader
+from streamer.runners.daemon.rows import RowFollower
+from streamer.runners.daemon.state import open_state, state_file, state_folder
+from streamer.runners.daemon.status import Status, StoppedError
+from streamer.runners.daemon.traces import TraceFollower
+from streamer.sources.tail.stdin import StdinTailer
+
+log = logging.getLogger(__name__)
+
+TICK_SECONDS = 0.1
+_DATABASE_TICK_SECONDS = 0.25
+_LONGEST_ROUND = 0.5  # Any more of a round's time was spent held back, and does not count.
+
+
+def check_followable(job: Job, log_file: str | None = None) -> OwnFiles:
+    """Raises if the job cannot be followed, or would destroy something."""
+    reloads = isinstance(job, CsvJob) and job.reloads
+    is_table_store = bool(database_kind(job.output)) or is_folder(job.output)
+    is_one_table = isinstance(job, CsvJob) and (
+        job.table
+        or (
+            len(job.input) == 1
+            and job.input[0].lower().endswith((".csv", ".tsv", ".txt"))
+            and "*" not in job.input[0]
+        )
+    )
+    for is_wrong, message in (
+        (any(map(is_url, job.input)), "cannot follow a URL"),
+        (
+            "-" in job.input and (len(job.input) > 1 or reloads),
+            "can follow standard input only by itself, row by row",
+        ),
+        (job.dry_run, "cannot be a --dry-run"),
+        (
+            job.max_rejects is not None and not reloads,
+            "takes --max-rejects only with csv --if-exists update or replace",
+        ),
+        (
+            not reloads and not job.is_utf8 and "\r\n".encode(job.encoding) != b"\r\n",
+            f"cannot read {job.encoding} as it grows",
+        ),
+        (
+            job.if_exists == "update" and not database_kind(job.output),
+            "with --if-exists update needs a database",
+        ),
+        (
+            reloads and not is_table_store and not is_one_table,
+            "reloads several tables only into a database or DIR/",
+        ),
+        (
+            is_folder(job.output)
+            and isinstance(job, CsvJob)
+            and "/" in f"{job.table_prefix}{job.table or ''}",
+            "needs a table name without /",
+        ),
+    ):
+        if is_wrong:
+            raise UsageError(f"--follow {message}")
+    if not is_table_store and (isinstance(job, CsvJob) or not is_endpoint(job.output)):
+        output_file(replace(job, if_exists=None), "")
+    output = None if is_folder(job.output) or is_url(job.output) else job.output
+    paths = [
+        ("--output", output),
+        ("--rejects", job.rejects or default_rejects(job)),
+        ("--stats", job.stats),
+        ("--log-file", log_file),
+    ]
+    own = OwnFiles(paths, job.output if is_folder(job.output) else None, state_folder(job))
+    if not job.input:
+        raise UsageError("--follow has no input")
+    for given in job.input:
+        if os.path.isfile(given):
+            own.refuse_as_input(given, os.stat(given))
+        elif os.path.exists(given) and not os.path.isdir(given):
+            raise UsageError(
+                f"--follow cannot read {display_name(given)}, which is no file; pipe it to stdin"
+            )
+    # A crash may have cut our own first line short.
+    if not job.force and not os.path.exists(state_file(job)):
+        own.refuse_foreign()
+    return own
+
+
+@asynccontextmanager
+async def open_follower(
+    job: Job, own: OwnFiles, pool: Pool, status: Status
+) -> AsyncIterator[tuple[Follower | Reloader, Committer, float]]:
+    """Gives the follower, its outlet and the job's time, once a batch that a crash left has been written."""
+    with ExitStack() as cleanup:
+        state = cleanup.enter_context(open_state(job))
+        committer = Committer(job, state, status, cleanup)
+        await committer.recover()
+        kind = TraceFollower if not isinstance(job, CsvJob) else Reloader if job.reloads else RowFollower
+        follower = kind(job, own, state, committer, pool, status)
+        if isinstance(follower, Follower):
+            cleanup.callback(follower.tailer.close)
+        await follower.start()
+        now = state.get("now", float, 0.0)
+        await committer.commit(now)
+        yield follower, committer, now
+
+
+async def follow(job: Job, own: OwnFiles, pool: Pool, status: Status) -> None:
+    """Runs until `status.stop` is set, or standard input ends."""
+    tick = _DATABASE_TICK_SECONDS if database_kind(job.output) or is_url(job.output) else TICK_SECONDS
+    for given in job.input:
+        if given != "-" and not os.path.exists(given) and not glob.glob(given, recursive=True):
+            log.warning("waiting for %s, which names nothing yet", display_name(given))
+    with suppress(StoppedError):
+        async with open_follower(job, own, pool, status) as (follower, committer, now):
+            last = time.monotonic()
+            while not (status.stop.is_set() or follower.has_ended):
+                now += min(-last + (last := time.monotonic()), _LONGEST_ROUND)
+                if not await follower.round(now):
+                    with anyio.move_on_after(max(0.02, last + tick - time.monotonic())):
+                        await status.stop.wait()
+            if isinstance(follower, Follower) and isinstance(stdin := follower.tailer, StdinTailer):
+                stdin.stop()  # What has been taken from the pipe is nowhere else.
+                while stdin.has_bytes:
+                    await follower.round(now)
+            await committer.commit(now, is_last=True)

@@ -1,0 +1,175 @@
+"""Following logs."""
+
+import logging
+import math
+from collections.abc import AsyncIterator
+from statistics import median_low
+from typing import Any
+
+from anyio import to_thread
+
+from streamer.engine.fragments import Fragment, decode_fragments, find_fragments, lines_of
+from streamer.engine.hash_partition import reject_too_many
+from streamer.engine.pool import PoolCall
+from streamer.engine.records import ENTRY_WIDTH, MAX_GROUP_RECORDS, RECORDS, Grouped, Reject, reject_text
+from streamer.job import TracesJob
+from streamer.outputs.paths import is_endpoint
+from streamer.runners.daemon.batch import Unit
+from streamer.runners.daemon.follower import Follower
+from streamer.runners.daemon.open_traces import OpenTraces
+from streamer.runners.oneshot.traces import trace_format
+from streamer.runners.traces import OUTSIDE_CALENDAR, open_trace_tables
+from streamer.sources.tail.followed import FollowedFile, TailChunk
+from streamer.traces.rewriting import decode_sourced, trees_of
+
+log = logging.getLogger(__name__)
+
+_SMALL_BYTES = 64 << 10  # An input with less than this to read never waits for its turn.
+_MOST_PIECES = 500
+_OPEN_PER_BUFFERED = 5
+_WARNING_SECONDS = 60
+
+
+class TraceFollower(Follower):
+    job: TracesJob
+
+    async def start(self) -> None:
+        await super().start()
+        self.committer.open_folder("")
+        self._format = trace_format(self.job)
+        self._groups = OpenTraces(self.job, self.state)
+        self._tables = (
+            await open_trace_tables(self.committer, self.job) if self.committer.is_database else None
+        )
+        self._paused_at: float | None = None
+        self._warned_at = -math.inf
+        self.status.open_traces = len(self._groups)
+
+    @property
+    def has_ended(self) -> bool:
+        return super().has_ended and not len(self._groups)
+
+    def needs_names_since(self, now: float) -> float:
+        return self._groups.oldest_since(now)
+
+    async def process(self, due: list[FollowedFile], now: float) -> bool:
+        tailer = self.tailer
+        pieces = await to_thread.run_sync(self._read, due, now) if due and not self._must_pause(now) else []
+        async for piece, found in self.pool.map(self._parsings(pieces)):
+            self.reject(found.rejects, found.good)
+            piece.track.note_times(found.recent_ends)
+            self._reject_late(self._groups.add(decode_fragments(found.encoded), now), piece.track, now)
+
+        is_behind = tailer.is_unsure or any(track.is_behind for track in tailer.active)
+        quiet_until = None if is_behind else math.inf if tailer.has_ended else tailer.surveyed_at
+        closing = self._groups.take_due(self._clock(), quiet_until, now)
+        async for _, grouped in self.pool.map(self._renderings(closing)):
+            await self._write(grouped)
+        self._groups.save()
+        self.status.open_traces = self.status.progress.buffered = len(self._groups)
+        return (bool(pieces) and is_behind) or len(closing) > 5000 or tailer.has_ended
+
+    def _holding_back(self) -> list[FollowedFile]:
+        """The inputs that are not idle, but for those that have shown no span so far."""
+        since = self.tailer.surveyed_at - self.job.wait
+        return [t for t in self.tailer.active if t.is_behind or (t.active_at > since and t.mark.recent)]
+
+    def _clock(self) -> int | None:
+        clocks = [track.clock for track in self._holding_back()]
+        return None if self.tailer.is_unsure or None in clocks else min(filter(None, clocks), default=None)
+
+    def _must_pause(self, now: float) -> bool:
+        """An input at its end keeps all later traces open until it is idle. Past a point, we wait for that."""
+        if len(self._groups) <= _OPEN_PER_BUFFERED * max(self.job.buffer_size, 100_000):
+            self._paused_at = None
+            return False
+        self._paused_at = now if self._paused_at is None else self._paused_at
+        return now - self._paused_at <= self.job.wait and not all(t.is_behind for t in self._holding_back())
+
+    def _read(self, due: list[FollowedFile], now: float) -> list[TailChunk]:
+        """Reads first what is furthest behind in its own time, so that a backlog's files join up."""
+        clocks = {track: -math.inf if (clock := track.clock) is None else clock for track in due}
+        horizon = min(clocks.values()) + self.job.wait * 1e6
+        chosen = [t for t in due if clocks[t] <= horizon or t.mark.size - t.mark.offset < _SMALL_BYTES]
+        chosen.sort(key=lambda track: (clocks[track], track.mark.id))
+        pieces: list[TailChunk] = []
+        room = max(self.pool.window - 1, 2) * self.job.chunk_size
+        while chosen and room > 0 and len(pieces) < _MOST_PIECES:
+            track = chosen.pop(0)
+            if piece := self.tailer.peek(track, self.job.chunk_size, now):
+                track.advance(piece, now)
+                pieces.append(piece)
+                room -= len(piece.data)
+                if track.is_behind and (len(due) == 1 or track.mark.size - track.mark.offset < _SMALL_BYTES):
+                    chosen.append(track)
+        return pieces
+
+    async def _parsings(self, pieces: list[TailChunk]) -> AsyncIterator[tuple[TailChunk, PoolCall[Any]]]:
+        for piece in pieces:
+            if piece.too_long:
+                self.reject_too_long(piece)
+            else:
+                yield (
+                    piece,
+                    PoolCall(find_fragments, self._format, self.lines_of(piece), size=len(piece.data)),
+                )
+
+    async def _renderings(
+        self, groups: list[list[Fragment]]
+    ) -> AsyncIterator[tuple[None, PoolCall[Grouped]]]:
+        fragments: list[Fragment] = []
+        size = 0
+        for group in groups:
+            if sum([len(fragment.places) for fragment in group]) > 8 * MAX_GROUP_RECORDS:
+                lines = lines_of(group)
+                yield None, PoolCall(reject_too_many, lines, size=len(lines.data))
+            else:
+                fragments += group
+                size += len(group[0].data) * len(group)
+            if fragments and (size >= self.job.chunk_size or group is groups[-1]):
+                yield None, PoolCall(self._format.group, lines_of(fragments), True, size=size)
+                fragments, size = [], 0
+
+    async def _write(self, grouped: Grouped) -> None:
+        output = bytes(grouped.output)
+        self.committer.reject(grouped.rejects)
+        self.status.written += sum(grouped.entries[RECORDS::ENTRY_WIDTH])
+        self.status.traces += output.count(b"\n")
+        if is_endpoint(self.job.output):
+            trees = list(map(decode_sourced, output.splitlines()))
+            self.committer.post(
+                "\n".join(tree.tree for tree in trees).encode(), [Unit(t.places, t.lines) for t in trees]
+            )
+        elif not self._tables:
+            self.committer.write("", output)
+            self.status.progress.saw_trees(output)
+        elif output:
+            rows = await (await self.pool.submit(self._tables.encoding(output))).result()
+            trees = list(map(decode_sourced, output.splitlines()))
+            self.status.progress.saw_trees(trees_of(trees))
+            for index in rows.unfit:
+                self.status.written -= len(trees[index].lines)
+                self.committer.reject(trees[index].rejects(OUTSIDE_CALENDAR))
+            self.committer.load(
+                self._tables.steps(rows), [Unit(trees[i].places, trees[i].lines) for i in rows.kept]
+            )
+
+    def _reject_late(self, late: list[Fragment], track: FollowedFile, now: float) -> None:
+        if not late:
+            return
+        data, places = lines_of(late)
+        message = "its trace was already closed; a longer --wait keeps traces open for it"
+        self.committer.reject(
+            [
+                Reject(p, "late", message, reject_text(t))
+                for p, t in zip(places, data.splitlines(), strict=True)
+            ]
+        )
+        if now - self._warned_at >= _WARNING_SECONDS:
+            self._warned_at = now
+            clocks = [clock for other in self.tailer.active if (clock := other.clock) is not None]
+            lag = (max(clocks, default=0) - median_low(fragment.last_end for fragment in late)) / 1e6
+            wait = math.ceil(max(2 * self.job.wait, min(1.5 * lag, self.job.expire)))
+            log.warning(
+                "%s has lines that came after their trace was written; try --wait %ds", track.name, wait
+            )

@@ -1,0 +1,103 @@
+"""Several jobs in one process, on one pool."""
+
+import logging
+import time
+from collections.abc import Callable, Mapping
+from contextlib import suppress
+from functools import partial
+
+import anyio
+
+from streamer.engine.pool import Pool, open_pool
+from streamer.engine.stats import Stats
+from streamer.errors import StreamerError, UsageError, first_failure
+from streamer.job import Job, TracesJob
+from streamer.kernel import kernel_in_use
+from streamer.names import display_name
+from streamer.outputs.paths import OwnFiles
+from streamer.outputs.publishers.single import open_jsonl, publish_json
+from streamer.runners.daemon.job import check_followable, follow
+from streamer.runners.daemon.status import Status
+from streamer.runners.plan import plan
+from streamer.runners.publishing import run
+
+log = logging.getLogger(__name__)
+
+
+class Service:
+    """A job that fails is reported, and the others go on."""
+
+    def __init__(self, jobs: Mapping[str, Job], log_file: str | None = None) -> None:
+        self.failures: dict[str, Exception] = {}
+        self.results: dict[str, Stats] = {}
+        self.statuses = {name: Status(name) for name in jobs}
+        self.on_end: Callable[[str], None] = lambda name: None
+        self._jobs = jobs
+        self._log_file = log_file
+        self._one_shots: list[anyio.CancelScope] = []
+        self._writers: dict[str, str] = {}  # the job that writes each file
+
+    def stop(self) -> None:
+        """Followed jobs end after their round. Others are cancelled, and publish nothing."""
+        for status in self.statuses.values():
+            status.stop.set()
+        for scope in self._one_shots:
+            scope.cancel()
+
+    async def run(self) -> None:
+        for name, job in self._jobs.items():
+            if (
+                job.follow
+            ):  # These only append, so they may share rejects. Any error comes again when it starts.
+                with suppress(StreamerError):
+                    self._writers |= dict.fromkeys(check_followable(job).replaced, name)
+        workers = max(job.worker_count() for job in self._jobs.values())
+        async with (
+            open_pool(workers, 1 << 20, replaces_workers=True) as pool,
+            anyio.create_task_group() as tasks,
+        ):
+            for name in self._jobs:
+                tasks.start_soon(self._run, name, pool)
+
+    async def _run(self, name: str, pool: Pool) -> None:
+        job, status = self._jobs[name], self.statuses[name]
+        try:
+            with first_failure():
+                if job.follow:
+                    self.results[name] = await self._follow(job, pool, status)
+                    return
+                with anyio.CancelScope() as scope:
+                    self._one_shots.append(scope)
+                    request = plan(job, self._log_file)._replace(claim=partial(self._claim, name))
+                    stats = self.results[name] = await run(request, status.progress, pool=pool)
+                    status.read, status.written = stats.read, stats.written
+                    status.rejected.update(stats.rejected)
+        except Exception as error:
+            self.failures[name], status.problem = error, f"failed: {error}"
+            if len(self._jobs) > 1:
+                log.error("%s %s", name, status.problem, exc_info=not isinstance(error, StreamerError))
+        finally:
+            self.on_end(name)
+
+    def _claim(self, name: str, own: OwnFiles) -> None:
+        for path in own.replaced:
+            if (other := self._writers.setdefault(path, name)) != name:
+                raise UsageError(f"job {other} also writes {display_name(path)}; give each job its own files")
+
+    async def _follow(self, job: Job, pool: Pool, status: Status) -> Stats:
+        began = time.monotonic()
+        await follow(job, check_followable(job, self._log_file), pool, status)
+        stats = Stats(
+            read=status.read,
+            written=status.written,
+            rejected=dict(sorted(status.rejected.items())),
+            seconds=round(time.monotonic() - began, 3),
+            workers=pool.started,
+            kernel=kernel_in_use(),
+            traces=status.traces if isinstance(job, TracesJob) else None,
+            open_traces=status.open_traces if isinstance(job, TracesJob) else None,
+            rejects_file=status.rejects_file if status.rejected.keys() - {"unrelated"} else None,
+        )
+        if job.stats:
+            await publish_json(open_jsonl(job.stats), stats)
+        return stats

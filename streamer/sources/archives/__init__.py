@@ -1,0 +1,1 @@
+"""Archive formats. Each module has an `ARCHIVE`, and a line in `registry.ARCHIVES`."""

@@ -1,0 +1,35 @@
+"""States that release 0.1.0 saved carry on as they did there. See fixtures/state-1/README.md."""
+
+import json
+import os
+
+import pytest
+
+from tests.databases import Sqlite
+from tests.runners.daemon import saved_states
+from tests.running import FIXTURES
+from tests.webserver import Server
+
+
+@pytest.mark.anyio
+@pytest.mark.parametrize("path", sorted((FIXTURES / "state-1").glob("*.json")), ids=lambda path: path.stem)
+async def test_a_state_of_format_1_carries_on(path, request):
+    saved = json.loads(path.read_text())
+    output, database = saved["options"]["output"], None
+    places = {saved_states.HOME: os.getcwd()}
+    with Server(b"", lambda post: post.reply(200)) as server:
+        if output.startswith("mysql:"):
+            database = request.getfixturevalue("mysql")
+            places[output] = "mysql://" + database.url.rpartition("@")[2]
+            output = database.url
+        elif output.startswith("http:"):
+            places[output] = output = f"{server.url}/v1/traces"
+        elif output == Sqlite.url:
+            database = Sqlite()
+        saved_states.restore(saved, database, places)
+        for _ in range(2):  # A second start, on the state as it is saved today, adds nothing.
+            await saved_states.carry_on(saved, output)
+            saved["later"] = {}
+            assert (
+                saved_states.written(database, [post.body for post in server.requests]) == saved["expected"]
+            )
