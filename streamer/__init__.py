@@ -17,14 +17,14 @@ if TYPE_CHECKING:
     from streamer.api.jobs import iter_traces as iter_traces
     from streamer.api.jobs import run as run
     from streamer.api.records import RowBatch as RowBatch
-    from streamer.engine.stats import Progress as Progress
+    from streamer.engine.progress import Progress as Progress
     from streamer.engine.stats import Stats as Stats
     from streamer.errors import RejectedError as RejectedError
     from streamer.errors import StreamerError as StreamerError
     from streamer.errors import UsageError as UsageError
     from streamer.job import CsvJob as CsvJob
     from streamer.job import TracesJob as TracesJob
-    from streamer.sources.archives.zip import Member as Member
+    from streamer.sources.archives.format import Member as Member
     from streamer.traces.objects import Call as Call
     from streamer.traces.objects import Trace as Trace
 
@@ -33,10 +33,11 @@ _MODULES = {
     "api.jobs": ("aiter_rows", "aiter_traces", "arun", "iter_rows", "iter_traces", "run"),
     "api.records": ("RowBatch",),
     "traces.objects": ("Call", "Trace"),
-    "engine.stats": ("Progress", "Stats"),
+    "engine.progress": ("Progress",),
+    "engine.stats": ("Stats",),
     "errors": ("RejectedError", "StreamerError", "UsageError"),
     "job": ("CsvJob", "TracesJob"),
-    "sources.archives.zip": ("Member",),
+    "sources.archives.format": ("Member",),
 }
 
 if not TYPE_CHECKING:

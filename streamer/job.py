@@ -9,6 +9,7 @@ from typing import get_origin
 import msgspec
 from msgspec.structs import force_setattr
 
+from streamer import registry
 from streamer.engine.cores import usable_cores
 from streamer.engine.records import MAX_RECORD_BYTES
 from streamer.errors import UsageError
@@ -55,6 +56,7 @@ class Job(msgspec.Struct, frozen=True, kw_only=True):
     timeout: float = 30
     encoding: str = "utf-8"
     output: str = "-"
+    to: str | None = None
     force: bool = False
     if_exists: str | None = None
     table_prefix: str = ""
@@ -121,6 +123,8 @@ class Job(msgspec.Struct, frozen=True, kw_only=True):
             raise UsageError("--cluster is for one-shot runs, and cannot go with --follow")
         if self.mode.lower() not in MODES:
             raise UsageError(f"--mode must be one of {', '.join(MODES)}, not {self.mode}")
+        if self.to not in (None, *registry.FILE_TYPES):
+            raise UsageError(f"--to must be one of {', '.join(registry.FILE_TYPES)}, not {self.to}")
         if self.if_exists not in (None, *POLICIES):
             raise UsageError(f"--if-exists must be one of {', '.join(POLICIES)}, not {self.if_exists}")
         try:
@@ -164,7 +168,7 @@ class TracesJob(Job, frozen=True, kw_only=True):
         super().__post_init__()
         units = ("s", "ms", "us", "ns")
         choices = {
-            "format": ("jsonl", "logfmt"),
+            "format": ("auto", *registry.LOG_FORMATS),
             "emit": ("trees", "otlp"),
             "time_unit": units,
             "duration_unit": units,
@@ -176,17 +180,10 @@ class TracesJob(Job, frozen=True, kw_only=True):
             raise UsageError("give --format or --pattern, not both")
         if not self.is_structured and (self.field or self.keep or self.time_unit or self.duration_unit):
             raise UsageError("--field, --keep and the units need --format or --pattern")
-        output = self.output.lower()
-        if self.emit == "otlp" and (
-            output.startswith("mysql://") or output.endswith((".db", ".sqlite", ".sqlite3"))
-        ):
-            raise UsageError("--emit otlp cannot go to a database")
-        if self.emit == "trees" and output.startswith(("http://", "https://")):
-            raise UsageError("an http output takes only --emit otlp")
 
     @property
     def is_structured(self) -> bool:
-        return self.format is not None or self.pattern is not None
+        return self.format not in (None, "auto", "lines") or self.pattern is not None
 
 
 class CsvJob(Job, frozen=True, kw_only=True):

@@ -10,8 +10,8 @@ import anyio
 import pytest
 
 from streamer.job import CsvJob, TracesJob
+from streamer.runners.once import run
 from streamer.runners.plan import plan
-from streamer.runners.publishing import run
 
 ROOT = Path(__file__).parent.parent
 FIXTURES = ROOT / "fixtures"

@@ -1,4 +1,4 @@
-"""Running a user's functions over the tables of a ZIP archive."""
+"""Running a user's functions over the tables of an archive."""
 
 import inspect
 import os
@@ -15,18 +15,18 @@ from msgspec.structs import replace
 
 from streamer.api.jobs import require_no_loop, without_output
 from streamer.api.records import RowBatch, row_batch
-from streamer.engine.context import Context
 from streamer.engine.pool import Pool, PoolCall
 from streamer.engine.stats import Stats
 from streamer.errors import UsageError, first_failure
 from streamer.job import CsvJob
-from streamer.outputs.files import HandedTables
-from streamer.runners import publishing as runs
-from streamer.runners.plan import Plan, Request, plan
-from streamer.runners.rows import load_csv
-from streamer.sources.archives.zip import Member, read_directory
+from streamer.outputs.handed import Handed, HandingWriter
+from streamer.runners.plan import Request, plan
+from streamer.runners.publishing import Run, publish
+from streamer.runners.rows import load_rows
+from streamer.sources.archives.format import Member
 from streamer.sources.blobs import MemoryBlob
-from streamer.sources.opening import Opener, member_matches
+from streamer.sources.members import member_matches
+from streamer.sources.opening import Opener
 
 T = TypeVar("T")
 F = TypeVar("F", bound=Callable[..., Any])
@@ -59,13 +59,13 @@ class Work:
 
 
 class Archive:
-    """A ZIP archive of CSV files, as a path, a URL or its bytes. `options` are those of a CsvJob.
+    """A ZIP or tar archive of CSV files, as a path, a URL or its bytes. `options` are those of a CsvJob.
 
     Hooks run in this process, one at a time, and may be async. Handlers run in the workers.
     """
 
     def __init__(self, source: str | os.PathLike[str] | bytes, **options: Any) -> None:
-        self._blob = MemoryBlob("archive.zip", source) if isinstance(source, bytes) else None
+        self._blob = MemoryBlob("archive", source) if isinstance(source, bytes) else None
         inputs = () if isinstance(source, bytes) else (os.fspath(source),)
         self._job = without_output(CsvJob(input=inputs, **options))
         self._handlers: list[tuple[str, Callable[[RowBatch], Any]]] = []
@@ -104,10 +104,8 @@ class Archive:
         with first_failure():
             async with AsyncExitStack() as cleanup:
                 opener = Opener(self._job, cleanup)
-                entries = [
-                    await read_directory(await opener.archive(i)) for i in self._request(self._job).inputs
-                ]
-        return [entry.member for archive in entries for entry in archive]
+                directories = [await opener.directory(given) for given in self._request(self._job).inputs]
+        return [entry.member for directory in directories for entry in directory.entries]
 
     def members(self) -> list[Member]:
         require_no_loop("amembers")
@@ -117,31 +115,31 @@ class Archive:
         """Reads the members that the `member` option names, or else the handlers, or else all tables."""
         patterns = tuple(pattern for pattern, _ in self._handlers)
         job = replace(self._job, member=self._job.member or (() if "*" in patterns else patterns))
-        return await runs.run(self._request(job), work=self._work)
+        reading = _Reading(self)
+        return await publish(self._request(job, Handed(job, reading)), partial(self._work, reading))
 
     def read(self) -> Stats:
         require_no_loop("aread")
         return anyio.run(self.aread)
 
-    def _request(self, job: CsvJob) -> Request:
-        request = plan(job)._replace(by_member=True)
+    def _request(self, job: CsvJob, destination: Handed | None = None) -> Request:
+        request = plan(job, destination=destination)._replace(by_member=True)
         return request._replace(inputs=[self._blob]) if self._blob else request
 
     def _hook(self, event: str, pattern: str, function: F) -> F:
         self._hooks.setdefault(event, []).append((pattern, function))
         return function
 
-    async def _work(self, context: Context, planned: Plan, outputs: runs.Outputs) -> runs.Outcome:
-        members = dict(zip(planned.tables, planned.opener.members.values(), strict=True))
-        reading = _Reading(self, members, context.pool)
-        await reading.notify("before", None, list(members.values()))
-        outputs.tables = HandedTables(reading.handle, reading.begin, reading.end)
-        outcome = await load_csv(context, planned, outputs)
+    async def _work(self, reading: "_Reading", run: Run) -> dict[str, Any]:
+        members = list(run.plan.opener.members.values())
+        reading.start(members, run.context.pool)
+        await reading.notify("before", None, members)
+        stats = await load_rows(run)
         await reading.settle(0)
-        context.accounting.require_some_written()
+        run.context.accounting.require_some_written()
         await reading.notify("after", None, reading.results)
         await reading.settle(0)
-        return outcome
+        return stats
 
 
 def _require_glob(pattern: str) -> str:
@@ -152,30 +150,34 @@ def _require_glob(pattern: str) -> str:
     return pattern
 
 
-class _Reading:
-    def __init__(self, archive: Archive, members: dict[str, Member], pool: Pool) -> None:
-        self.results: dict[str, list[Any]] = {name: [] for name in members}
+class _Reading(HandingWriter):
+    """Runs the hooks and handlers as each member begins, gives rows and ends."""
+
+    def __init__(self, archive: Archive) -> None:
+        super().__init__(self._handle)
         self._archive = archive
-        self._members = members
-        self._pool = pool
         self._handlers: dict[str, bytes] = {}
         self._running: deque[tuple[PoolCall[bytes], list[Any]]] = deque()
 
-    async def begin(self, name: str) -> None:
-        await self.notify("before_member", name, self._members[name])
+    def start(self, members: list[Member], pool: Pool) -> None:
+        self._members, self._pool = {member.name: member for member in members}, pool
+        self.results: dict[str, list[Any]] = {name: [] for name in self._members}
+
+    async def begin(self, table: str) -> None:
+        await self.notify("before_member", table, self._members[table])
         for pattern, function in self._archive._handlers:
-            if member_matches(name, pattern):
-                self._handlers[name] = cloudpickle.dumps(function)
+            if member_matches(table, pattern):
+                self._handlers[table] = cloudpickle.dumps(function)
                 break
 
-    async def handle(self, name: str, data: bytes) -> None:
-        if handler := self._handlers.get(name):
-            await self._submit(self.results[name], handler, name, data)
+    async def _handle(self, table: str, data: bytes) -> None:
+        if handler := self._handlers.get(table):
+            await self._submit(self.results[table], handler, table, data)
 
-    async def end(self, name: str) -> None:
-        while any(results is self.results[name] for _, results in self._running):
+    async def end(self, table: str) -> None:
+        while any(results is self.results[table] for _, results in self._running):
             await self.settle(len(self._running) - 1)
-        await self.notify("after_member", name, self._members[name], self.results[name])
+        await self.notify("after_member", table, self._members[table], self.results[table])
 
     async def notify(self, event: str, name: str | None, *args: object) -> None:
         for pattern, hook in self._archive._hooks.get(event, ()):

@@ -2,7 +2,7 @@
 
 import asyncio
 import sys
-from collections.abc import AsyncGenerator, Awaitable, Callable, Generator, Sequence
+from collections.abc import AsyncGenerator, Awaitable, Callable, Generator
 from contextlib import aclosing
 from typing import TypeVar
 
@@ -10,13 +10,12 @@ import anyio
 from msgspec.structs import replace
 
 from streamer.api.records import RowBatch, row_batch
-from streamer.engine.records import Bytes
-from streamer.engine.stats import Progress, Stats
+from streamer.engine.progress import Progress
+from streamer.engine.stats import Stats
 from streamer.errors import UsageError
 from streamer.job import CsvJob, TracesJob
-from streamer.outputs.files import HandedTables
-from streamer.outputs.publishers.single import Discard
-from streamer.runners import publishing as runs
+from streamer.outputs.handed import Handed, HandingWriter
+from streamer.runners import once
 from streamer.runners.plan import plan
 from streamer.traces.objects import Trace, trace_of
 
@@ -35,7 +34,7 @@ async def arun(job: TracesJob | CsvJob, progress: Progress | None = None) -> Sta
         for error in service.failures.values():
             raise error
         return service.results["job"]
-    return await runs.run(plan(job), progress)
+    return await once.run(plan(job), progress)
 
 
 def run(job: TracesJob | CsvJob, progress: Progress | None = None) -> Stats:
@@ -63,8 +62,9 @@ def aiter_rows(job: CsvJob) -> AsyncGenerator[RowBatch]:
     """The job's rows, in place of its output. They come as they are read, so a failure may follow them."""
 
     async def produce(send: Send[RowBatch]) -> None:
-        sink = HandedTables(lambda table, data: send(row_batch(table, data)))
-        await runs.run(plan(without_output(_required(job, CsvJob))), tables=sink)
+        await _hand_over(
+            without_output(_required(job, CsvJob)), lambda table, data: send(row_batch(table, data))
+        )
 
     return _iterate(produce)
 
@@ -93,7 +93,7 @@ def _required(job: object, kind: type[J]) -> J:
 
 
 def without_output(job: J) -> J:
-    if job.output != "-":
+    if job.output != "-" or job.to:
         raise UsageError("a job whose records go to Python code cannot have an output too")
     if job.emit == "otlp" if isinstance(job, TracesJob) else job.group_by is not None:
         raise UsageError("emit and group_by are for a job with an output")
@@ -102,18 +102,13 @@ def without_output(job: J) -> J:
     return replace(job, dry_run=True)
 
 
-class _LinesSink(Discard):
-    def __init__(self, send: Send[list[bytes]]) -> None:
-        super().__init__()
-        self._send = send
-
-    async def write(self, pieces: Sequence[Bytes]) -> None:
-        await self._send(b"".join(pieces).splitlines())
+async def _hand_over(job: TracesJob | CsvJob, take: Callable[[str, bytes], Awaitable[None]]) -> None:
+    await once.run(plan(job, destination=Handed(job, HandingWriter(take))))
 
 
 def _tree_lines(job: TracesJob) -> AsyncGenerator[list[bytes]]:
     job = _required(job, TracesJob)
-    return _iterate(lambda send: runs.run(plan(without_output(job)), records=_LinesSink(send)))
+    return _iterate(lambda send: _hand_over(without_output(job), lambda _, data: send(data.splitlines())))
 
 
 async def _iterate(produce: Callable[[Send[T]], Awaitable[object]]) -> AsyncGenerator[T]:

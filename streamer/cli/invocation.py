@@ -11,12 +11,13 @@ import anyio
 from streamer.cli.logs import log_to_file, log_to_terminal
 from streamer.cli.report import show_progress, summary
 from streamer.engine.memory import keep_freed_memory
-from streamer.engine.stats import Progress, Stats
+from streamer.engine.progress import Progress
+from streamer.engine.stats import Stats
 from streamer.errors import StreamerError, UsageError, first_failure
 from streamer.job import Job, TracesJob
 from streamer.outputs.paths import descriptor_of
+from streamer.runners.once import run
 from streamer.runners.plan import Request, plan
-from streamer.runners.publishing import run
 
 log = logging.getLogger("streamer")
 

@@ -66,7 +66,7 @@ def traces(**options: Any) -> int:
 @streamer.command(cls=JobCommand)
 @with_options(INPUT, DIALECT, VALIDATION, OUTPUT, RUNNING, CLUSTER, FOLLOWING, LOGGING)
 def csv(**options: Any) -> int:
-    """Turn CSV files into validated rows, in JSON, SQLite or MySQL."""
+    """Turn CSV files into validated rows, in JSON, Parquet, SQLite or MySQL."""
     from streamer.cli.invocation import run_from_options
     from streamer.job import CsvJob
 
@@ -88,7 +88,7 @@ def schema(**options: Any) -> int:
 @click.option("--json", "as_json", is_flag=True, help="Print a line of JSON for each member.")
 @with_options(REMOTE)
 def ls(archive: str, as_json: bool, **options: Any) -> None:
-    """List the members of a ZIP archive, on disk or at a URL."""
+    """List the members of a ZIP or tar archive, on disk or at a URL."""
     import json
 
     from streamer.api.archive import Archive

@@ -7,6 +7,8 @@ from typing import Any, TypeVar
 
 import click
 
+from streamer.registry import FILE_TYPES, LOG_FORMATS
+
 F = TypeVar("F", bound=Callable[..., Any])
 
 LISTEN = click.option(
@@ -28,11 +30,11 @@ INPUT = [
         "--input",
         multiple=True,
         metavar="INPUT",
-        help="A file, .gz, .zip, folder, quoted glob, URL, or - for stdin (the default). Repeatable.",
+        help="A file, archive, folder, quoted glob, URL, or - for stdin (the default). Repeatable.",
     ),
     click.option("--include", multiple=True, metavar="GLOB", help="Read only these files of a folder."),
     click.option("--exclude", multiple=True, metavar="GLOB", help="Skip these files of a folder."),
-    click.option("--member", multiple=True, metavar="GLOB", help="Read only these members of a ZIP."),
+    click.option("--member", multiple=True, metavar="GLOB", help="Read only these members of an archive."),
     *REMOTE,
     click.option("--encoding", metavar="NAME", help="The input's encoding. [default: utf-8]"),
 ]
@@ -41,7 +43,10 @@ OUTPUT = [
         "-o",
         "--output",
         metavar="OUTPUT",
-        help="A JSON Lines file, .gz, DIR/, a SQLite .db, mysql://USER@HOST/DB, or - (the default).",
+        help="A JSON Lines file, .gz, .parquet, DIR/, a SQLite .db, mysql://USER@HOST/DB, or - (the default).",
+    ),
+    click.option(
+        "--to", metavar="|".join(FILE_TYPES), help="The type of the files in DIR/. [default: jsonl]"
     ),
     click.option(
         "--if-exists",
@@ -55,7 +60,7 @@ OUTPUT = [
     click.option(
         "--force",
         is_flag=True,
-        help="Overwrite a file that is not JSON Lines, or replace a table with far fewer rows.",
+        help="Overwrite a file of another type, or replace a table with far fewer rows.",
     ),
     click.option("--dry-run", is_flag=True, help="Check everything; write only rejects and stats."),
     click.option("--rejects", metavar="PATH", help="Where rejects go. [default: beside the output]"),
@@ -111,7 +116,9 @@ FOLLOWING = [
     LISTEN,
 ]
 SPANS = [
-    click.option("--format", metavar="jsonl|logfmt", help="Read structured logs."),
+    click.option(
+        "--format", metavar="NAME", help=f"{', '.join(LOG_FORMATS)}, or auto, which knows lines and otlp."
+    ),
     click.option("--pattern", metavar="REGEX", help="Read any other format, by named groups."),
     click.option(
         "--field",

@@ -4,7 +4,8 @@ import os
 
 import anyio
 
-from streamer.engine.stats import Progress, Stats
+from streamer.engine.progress import Progress
+from streamer.engine.stats import Stats
 from streamer.job import Job
 
 _REFRESH_SECONDS = 0.25
@@ -47,7 +48,7 @@ def summary(job: Job, stats: Stats) -> list[str]:
         if stats.mean_spans:
             lines[0] += f" (mean size {stats.mean_spans:.1f} spans, mean depth {stats.mean_depth:.1f})"
     else:
-        lines = [f"read {_counted(stats.read, 'row')}" + f" and wrote {stats.written:,}" * job.follow]
+        lines = [f"read {_counted(stats.read, 'row')}"]
         if stats.tables is not None:
             lines[0] += f" and {wrote} {stats.written:,} to {_counted(len(stats.tables), 'table')}"
     if stats.groups is not None:

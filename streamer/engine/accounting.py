@@ -1,69 +1,25 @@
 """Accounting for every record: it is counted as written, or it goes to the rejects."""
 
-from array import array
-from collections import Counter
 from collections.abc import Callable, Iterator, Sequence
 from itertools import count
 
 import anyio
-import msgspec
 
+from streamer.engine.counters import Counters, Refusal, Unit
 from streamer.engine.lines import Chunk
+from streamer.engine.progress import Progress
 from streamer.engine.protocols import Sink
-from streamer.engine.records import (
-    DEPTH,
-    ENTRY_WIDTH,
-    PLACE_BITS,
-    RECORDS,
-    Reject,
-    too_long,
-)
-from streamer.engine.stats import Progress
+from streamer.engine.records import PLACE_BITS, Reject, too_long
+from streamer.engine.rejects import RejectRecord, encode_rejects, most_telling, reject_record
 from streamer.errors import RejectedError
 
 
-class RejectRecord(msgspec.Struct, omit_defaults=True, gc=False):
-    """A line of the rejects file."""
+class Accounting(Counters):
+    """The counts of a run that ends, with its line numbers, its rejects file and its limit on rejects."""
 
-    source: str
-    line: int
-    reason: str
-    message: str
-    text: str
-    column: str | None = None
-
-
-_encode_lines = msgspec.json.Encoder().encode_lines
-Locate = Callable[[int], tuple[str, int]]  # from a place to its source and line
-
-
-def reject_record(reject: Reject, locate: Locate) -> RejectRecord:
-    message = (
-        reject.message
-        if reject.rival is None
-        else "{} at {}:{}".format(reject.message, *locate(reject.rival))
-    )
-    return RejectRecord(*locate(reject.place), reject.reason, message, reject.text, reject.column)
-
-
-def most_telling(unrelated: Sequence[Reject]) -> Reject:
-    return next((reject for reject in reversed(unrelated) if reject.message), unrelated[0])
-
-
-def encode_rejects(rejects: Sequence[Reject], locate: Locate) -> bytes:
-    return _encode_lines(
-        [reject_record(reject, locate) for reject in rejects if reject.reason != "unrelated"]
-    )
-
-
-class Accounting:
     def __init__(self, rejects: Sink, max_rejects: int | None, progress: Progress) -> None:
+        super().__init__()
         self.progress = progress
-        self.read = 0
-        self.written = 0
-        self.groups = 0
-        self.depths = 0
-        self.rejected: Counter[str] = Counter()
         self.chunk_numbers: Iterator[int] = count()  # those that are free
         self.first_reject: RejectRecord | None = None
         self._rejects = rejects
@@ -96,7 +52,7 @@ class Accounting:
             if first := next(others, None if self.first_reject else most_telling(rejects)):
                 self.first_reject = reject_record(first, self.locate)
         self.progress.saw_rejects(rejects, self.locate)
-        self.rejected.update(reject.reason for reject in rejects)
+        self.count_rejects(rejects)
         if lines := encode_rejects(rejects, self.locate):
             async with self._writing:
                 await self._rejects.write([lines])
@@ -104,6 +60,10 @@ class Accounting:
             raise RejectedError(
                 f"more rejects than --max-rejects {self._max_rejects}. {self.describe_first()}"
             )
+
+    async def refuse(self, unit_at: Callable[[int], Unit], refusals: Sequence[Refusal]) -> None:
+        """Rejects units that were counted as written."""
+        await self.reject([r for refusal in refusals for r in self.take_back(refusal, unit_at(refusal.unit))])
 
     @property
     def has_too_many_rejects(self) -> bool:
@@ -119,24 +79,6 @@ class Accounting:
         assert first is not None
         place = f"{first.source}:{first.line}"
         return f"See {place}, {first.reason}: {first.message}. It reads: {first.text[:200]}"
-
-    def count_written(self, entries: "array[int]") -> int:
-        """Returns how many of these groups were rendered."""
-        depths = entries[DEPTH::ENTRY_WIDTH].tolist()
-        rendered = len(depths) - depths.count(0)
-        self.groups += rendered
-        self.depths += sum(depths)
-        self.written += sum(entries[RECORDS::ENTRY_WIDTH])
-        return rendered
-
-    def take_back(self, records: int, depth: int) -> None:
-        """Uncounts one group."""
-        self.groups -= 1
-        self.depths -= depth
-        self.written -= records
-
-    def forget_written(self) -> None:
-        self.written = self.groups = self.depths = 0
 
     def locate(self, place: int) -> tuple[str, int]:
         number, index = divmod(place, 1 << PLACE_BITS)

@@ -1,15 +1,33 @@
 """What the stages of one running job share."""
 
-from typing import NamedTuple
+from typing import NamedTuple, Protocol
 
 from streamer.engine.accounting import Accounting
 from streamer.engine.pool import Pool
-from streamer.engine.stats import Progress
-from streamer.job import Job
+from streamer.engine.progress import Progress
+
+
+class Settings(Protocol):
+    """The options of a job that the engine heeds."""
+
+    @property
+    def chunk_size(self) -> int: ...
+
+    @property
+    def buffer_size(self) -> int: ...
+
+    @property
+    def evict_batch(self) -> int: ...
+
+    @property
+    def temp_dir(self) -> str | None: ...
+
+    @property
+    def encoding(self) -> str: ...
 
 
 class Context(NamedTuple):
-    job: Job
+    settings: Settings
     pool: Pool
     accounting: Accounting
     progress: Progress

@@ -22,10 +22,12 @@ MAX_UNSETTLED = 50_000
 class EvictionLog:
     """An id is *unsettled* if it was evicted unrendered, or more than once."""
 
-    def __init__(self, draft: Scratch, entries: Scratch, chunk_keys: Scratch, accounting: Accounting) -> None:
+    def __init__(
+        self, staged: Scratch, entries: Scratch, chunk_keys: Scratch, accounting: Accounting
+    ) -> None:
         self.unsettled: set[int] = set()
-        self._draft = draft
-        self._entries = entries  # one for each eviction of an id, in the order of the draft
+        self._staged = staged
+        self._entries = entries  # one for each eviction of an id, in the order of the staged output
         self._chunk_keys = chunk_keys
         self._chunk_ranges: list[tuple[int, int]] = []
         self._accounting = accounting
@@ -41,21 +43,22 @@ class EvictionLog:
 
     async def write(self, eviction: Eviction) -> None:
         entries = eviction.entries
-        if self._accounting.count_written(entries) < len(entries) // ENTRY_WIDTH:
-            self.unsettled.update(compress(entries[KEY::ENTRY_WIDTH], map(not_, entries[SIZE::ENTRY_WIDTH])))
+        self._accounting.count_groups(entries)
+        if not all(sizes := entries[SIZE::ENTRY_WIDTH]):
+            self.unsettled.update(compress(entries[KEY::ENTRY_WIDTH], map(not_, sizes)))
         await self._entries.append([entries.tobytes()])
-        await self._draft.append(eviction.pieces)
+        await self._staged.append(eviction.pieces)
 
     async def find_repeats(self, pool: Pool, temp_dir: str | None) -> None:
         """Adds to `unsettled` the ids that were evicted more than once."""
 
-        async def deal(keys: AsyncIterable["array[int]"], level: int) -> AsyncIterator[Buckets]:
+        async def bucket(keys: AsyncIterable["array[int]"], level: int) -> AsyncIterator[Buckets]:
             calls = ((None, PoolCall(bucket_keys, some, level, size=8 * len(some))) async for some in keys)
-            async for _, dealt in pool.map(calls):
-                yield dealt
+            async for _, buckets in pool.map(calls):
+                yield buckets
 
         def bucket_again(blocks: AsyncIterable[Block], level: int) -> AsyncIterable[Buckets]:
-            return deal((array("Q", block.numbers) async for block in blocks), level)
+            return bucket((array("Q", block.numbers) async for block in blocks), level)
 
         async def search(part: Partition) -> tuple[None, PoolCall[list[int]]]:
             return None, PoolCall(repeated_keys, array("Q", (await part.whole()).numbers), size=part.size)
@@ -65,7 +68,7 @@ class EvictionLog:
         if overhead * self._entries.size // ENTRY_WIDTH <= MAX_PART_BYTES:
             self._note_repeats(repeated_keys(array("Q", b"".join([some.tobytes() async for some in keys]))))
             return
-        async with aclosing(partition(deal(keys, 0), bucket_again, temp_dir)) as parts:
+        async with aclosing(partition(bucket(keys, 0), bucket_again, temp_dir)) as parts:
             async for _, repeats in pool.map(await search(part) async for part in parts):
                 self._note_repeats(repeats)
                 if self.is_scattered:
@@ -76,10 +79,10 @@ class EvictionLog:
         self.unsettled.update(keys)
 
     async def take_back(self) -> None:
-        """Removes from the draft what was written for unsettled ids: all of it if input is scattered."""
+        """Removes from the staged output what was written for unsettled ids: all of it if input is scattered."""
         if self.is_scattered:
-            self._accounting.forget_written()
-            await self._draft.remove([(0, self._draft.size)])
+            self._accounting.forget_groups()
+            await self._staged.remove([(0, self._staged.size)])
         elif self._has_repeats:
             holes, offset = [], 0
             async for entries in self._read_entries():
@@ -88,9 +91,9 @@ class EvictionLog:
                     if size := offsets[index + 1] - offsets[index]:
                         holes.append((offsets[index], size))
                         entry = index * ENTRY_WIDTH
-                        self._accounting.take_back(entries[entry + RECORDS], entries[entry + DEPTH])
+                        self._accounting.count_group(entries[entry + RECORDS], entries[entry + DEPTH], -1)
                 offset = offsets[-1]
-            await self._draft.remove(holes)
+            await self._staged.remove(holes)
 
     async def unsettled_chunks(self) -> dict[int, set[int]]:
         """The unsettled keys of each chunk that has any."""

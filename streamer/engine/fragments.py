@@ -1,5 +1,6 @@
 """The workers' share of following: lines grouped by id, with what tells when a group is due."""
 
+import sys
 from array import array
 from typing import TYPE_CHECKING, NamedTuple
 
@@ -14,7 +15,7 @@ _RECENT_LINES = 128
 
 
 class Fragment(msgspec.Struct, array_like=True, gc=False):
-    """The lines that one id has in one piece of input. It is part of the daemon's state format."""
+    """The records that one id has in one piece of input. It is part of the daemon's state format."""
 
     key: int
     last_end: int  # microseconds since 1970
@@ -22,11 +23,15 @@ class Fragment(msgspec.Struct, array_like=True, gc=False):
     data: bytes
     places: bytes
 
+    def first_place(self) -> int:
+        return int.from_bytes(self.places[:8], sys.byteorder)
+
 
 class Fragments(NamedTuple):
     encoded: bytes  # a list of Fragment, as MessagePack, which builds them without Python
     good: int
     recent_ends: list[int]
+    lines: int
     rejects: list[Reject]
 
 
@@ -34,7 +39,7 @@ decode_fragments = msgspec.msgpack.Decoder(list[Fragment]).decode
 
 
 def find_fragments(format: "TimedFormat", lines: Lines) -> Fragments:
-    (_, good, keys, rejects), ends, roots = format.find_times(lines)
+    (count, good, keys, rejects), ends, roots = format.find_times(lines)
     groups: dict[int, list[int]] = {}
     for at, key in enumerate(keys):
         if members := groups.get(key):
@@ -53,7 +58,9 @@ def find_fragments(format: "TimedFormat", lines: Lines) -> Fragments:
         )
         for key, members in groups.items()
     ]
-    return Fragments(msgspec.msgpack.encode(fragments), len(good), ends[-_RECENT_LINES:].tolist(), rejects)
+    return Fragments(
+        msgspec.msgpack.encode(fragments), len(good), ends[-_RECENT_LINES:].tolist(), count, rejects
+    )
 
 
 def lines_of(fragments: list[Fragment]) -> Lines:

@@ -1,4 +1,4 @@
-"""The workers' share of partitioning: dealing records into buckets by one byte of their keys."""
+"""The workers' share of partitioning: sorting records into buckets by one byte of their keys."""
 
 import sys
 from array import array
@@ -7,13 +7,13 @@ from itertools import compress
 from typing import TYPE_CHECKING, NamedTuple
 
 from streamer.engine.index import new_index
-from streamer.engine.records import MAX_GROUP_RECORDS, Grouped, Lines, Reject, excerpt
+from streamer.engine.records import MAX_GROUP_RECORDS, Grouped, Lines, Reject, excerpt, original
 
 if TYPE_CHECKING:
     from streamer.engine.protocols import GroupFormat
 
 FAN_OUT = 256
-TOP = -1  # the level above 0, which deals between machines
+TOP = -1  # the level above 0, which divides between machines
 
 
 class Block(NamedTuple):
@@ -44,15 +44,15 @@ class Buckets(NamedTuple):
 
 
 class BucketedLines(NamedTuple):
-    dealt: Buckets
+    buckets: Buckets
     lines: int
     rejects: list[Reject]
 
 
 def bucket_lines(
-    format: "GroupFormat", lines: Lines, level: int, wanted: Set[int] | None, fan_out: int = FAN_OUT
+    format: "GroupFormat", level: int, wanted: Set[int] | None, fan_out: int, lines: Lines
 ) -> BucketedLines:
-    """Deals the good lines, or only those with `wanted` keys. A line's number is its place.
+    """Buckets the good lines, or only those with `wanted` keys. A line's number is its place.
 
     A larger `fan_out` is for the TOP level alone, and is a power of two.
     """
@@ -71,7 +71,7 @@ def bucket_lines(
 
 
 def bucket_keys(keys: "array[int]", level: int) -> Buckets:
-    """Deals bare keys."""
+    """Buckets bare keys."""
     buckets = [array("Q") for _ in range(FAN_OUT)]
     for digit, key in zip(_digits(keys, level), keys, strict=True):
         buckets[digit].append(key)
@@ -86,12 +86,12 @@ def reject_too_many(lines: Lines) -> Grouped:
     """Rejects some of the lines of a group that is past the limit."""
     message = f"more than {MAX_GROUP_RECORDS:,} records have this id"
     records = zip(lines.places, lines.data.splitlines(), strict=True)
-    rejects = [Reject(place, "too_long", message, excerpt(line)) for place, line in records]
+    rejects = [Reject(place, "too_long", message, excerpt(original(line))) for place, line in records]
     return Grouped(array("Q"), b"", array("Q", [0]), array("Q", [0]), array("I"), array("I", [0]), rejects)
 
 
 def _digits(keys: "array[int]", level: int) -> bytes:
-    level %= 8  # After the last byte there is one key left, and one more deal finds that out.
+    level %= 8  # After the last byte there is one key left, and one more round finds that out.
     return keys.tobytes()[level if sys.byteorder == "little" else 7 - level :: 8]
 
 

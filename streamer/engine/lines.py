@@ -6,7 +6,7 @@ from collections.abc import AsyncIterable, AsyncIterator
 from typing import NamedTuple
 
 from streamer.engine.protocols import Source
-from streamer.engine.records import EXCERPT_BYTES, MAX_RECORD_BYTES, PLACE_BITS, Lines
+from streamer.engine.records import EXCERPT_BYTES, MAX_RECORD_BYTES, PLACE_BITS, Extract, Lines
 
 LINE_END = re.compile(rb"\r\n?|\n")
 
@@ -23,13 +23,12 @@ class Chunk(NamedTuple):
     first_line: int | None  # None if it goes on from the chunk before
     data: bytes
     too_long: bool = False
+    extract: Extract | None = None
 
     @property
     def lines(self) -> Lines:
         """The lines to parse: none if the chunk stands for a line that is too long."""
-        data = b"" if self.too_long else self.data
-        if data and not data.endswith((b"\n", b"\r")):
-            data += b"\n"
+        data = b"" if self.too_long else terminated(self.data)
         return Lines(data, range(self.number << PLACE_BITS, (self.number + 1) << PLACE_BITS))
 
 
@@ -70,10 +69,10 @@ class Cutter:
             if self._size + line_end.start() > self._limit:
                 stop, too_long = line_end.end(), True
             else:  # No line that ends within `limit` bytes from here can be too long.
-                stop, too_long = max(line_end.end(), _last_line_end(block, self._limit)), False
+                stop, too_long = max(line_end.end(), last_line_end(block, self._limit)), False
             cuts.append(self._take(memoryview(block)[:stop], too_long))
             block = block[stop:]
-        if stop := _last_line_end(block, len(block)):
+        if stop := last_line_end(block, len(block)):
             cuts.append(self._take(memoryview(block)[:stop], too_long=False))
         self._parts.append(block[stop:])
         self._size += len(block) - stop
@@ -89,7 +88,18 @@ class Cutter:
         return cut
 
 
-def _last_line_end(block: bytes, within: int) -> int:
+def count_lines(data: bytes) -> int:
+    """How many line ends it has."""
+    return data.count(b"\n") + (data.count(b"\r") - data.count(b"\r\n") if b"\r" in data else 0)
+
+
+def terminated(data: bytes) -> bytes:
+    """With a line end after its last line."""
+    return data if not data or data.endswith((b"\n", b"\r")) else data + b"\n"
+
+
+def last_line_end(block: bytes, within: int) -> int:
+    """Where the last line stops whose end begins in the first `within` bytes, or 0."""
     after_lf = block.rfind(b"\n", 0, within) + 1
     stop = max(after_lf, block.rfind(b"\r", after_lf, within) + 1)
     return stop + (stop > after_lf and block[stop : stop + 1] == b"\n")

@@ -11,14 +11,12 @@ from collections.abc import AsyncIterator, Awaitable, Callable, Sequence
 from typing import Generic, NamedTuple, Protocol
 
 from streamer.engine.context import Context
+from streamer.engine.head import Head, undecodable
 from streamer.engine.lines import Chunk, Cut
 from streamer.engine.pool import PoolCall
 from streamer.engine.protocols import RecordParser, Source
 from streamer.engine.reader import SourceCut, reading
-from streamer.engine.records import MAX_RECORD_BYTES, Lines, Parsed, T
-from streamer.errors import StreamerError
-
-HEAD_BYTES = 1 << 20
+from streamer.engine.records import Lines, Parsed, T
 
 
 class Consumer(Protocol[T]):
@@ -48,18 +46,11 @@ class _Parsing(NamedTuple, Generic[T]):
     too_long: Cut | None = None
 
 
-def undecodable(source: str, line: int, encoding: str) -> StreamerError:
-    return StreamerError(
-        f"{source}:{line} has bytes that are not {encoding} text; "
-        "name the file's encoding with --encoding, such as cp1252 or utf-16"
-    )
-
-
 async def run_ordered(
     context: Context, sources: Sequence[Source], begin: Begin[T], head_lines: int = 0
 ) -> None:
     """`begin` sees at least `head_lines` lines and then HEAD_BYTES more, if the source has them."""
-    job, pool, accounting, _ = context
+    settings, pool, accounting, _ = context
     numbers = accounting.chunk_numbers
 
     def parsing(piece: _Parsing[T]) -> PoolCall[Parsed[T]]:
@@ -69,10 +60,10 @@ async def run_ordered(
 
     async def pieces(inputs: AsyncIterator[SourceCut]) -> AsyncIterator[_Parsing[T]]:
         for source in sources:
-            head = await read_head(inputs, head_lines)
-            consumer = await begin(source, head_text(source, head, job.encoding))
+            head = await read_head(cuts := _cuts_of_next_source(inputs), head_lines)
+            consumer = await begin(source, head.text(source.name, settings.encoding))
             held, first_line = b"", consumer.header_lines + 1
-            async for cut in _after_header(head, consumer.header_lines, inputs):
+            async for cut in _after_header(head, consumer.header_lines, cuts):
                 if cut is None or cut.too_long:
                     yield _Parsing(
                         consumer, Chunk(next(numbers), source, first_line or None, held), True, cut
@@ -98,7 +89,9 @@ async def run_ordered(
             await accounting.admit(chunk, parsed.lines, parsed.good, parsed.rejects)
             if parsed.is_undecodable:
                 raise undecodable(
-                    chunk.source.name, accounting.locate(chunk.lines.places[parsed.lines])[1], job.encoding
+                    chunk.source.name,
+                    accounting.locate(chunk.lines.places[parsed.lines])[1],
+                    settings.encoding,
                 )
             await piece.consumer.take(chunk.lines, parsed.result)
             rest = chunk.data[parsed.consumed :]
@@ -120,42 +113,22 @@ async def run_ordered(
                 await piece.consumer.end()
 
 
-async def read_head(inputs: AsyncIterator[SourceCut], lines: int) -> list[Cut | None]:
-    head: list[Cut | None] = []
-    size = 0
-    async for _, cut in inputs:
-        head.append(cut)
-        if cut is None or cut.too_long:
-            break
-        if lines > 0:
-            lines -= len(cut.data.splitlines())
-        elif (size := size + len(cut.data)) >= HEAD_BYTES:
-            break
+async def read_head(cuts: AsyncIterator[Cut], skipped_lines: int) -> Head:
+    head = Head(skipped_lines)
+    while not head.is_full and (cut := await anext(cuts, None)):
+        head.add(cut)
     return head
 
 
-def head_text(source: Source, head: list[Cut | None], encoding: str) -> str:
-    data = b"".join(cut.data for cut in head if cut and not cut.too_long)
-    if head[-1] and head[-1].too_long and not data.strip():
-        raise StreamerError(f"the first line of {source.name} is longer than {MAX_RECORD_BYTES >> 20} MiB")
-    if data.startswith((b"PK\3\4", b"\x1f\x8b")):
-        raise StreamerError(
-            f"{source.name} is compressed, or is a workbook; give a ZIP or gzip file by its own name, or save it as CSV"
-        )
-    try:
-        return data.decode()
-    except UnicodeDecodeError as error:
-        raise undecodable(
-            source.name, Parsed.undecodable(Lines(data, ()), error).lines + 1, encoding
-        ) from None
+async def _cuts_of_next_source(inputs: AsyncIterator[SourceCut]) -> AsyncIterator[Cut]:
+    while cut := (await anext(inputs))[1]:
+        yield cut
 
 
-async def _after_header(
-    head: list[Cut | None], lines: int, inputs: AsyncIterator[SourceCut]
-) -> AsyncIterator[Cut | None]:
-    """The rest of the source, and then None."""
+async def _after_header(head: Head, lines: int, rest: AsyncIterator[Cut]) -> AsyncIterator[Cut | None]:
+    """The source without its first lines, and then None."""
     while True:
-        cut = head.pop(0) if head else (await anext(inputs))[1]
+        cut = head.cuts.pop(0) if head.cuts else await anext(rest, None)
         if cut and lines and not cut.too_long:
             skipped = cut.data.splitlines(keepends=True)[:lines]
             lines -= len(skipped)

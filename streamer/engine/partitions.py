@@ -55,17 +55,17 @@ class _BucketFile:
         self._pending: list[Buckets] = []
         self._pending_bytes = 0
 
-    async def add(self, dealt: Buckets) -> None:
+    async def add(self, bucketed: Buckets) -> None:
         if len(self.some_keys) < 2:
-            self.some_keys |= dealt.some_keys
-        self._pending.append(dealt)
-        self._pending_bytes += dealt.size + 16 * FAN_OUT
+            self.some_keys |= bucketed.some_keys
+        self._pending.append(bucketed)
+        self._pending_bytes += bucketed.size + 16 * FAN_OUT
         if self._pending_bytes >= _PENDING_BYTES:
             await self.flush()
 
     async def flush(self) -> None:
-        texts = zip(*(dealt.texts for dealt in self._pending), strict=True)
-        numbers = zip(*(dealt.numbers for dealt in self._pending), strict=True)
+        texts = zip(*(bucketed.texts for bucketed in self._pending), strict=True)
+        numbers = zip(*(bucketed.numbers for bucketed in self._pending), strict=True)
         self._pending, self._pending_bytes = [], 0
         for extents, text_pieces, number_pieces in zip(self._extents, texts, numbers, strict=False):
             if numbers_size := sum(map(len, number_pieces)):
@@ -87,18 +87,18 @@ class _BucketFile:
 
 
 async def partition(
-    dealt: AsyncIterable[Buckets],
+    bucketed: AsyncIterable[Buckets],
     bucket_again: Callable[[AsyncIterable[Block], int], AsyncIterable[Buckets]],
     temp_dir: str | None,
     level: int = 0,
 ) -> AsyncGenerator[Partition]:
-    """Stores all that was dealt, then gives parts that are within MAX_PART_BYTES or have one key.
+    """Stores all the buckets, then gives parts that are within MAX_PART_BYTES or have one key.
 
-    `deal_again(blocks, level)` deals a part that is too large by that byte of its keys.
+    `deal_again(blocks, level)` divides a part that is too large by that byte of its keys.
     """
     with Scratch.temporary(temp_dir) as file:
         buckets = _BucketFile(file)
-        async for block in dealt:
+        async for block in bucketed:
             await buckets.add(block)
         await buckets.flush()
         for part in buckets.parts():

@@ -1,25 +1,27 @@
 """The graph of tasks, for records that are grouped by id:
 
-    sources ─▶ chunks ─▶ parse (pool) ─▶ FIFO keyed by id ─▶ processor (pool) ─▶ draft ─▶ sink
+    sources ─▶ chunks ─▶ parse (pool) ─▶ FIFO keyed by id ─▶ processor (pool) ─▶ staged output
                  └─▶ spool ─▶ second pass, for ids that the FIFO could not settle ──┘
 
 Every stream is bounded, so a slow stage slows the readers. Calls to the pool travel down the
 streams in input order, so the output does not depend on which worker finishes first.
 """
 
-import sys
-from collections.abc import AsyncIterable, AsyncIterator, Iterable, Sequence
+from collections.abc import AsyncIterable, AsyncIterator, Callable, Iterable, Sequence
 from contextlib import ExitStack, aclosing
+from functools import partial
+from itertools import count
 
 import anyio
 
 from streamer.engine.buffer import Buffer, Eviction
 from streamer.engine.context import Context
 from streamer.engine.eviction_log import EvictionLog
-from streamer.engine.lines import Chunk, cut_lines
+from streamer.engine.extraction import scan
+from streamer.engine.lines import Chunk
 from streamer.engine.pool import PoolCall
-from streamer.engine.protocols import GroupFormat, Sink, Source
-from streamer.engine.reader import reading
+from streamer.engine.protocols import Detector, GroupFormat, Source
+from streamer.engine.reader import numbered, reading
 from streamer.engine.records import MAX_RECORD_BYTES, Grouped
 from streamer.engine.scratch import Scratch
 from streamer.engine.second_pass import regroup
@@ -32,39 +34,36 @@ async def run_grouped(
     context: Context,
     sources: Sequence[Source],
     format: GroupFormat,
-    sink: Sink,
+    staged: Scratch,
+    detector_for: Callable[[Source], Detector] | None = None,
     limit: int = MAX_RECORD_BYTES,
 ) -> None:
-    """Writes to `sink` what grouping all the input in memory would give. The caller commits."""
+    """Leaves in `staged`, which is empty, what grouping all the input in memory would give."""
+    temp_dir = context.settings.temp_dir
     with ExitStack() as files:
-
-        def scratch() -> Scratch:
-            return files.enter_context(Scratch.temporary(context.job.temp_dir))
-
-        draft = sink.draft or scratch()
-        spool = Spool(scratch())
-        eviction_log = EvictionLog(draft, scratch(), scratch(), context.accounting)
-        async with reading(context, sources, limit) as inputs, aclosing(spool.record(inputs)) as chunks:
-            await _first_pass(context, format, chunks, eviction_log)
-            if not eviction_log.is_scattered:
-                await eviction_log.find_repeats(context.pool, context.job.temp_dir)
-            await eviction_log.take_back()
-            if eviction_log.is_scattered:
-                await regroup(context, format, spool.from_start(chunks), None, draft)
-            elif eviction_log.unsettled:
-                wanted = await eviction_log.unsettled_chunks()
-                await regroup(context, format, spool.replay(wanted), wanted, draft)
-        if draft is not sink.draft:
-            async for lines in read_draft(context, draft):
-                await sink.write([lines])
+        copies, entries, chunk_keys = (files.enter_context(Scratch.temporary(temp_dir)) for _ in range(3))
+        spool, log = Spool(copies), EvictionLog(staged, entries, chunk_keys, context.accounting)
+        async with (
+            reading(context, sources, limit) as inputs,
+            aclosing(spool.record(numbered(inputs, count(), detector_for))) as chunks,
+        ):
+            await _first_pass(context, format, chunks, log)
+            if not log.is_scattered:
+                await log.find_repeats(context.pool, temp_dir)
+            await log.take_back()
+            if log.is_scattered:
+                await regroup(context, format, spool.from_start(chunks), None, staged)
+            elif log.unsettled:
+                wanted = await log.unsettled_chunks()
+                await regroup(context, format, spool.replay(wanted), wanted, staged)
 
 
 async def _first_pass(
     context: Context, format: GroupFormat, chunks: AsyncIterable[Chunk], eviction_log: EvictionLog
 ) -> None:
     """Groups in the FIFO. Stops early, and leaves the rest of `chunks`, if the input is scattered."""
-    job, pool, accounting, progress = context
-    buffer = Buffer(job.buffer_size, job.evict_batch)
+    settings, pool, accounting, progress = context
+    buffer = Buffer(settings.buffer_size, settings.evict_batch)
     send, evicted = anyio.create_memory_object_stream[_Evicted](pool.window)
 
     async def evict(evictions: Iterable[Eviction]) -> None:
@@ -74,14 +73,15 @@ async def _first_pass(
             await send.send((eviction, await pool.submit(call) if joined.data else None))
 
     async def fill() -> None:
-        calls = ((c, PoolCall(format.group, c.lines, False, size=len(c.data))) async for c in chunks)
+        group = partial(format.group, final=False)
+        calls = ((c, PoolCall(scan, c.extract, c.lines, group, True, size=len(c.data))) async for c in chunks)
         with send:
-            async for chunk, grouped in pool.map(calls):
+            async for chunk, (grouped, lines, rejects, records) in pool.map(calls):
                 if eviction_log.is_scattered:
                     return
-                await accounting.admit(chunk, grouped.lines, len(grouped.members), grouped.rejects)
+                await accounting.admit(chunk, lines, len(grouped.members), rejects)
                 await eviction_log.note_chunk(grouped.keys)
-                await evict(buffer.add(chunk.lines, grouped))
+                await evict(buffer.add(records or chunk.lines, grouped))
                 progress.buffered = len(buffer)
             await evict(buffer.drain())
             progress.buffered = 0
@@ -95,9 +95,9 @@ async def _first_pass(
                 await eviction_log.write(eviction)
 
 
-async def read_draft(context: Context, draft: Scratch, size: int = 1 << 20) -> AsyncIterator[bytes]:
-    """The last phase. It gives whole lines, which sinks may parse and jobs that share stdout may mix."""
-    context.progress.begin("writing", draft.size)
-    async for cut in cut_lines(draft.blocks(size), sys.maxsize):
-        yield cut.data
-        context.progress.done += len(cut.data)
+async def read_staged(context: Context, staged: Scratch) -> AsyncIterator[bytes]:
+    """The last phase of a run whose output could not be staged in place."""
+    context.progress.begin("writing", staged.size)
+    async for block in staged.blocks():
+        yield block
+        context.progress.done += len(block)

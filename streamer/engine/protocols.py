@@ -3,7 +3,7 @@
 from collections.abc import AsyncGenerator, Sequence
 from typing import Protocol, runtime_checkable
 
-from streamer.engine.records import Bytes, Grouped, Keyed, Lines, Parsed, T, Timed
+from streamer.engine.records import Bytes, Extract, Grouped, Keyed, Lines, Parsed, T, Timed
 from streamer.engine.scratch import Scratch
 
 
@@ -33,8 +33,15 @@ class Rereadable(Protocol):
     async def read_range(self, start: int, stop: int) -> bytes: ...
 
 
+class Detector(Protocol):
+    """Decides how the lines of one source become records. It is shown them in order."""
+
+    def choose(self, data: bytes) -> tuple[Extract, int]:
+        """What reads the first lines of `data`, and their size, which is not 0. The rest is shown again."""
+
+
 class GroupFormat(Protocol):
-    """Turns the lines that share an id into one line of output.
+    """Turns the records that share an id into one piece of output.
 
     Its methods run in workers: they do no I/O, and the format can be pickled.
     """
@@ -67,10 +74,10 @@ class RecordParser(Protocol[T]):
 
 
 class Sink(Protocol):
-    """Takes output, and then `prepare` and `commit` publish it. `close` without them aborts."""
+    """A file being written. `prepare` and then `commit` publish it, and `close` without them aborts."""
 
     @property
-    def draft(self) -> Scratch | None:
+    def staged(self) -> Scratch | None:
         """The file that `write` appends to, if output can still be taken back out of it."""
 
     async def write(self, pieces: Sequence[Bytes]) -> None: ...

@@ -1,6 +1,6 @@
 """The first stage of every job: sources, in order, cut into whole lines."""
 
-from collections.abc import AsyncIterable, AsyncIterator, Iterator, Sequence
+from collections.abc import AsyncIterable, AsyncIterator, Callable, Iterator, Sequence
 from contextlib import aclosing, asynccontextmanager
 
 import anyio
@@ -8,7 +8,7 @@ from anyio.abc import ObjectSendStream
 
 from streamer.engine.context import Context
 from streamer.engine.lines import Chunk, Cut, cut_lines
-from streamer.engine.protocols import Source
+from streamer.engine.protocols import Detector, Source
 from streamer.engine.records import MAX_RECORD_BYTES
 
 SourceCut = tuple[Source, Cut | None]  # None ends a source, which has then passed all its checks
@@ -28,7 +28,7 @@ async def reading(
 
     async def read(source: Source, send: ObjectSendStream[Cut | None]) -> None:
         counted = 0
-        async with aclosing(source.blocks(context.job.chunk_size)) as blocks:
+        async with aclosing(source.blocks(context.settings.chunk_size)) as blocks:
             async for cut in cut_lines(blocks, limit):
                 await send.send(cut)
                 progress.done += source.position - counted
@@ -63,11 +63,20 @@ async def reading(
 
 
 async def numbered(
-    inputs: AsyncIterable[SourceCut], numbers: Iterator[int]
+    inputs: AsyncIterable[SourceCut],
+    numbers: Iterator[int],
+    detector_for: Callable[[Source], Detector] | None,
 ) -> AsyncIterator[tuple[Chunk, int]]:
-    """Each cut as a chunk, with its offset in its source."""
+    """The cuts as chunks, each with its offset in its source."""
     first_line: int | None = 1
+    detector = None
     async for source, cut in inputs:
-        if cut:
-            yield Chunk(next(numbers), source, first_line, cut.data, cut.too_long), cut.offset
-        first_line = None if cut else 1
+        if not cut:
+            first_line, detector = 1, None
+            continue
+        detector = detector or (detector_for and detector_for(source))
+        offset, data, too_long = cut
+        while data:
+            extract, size = detector.choose(data) if detector and not too_long else (None, len(data))
+            yield Chunk(next(numbers), source, first_line, data[:size], too_long, extract), offset
+            first_line, offset, data = None, offset + size, data[size:]

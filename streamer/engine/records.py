@@ -6,18 +6,22 @@ more than parsing them.
 A *place* is one integer that says where a line was read: its chunk's number, shifted left by
 `PLACE_BITS`, plus its index in that chunk. A *key* is the 64-bit hash of an id. Two ids may share
 a key: that only brings their lines together, and formats tell them apart by the id itself.
+
+A *record* is a line with one id that can be read without its file. Where a file's lines are not
+that already, an `Extract` makes records of them: EXTRACTED, fields, a tab, and the text for a reject.
 """
 
 from __future__ import annotations
 
 from array import array
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any, Generic, Literal, NamedTuple, TypeVar
 
 MAX_RECORD_BYTES = 16 << 20
 MAX_GROUP_RECORDS = 1_000_000
 EXCERPT_BYTES = 4096
 PLACE_BITS = 32
+EXTRACTED = b"\0["
 
 Reason = Literal[
     "malformed", "invalid", "duplicate", "conflict", "orphan", "late", "too_long", "refused", "unrelated"
@@ -45,6 +49,11 @@ def excerpt(record: bytes) -> str:
     return reject_text(record[: EXCERPT_BYTES + 3]).encode()[:EXCERPT_BYTES].decode(errors="ignore")
 
 
+def original(record: bytes) -> bytes:
+    """The input that a record was made from."""
+    return record.partition(b"\t")[2] if record.startswith(EXTRACTED) else record
+
+
 def too_long(place: int, start: bytes) -> Reject:
     return Reject(place, "too_long", f"the line is longer than {MAX_RECORD_BYTES >> 20} MiB", excerpt(start))
 
@@ -61,6 +70,18 @@ class Lines(NamedTuple):
             return self.data.isascii() or bool(self.data.decode())
         except UnicodeDecodeError:
             return False
+
+
+class Extracted(NamedTuple):
+    """The records in some lines. Those from one line share its place."""
+
+    records: Lines
+    lines: int  # blank ones too
+    rejects: list[Reject]
+
+
+# It runs in workers, so it can be pickled. It gives None if the lines are records as they stand.
+Extract = Callable[[Lines], Extracted | None]
 
 
 class Parsed(NamedTuple, Generic[T]):

@@ -1,9 +1,11 @@
 """The second pass: grouping on disk, for the ids that the buffer could not settle."""
 
-from collections.abc import AsyncIterable, AsyncIterator, Awaitable, Callable, Mapping, Set
+from collections.abc import AsyncGenerator, AsyncIterable, AsyncIterator, Mapping, Set
 from contextlib import aclosing
+from functools import partial
 
 from streamer.engine.context import Context
+from streamer.engine.extraction import Scanned, scan
 from streamer.engine.hash_partition import (
     FAN_OUT,
     Block,
@@ -25,18 +27,20 @@ async def regroup(
     format: GroupFormat,
     chunks: AsyncIterable[Chunk],
     wanted: Mapping[int, Set[int]] | None,
-    draft: Scratch,
+    staged: Scratch,
 ) -> None:
-    """Appends to `draft` the groups of all ids, or of the keys that are `wanted` from each chunk."""
+    """Appends to `staged` the groups of all ids, or of the keys that are `wanted` from each chunk."""
 
-    async def dealt() -> AsyncIterator[Buckets]:
+    async def bucketed() -> AsyncIterator[Buckets]:
         size = 0
         async for block in bucket_chunks(context, format, chunks, wanted):
             size += block.size
             yield block
         context.progress.begin("joining", size)
 
-    await render_buckets(context, format, dealt(), lambda groups: draft.append([groups]))
+    async with aclosing(render_buckets(context, format, bucketed())) as rendered:
+        async for groups in rendered:
+            await staged.append([groups])
 
 
 async def bucket_chunks(
@@ -47,33 +51,33 @@ async def bucket_chunks(
     level: int = 0,
     fan_out: int = FAN_OUT,
 ) -> AsyncIterator[Buckets]:
-    """Counts each chunk's lines, and deals the good ones."""
+    """Counts each chunk's lines, and sorts its records into buckets."""
 
-    def dealing(chunk: Chunk) -> PoolCall[BucketedLines]:
-        keys = wanted and wanted[chunk.number]
-        return PoolCall(bucket_lines, format, chunk.lines, level, keys, fan_out, size=len(chunk.data))
+    def bucketing(chunk: Chunk) -> PoolCall[Scanned[BucketedLines]]:
+        bucket = partial(bucket_lines, format, level, wanted[chunk.number] if wanted else None, fan_out)
+        return PoolCall(scan, chunk.extract, chunk.lines, bucket, size=len(chunk.data))
 
-    async for chunk, (dealt, lines, rejects) in context.pool.map((c, dealing(c)) async for c in chunks):
-        await context.accounting.admit(chunk, lines, sum(map(len, dealt.numbers)) // 8, rejects)
-        yield dealt
+    async for chunk, (result, lines, rejects, _) in context.pool.map((c, bucketing(c)) async for c in chunks):
+        await context.accounting.admit(chunk, lines, sum(map(len, result.buckets.numbers)) // 8, rejects)
+        yield result.buckets
 
 
 async def render_buckets(
     context: Context,
     format: GroupFormat,
-    dealt: AsyncIterable[Buckets],
-    write: Callable[[bytes | bytearray], Awaitable[object]],
+    bucketed: AsyncIterable[Buckets],
     level: int = 0,
-) -> None:
-    """Groups what was dealt at `level`, which is all that its keys have, a bounded part at a time."""
-    job, pool, accounting, progress = context
+) -> AsyncGenerator[bytes | bytearray]:
+    """Groups what was bucketed at `level`, which is all that its keys have, a bounded part at a time."""
+    settings, pool, accounting, progress = context
 
     async def bucket_again(blocks: AsyncIterable[Block], level: int) -> AsyncIterator[Buckets]:
         calls = (
-            (None, PoolCall(bucket_lines, format, b.lines, level, None, size=b.size)) async for b in blocks
+            (None, PoolCall(bucket_lines, format, level, None, FAN_OUT, b.lines, size=b.size))
+            async for b in blocks
         )
         async for _, result in pool.map(calls):
-            yield result.dealt
+            yield result.buckets
 
     async def renderings(parts: AsyncIterable[Partition]) -> AsyncIterator[tuple[int, PoolCall[Grouped]]]:
         async for part in parts:
@@ -83,9 +87,9 @@ async def render_buckets(
             else:
                 yield part.size, PoolCall(format.group, (await part.whole()).lines, True, size=part.size)
 
-    async with aclosing(partition(dealt, bucket_again, job.temp_dir, level)) as parts:
+    async with aclosing(partition(bucketed, bucket_again, settings.temp_dir, level)) as parts:
         async for size, grouped in pool.map(renderings(parts)):
-            accounting.count_written(grouped.entries)
+            accounting.count_groups(grouped.entries)
             await accounting.reject(grouped.rejects)
-            await write(grouped.output)
+            yield grouped.output
             progress.done += size

@@ -1,14 +1,12 @@
 """The way back to any chunk that has been read."""
 
 from collections.abc import AsyncGenerator, AsyncIterable, AsyncIterator, Iterable
-from itertools import count
 from typing import NamedTuple
 
 from xxhash import xxh3_64_intdigest
 
 from streamer.engine.lines import Chunk
 from streamer.engine.protocols import Rereadable
-from streamer.engine.reader import SourceCut, numbered
 from streamer.engine.scratch import Scratch
 from streamer.errors import StreamerError
 
@@ -22,15 +20,16 @@ class _Entry(NamedTuple):
 
 
 class Spool:
-    """Numbers the chunks, and copies those whose source cannot be read twice."""
+    """Notes where each chunk lies, and copies those whose source cannot be read twice."""
 
     def __init__(self, copies: Scratch) -> None:
         self._copies = copies
         self._entries: list[_Entry] = []
         self._is_recording = True
 
-    async def record(self, inputs: AsyncIterable[SourceCut]) -> AsyncGenerator[Chunk]:
-        async for chunk, offset in numbered(inputs, count()):
+    async def record(self, chunks: AsyncIterable[tuple[Chunk, int]]) -> AsyncGenerator[Chunk]:
+        """Passes on the chunks, which come with their offsets and are numbered from 0."""
+        async for chunk, offset in chunks:
             if self._is_recording:
                 origin = chunk.source if isinstance(chunk.source, Rereadable) else None
                 offset = offset if origin else await self._copies.append([chunk.data])

@@ -1,6 +1,6 @@
 """The worker process: runs one call at a time until the parent goes away.
 
-A call and then its result lie in a mailbox. One byte on the *bell*, a socket, hands that over.
+A call and then its result lie in a shared buffer. One byte on a socket, the *bell*, hands that over.
 """
 
 import gc

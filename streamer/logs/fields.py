@@ -1,19 +1,20 @@
-"""Spans from JSON, logfmt or a pattern. All that follows is shared with the default format."""
+"""Spans from lines that parse into keys and values, by the mapping that --field gives."""
 
-import json
 import re
 from collections.abc import Callable, Mapping, Sequence
-from decimal import Decimal
 from functools import lru_cache
-from typing import Any, NamedTuple
+from typing import TYPE_CHECKING, Any
 
 import msgspec
 
-from streamer.engine.records import Lines, Reject, excerpt, reject_text
+from streamer.engine.records import Extracted, Lines, Reject, excerpt, reject_text
 from streamer.errors import UsageError
-from streamer.job import TracesJob
+from streamer.logs.format import Found
 from streamer.traces import times
-from streamer.traces.spans import Span
+from streamer.traces.spans import NO_CALLER, Fields
+
+if TYPE_CHECKING:
+    from streamer.job import TracesJob
 
 DEFAULT_KEYS = {
     "trace": "trace_id",
@@ -25,35 +26,32 @@ DEFAULT_KEYS = {
     "duration": "",
 }
 
-# start, end, trace, service, caller, span: as in the default format. Then the attributes, as JSON.
-Fields = tuple[str, str, str, str, str, str, bytes]
-
-_decode_json = msgspec.json.Decoder(dict[str, Any], float_hook=Decimal).decode
 _encode_json = msgspec.json.Encoder(decimal_format="number").encode
-_PAIR = re.compile(r'([^\s="]+)(?:(=)(?:"((?:[^"\\]|\\.)*)"(?!\S)|([^\s"]\S*)|(?!\S)|("))|)|\S')
-_ESCAPE = re.compile(r"\\(?:x[0-7][0-9a-f]|u[0-9a-f]{4}|U000[0-9a-f]{5}|.)", re.IGNORECASE)
-_ESCAPES = dict(zip('abfnrtv"/\\', '\a\b\f\n\r\t\v"/\\', strict=True))
 _is_no_id = re.compile(r"|-|(0x)?[0-]+").fullmatch
 
 
-class Reader(NamedTuple):
-    format: str  # jsonl, logfmt or pattern
+class FieldReader(msgspec.Struct, frozen=True):
+    format: str  # its name in messages
+    parse: Callable[[bytes], Mapping[str, Any]]  # raises ValueError
     keys: tuple[str, ...]  # in the order of DEFAULT_KEYS
-    pattern: str
     time_unit: str | None
     duration_unit: str | None
     keep: tuple[str, ...]
+    is_pattern: bool = False  # Then every line must parse, and the keys are its groups.
 
-    def read_fields(self, lines: Lines) -> tuple[list[tuple[int, Fields]], list[Reject]]:
-        """Each span's line index and fields, with its times not yet checked; and the other lines."""
-        found: list[tuple[int, Fields]] = []
-        rejects: list[Reject] = []
-        parse, best = self._parser(), -1
-        for index, line in enumerate(lines.data.splitlines()):
+    def __call__(self, lines: Lines) -> Extracted:
+        found = spans, places, texts, rejects = Found([], [], [], [])
+        raw, parse, best = lines.data.splitlines(), self.parse, -1
+        for place, line in zip(lines.places, raw, strict=False):
             try:
-                record = parse(line)
+                try:
+                    record = parse(line)
+                except ValueError as error:
+                    record = self._unparsed(line, error)
                 if fields := self._span_fields(record):
-                    found.append((index, fields))
+                    spans.append(fields)
+                    places.append(place)
+                    texts.append(line)
                     continue
             except (ValueError, RecursionError, ArithmeticError) as error:
                 if line.decode(errors="replace").strip():
@@ -61,73 +59,28 @@ class Reader(NamedTuple):
                     problem = (
                         str(error) if is_text else "the line has bytes that are not text; see --encoding"
                     )
-                    rejects.append(Reject(lines.places[index], "malformed", problem, reject_text(line)))
+                    rejects.append(Reject(place, "malformed", problem, reject_text(line)))
                 continue
             if line.decode(errors="replace").strip():
                 # Only one of these can be shown, and one that speaks of a trace helps most.
                 if best < 1 and (merit := int(b"trace" in line.lower())) > best:
                     best = merit
-                    rejects.append(
-                        Reject(lines.places[index], "unrelated", self._lacks(record, 0), excerpt(line))
-                    )
+                    rejects.append(Reject(place, "unrelated", self._lacks(record, 0), excerpt(line)))
                 else:
-                    rejects.append(Reject(lines.places[index], "unrelated", "", ""))
-        return found, rejects
+                    rejects.append(Reject(place, "unrelated", "", ""))
+        return found.extracted(len(raw))
 
-    def read_spans(self, lines: Lines) -> tuple[dict[str, list[Span]], list[Reject]]:
-        found, rejects = self.read_fields(lines)
-        traces: dict[str, list[Span]] = {}
-        raw: list[bytes] = []
-        for index, (start, end, trace, service, caller, span, attributes) in found:
-            try:
-                item = (
-                    times.instant(start),
-                    times.instant(end),
-                    span,
-                    caller,
-                    service,
-                    start,
-                    end,
-                    attributes,
-                    index,
-                )
-            except ValueError as error:
-                raw = raw or lines.data.splitlines()
-                rejects.append(Reject(lines.places[index], "malformed", str(error), reject_text(raw[index])))
-                continue
-            traces.setdefault(trace, []).append(item)
-        return traces, sorted(rejects)
-
-    def _parser(self) -> Callable[[bytes], Mapping[str, Any]]:
-        if self.format == "pattern":
-            search = re.compile(self.pattern).search
-
-            def by_pattern(line: bytes) -> Mapping[str, Any]:
-                if not (match := search(line.decode())):
-                    raise ValueError("the line does not match --pattern")
-                return match.groupdict()
-
-            return by_pattern
-        trace_key = self.keys[0].rpartition(".")[2].encode()
-
-        def by_format(line: bytes) -> Mapping[str, Any]:
-            """Other text is ordinary in a log, unless it may be a span that is damaged."""
-            try:
-                return _json(line) if self.format == "jsonl" else _logfmt(line.decode())
-            except ValueError as error:
-                if trace_key not in line and b"\0" not in line and not line.lstrip().startswith(b'{"'):
-                    return {}
-                if b"\0" in line:
-                    raise ValueError(
-                        "the line holds a NUL byte; if the file is UTF-16, say so with --encoding"
-                    ) from None
-                raise (
-                    error
-                    if isinstance(error, UnicodeError)
-                    else ValueError(f"the line is not {self.format} ({error}); see --format")
-                ) from None
-
-        return by_format
+    def _unparsed(self, line: bytes, error: ValueError) -> Mapping[str, Any]:
+        """Other text is ordinary in a log, and has no keys. Raises if it may be a span that is damaged."""
+        if self.is_pattern:
+            raise error
+        if b"\0" in line:
+            raise ValueError("the line holds a NUL byte; if the file is UTF-16, say so with --encoding")
+        if self.keys[0].rpartition(".")[2].encode() not in line and not line.lstrip().startswith(b'{"'):
+            return {}
+        if isinstance(error, UnicodeError):
+            raise error
+        raise ValueError(f"the line is not {self.format} ({error}); see --format")
 
     def _span_fields(self, record: Mapping[str, Any]) -> Fields | None:
         """None if the record has no trace id."""
@@ -144,14 +97,13 @@ class Reader(NamedTuple):
         if not span or not service:
             raise ValueError(self._lacks(record, 3 if span else 1))
         if caller[:1] in "0-" and _is_no_id(caller):
-            caller = "null"
+            caller = NO_CALLER
         if not (type(start) is type(end) is str and start[4:5] == end[4:5] == "-"):
             start, end = self._times(record, start, end, length)
         if not self.keep:
-            return start, end, trace, service, caller, span, b""
+            return start, end, trace, service, caller, span
         kept = {key: value for key in self.keep if (value := _lookup(record, key)) is not None}
-        flat = {key: _encode_json(v).decode() if isinstance(v, dict | list) else v for key, v in kept.items()}
-        return start, end, trace, service, caller, span, _encode_json(flat)
+        return start, end, trace, service, caller, span, attributes_of(kept)
 
     def _times(self, record: Mapping[str, Any], *given: object) -> tuple[str, str]:
         start, end, length = (None if value in ("", "-") else value for value in given)
@@ -169,37 +121,33 @@ class Reader(NamedTuple):
 
     def _lacks(self, record: Mapping[str, Any], at: int) -> str:
         name = list(DEFAULT_KEYS)[at]
-        if self.format == "pattern":
+        if self.is_pattern:
             return f"the line's {name} is empty"
         if not (keys := ", ".join(_paths(record)[:30])):
             return f"the line is not {self.format}; check --format"
         return f"the line has no {self.keys[at]}. Its keys are {keys}; map one with --field {name}=KEY"
 
 
-def reader_for(job: TracesJob) -> Reader:
-    """Raises UsageError."""
-    keys = dict(DEFAULT_KEYS)
-    if job.pattern is not None:
-        try:
-            groups = re.compile(job.pattern).groupindex
-        except (re.error, OverflowError) as error:
-            raise UsageError(f"--pattern is not valid: {error}; a named group is (?P<trace>...)") from None
-        keys = {name: name for name in keys}
+def field_reader(
+    job: "TracesJob",
+    format: str,
+    parse: Callable[[bytes], Mapping[str, Any]],
+    keys: Mapping[str, str] = DEFAULT_KEYS,
+) -> FieldReader:
+    """`keys` are those that --field does not change. Raises UsageError."""
+    keys = dict(keys)
     for mapping in job.field:
         name, _, key = mapping.partition("=")
         if name not in keys or not key:
             raise UsageError(f"--field is NAME=KEY, where NAME is one of {', '.join(keys)}")
         keys[name] = key
-    if job.pattern is not None:
-        missing = [
-            key for key in (keys["trace"], keys["span"], keys["service"], *job.keep) if key not in groups
-        ]
-        if missing or sum(keys[name] in groups for name in ("start", "end", "duration")) < 2:
-            raise UsageError(
-                f"--pattern needs named groups for {', '.join(missing) or 'two of start, end and duration'}"
-            )
-    format = "pattern" if job.pattern is not None else job.format or ""
-    return Reader(format, tuple(keys.values()), job.pattern or "", job.time_unit, job.duration_unit, job.keep)
+    return FieldReader(format, parse, tuple(keys.values()), job.time_unit, job.duration_unit, job.keep)
+
+
+def attributes_of(kept: Mapping[str, Any]) -> msgspec.Raw:
+    """The values of --keep as a span's attributes. An object or an array becomes its JSON text."""
+    flat = {key: _encode_json(v).decode() if isinstance(v, dict | list) else v for key, v in kept.items()}
+    return msgspec.Raw(_encode_json(flat))
 
 
 @lru_cache
@@ -234,33 +182,3 @@ def _text(value: object, name: str) -> str:
     if type(value) is not int:
         raise ValueError(f"the {name} is neither text nor a whole number")
     return str(value)
-
-
-def _json(line: bytes) -> dict[str, Any]:
-    try:
-        return _decode_json(line)
-    except msgspec.DecodeError:
-        if b"NaN" not in line and b"Infinity" not in line:
-            raise
-    # Python's own loggers write those two, though JSON has neither.
-    return msgspec.convert(json.loads(line, parse_float=Decimal, parse_constant=str), dict[str, Any])
-
-
-def _logfmt(line: str) -> dict[str, str]:
-    record = {}
-    for key, equals, quoted, bare, unclosed in _PAIR.findall(line):
-        if unclosed:
-            raise ValueError(f"the quote after {key[:40]}= is not closed")
-        if equals:
-            record[key] = bare or (_unescaped(quoted) if "\\" in quoted else quoted)
-    return record
-
-
-def _unescaped(text: str) -> str:
-    """The escapes of JSON and of Go. Any other backslash stays."""
-
-    def plain(escape: re.Match[str]) -> str:
-        code = escape[0][1:]
-        return chr(int(code[1:], 16)) if len(code) > 1 else _ESCAPES.get(code, escape[0])
-
-    return _ESCAPE.sub(plain, text).encode("utf-16", "surrogatepass").decode("utf-16")

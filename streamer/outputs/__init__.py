@@ -1,1 +1,1 @@
-"""Records out."""
+"""Records out: destinations, file types, and ways to publish files."""

@@ -1,47 +1,163 @@
-"""What a job needs from a sink that holds tables."""
+"""All that a runner knows of where records go."""
 
+from __future__ import annotations
+
+from abc import ABC, abstractmethod
 from collections.abc import Awaitable, Callable, Sequence
-from typing import NamedTuple, Protocol
+from contextlib import AbstractAsyncContextManager, AsyncExitStack
+from typing import TYPE_CHECKING, NamedTuple, Protocol
 
-from streamer.tables.encoders import RowEncoder
-from streamer.tables.table import Table
+from streamer.engine.counters import Refusal
+from streamer.errors import UsageError
+from streamer.names import display_name
+
+if TYPE_CHECKING:
+    from streamer.engine.scratch import Scratch
+    from streamer.job import Job
+    from streamer.outputs.own_files import OwnFile
+    from streamer.tables.encoders import RowEncoder
+    from streamer.tables.table import Table
+    from streamer.traces.linked import LinkedSpans
 
 
 class TableData(NamedTuple):
-    """Encoded lines for one table."""
+    """What an encoder made for one table."""
 
     table: str
     data: bytes
     deletes: bool = False  # then each line holds a value of the table's first column
 
 
-# Takes the units that the database would not have, by their index, each with its reason.
-Refuse = Callable[[list[tuple[int, str]]], Awaitable[None]]
+Refuse = Callable[[list[Refusal]], Awaitable[None]]
 
 
-class TableSink(Protocol):
-    """Call `open` for each table, `write` any number of times, then `prepare` and `commit`."""
+async def never_refused(refusals: list[Refusal]) -> None:
+    """The Refuse for a destination that takes everything."""
+    assert not refusals
+
+
+class TraceEncoder(Protocol):
+    """It runs in workers, so it can be pickled."""
+
+    def encode(self, linked: LinkedSpans) -> tuple[list[TableData], list[Refusal]]:
+        """The data of the trees that the destination can hold, and the others by their index."""
+
+
+class Trees(NamedTuple):
+    """In place of a TraceEncoder, where the output is each tree's line of JSON, which linking makes anyway."""
+
+    table: str
+
+
+class Tables(Protocol):
+    """Where a runner makes its tables."""
 
     async def stored_names(self, table: str) -> Sequence[str]:
         """The columns that a table of this name has already."""
 
-    async def begin(self, table: str) -> None:
-        """An input of this table is about to be read. Earlier ones may not have ended yet."""
-        return
-
-    async def end(self, table: str) -> None:
-        """An input of this table has been read whole, and its rows have been given to `write`."""
-        return
-
     async def open(self, table: Table, may_drop: bool = False) -> tuple[Table, RowEncoder]:
         """Returns the table as it will be stored. `may_drop` lets that leave fields out."""
 
-    async def write(self, steps: Sequence[TableData], refuse: Refuse) -> None:
-        """Line i of every step makes unit i, which is stored or refused whole.
 
-        For a table with rules of its own, `refuse` is called before this returns.
+class Writer:
+    """One transaction. Call `open` for each table, `write` any number of times, `prepare` and `commit`.
+
+    Leaving its context without a commit takes back all that can be taken back.
+    """
+
+    async def stored_names(self, table: str) -> Sequence[str]:
+        return ()
+
+    async def open(self, table: Table, may_drop: bool = False) -> tuple[Table, RowEncoder]:
+        raise NotImplementedError
+
+    async def begin(self, table: str) -> None:
+        """An input of this table is about to be read. Earlier ones may not have ended yet."""
+
+    async def end(self, table: str) -> None:
+        """An input of this table has been read whole, and its rows have been given to `write`."""
+
+    async def staged(self, table: str) -> Scratch | None:
+        """The file that `write` would append this table's data to, if the caller may change it instead."""
+        return None
+
+    async def write(self, tables: Sequence[TableData], refuse: Refuse) -> None:
+        """Where a destination may refuse, line i of every table makes unit i, which is stored or refused whole.
+
+        For a table with rules of its own `refuse` is called before this returns, and always before `prepare` does.
         """
+        raise NotImplementedError
 
-    async def prepare(self) -> None: ...
+    async def prepare(self) -> None:
+        """Does all that is slow or likely to fail, so that the output, rejects and stats can commit together."""
 
-    async def commit(self) -> None: ...
+    async def commit(self) -> None:
+        pass
+
+    # A daemon uses the rest, in a destination that may refuse. As they stand here, it delivers at least once.
+
+    def assume(self, table: str, columns: Sequence[str], key: Sequence[int] | None) -> None:
+        """In place of `open`, for rows that were checked against the table earlier. `key` is to update by."""
+
+    async def make_receipts(self) -> None:
+        pass
+
+    async def claim_batch(self, owner: str, number: int) -> list[tuple[int, Refusal]] | None:
+        """Notes that this batch is being stored or, if it has been already, returns its receipt."""
+        return None
+
+    async def keep_receipt(self, owner: str, refusals: list[tuple[int, Refusal]]) -> None:
+        """Stores, with the batch, what was refused of each of its writes."""
+
+
+class Destination(ABC):
+    """One job's output. Making it touches nothing, and raises UsageError for options that it cannot honour."""
+
+    may_refuse = True  # whether it may turn down some records of a write
+    folder: str | None = None  # if it is one, and holds a file or a folder for each table
+    path: str | None = None  # if it is a regular file
+
+    def __init__(self, job: Job) -> None:
+        self.job = job
+
+    @property
+    def trace_tables(self) -> list[str]:
+        """The names that traces are written under."""
+        return [f"{self.job.table_prefix}traces"]
+
+    @property
+    def keeps_tables_apart(self) -> bool:
+        """Whether one table can be replaced and the others stay."""
+        return True
+
+    def check_names(self, tables: Sequence[str]) -> None:  # noqa: B027
+        """Raises UsageError if it cannot hold tables of these names."""
+
+    def own_files(self, tables: Sequence[str]) -> list[OwnFile]:
+        """The files that writing these tables changes."""
+        return []
+
+    def check_existing(self, tables: Sequence[str]) -> None:  # noqa: B027
+        """Raises if what it holds already forbids a one-shot run to write these tables."""
+
+    def reserve(self, cleanup: AsyncExitStack) -> None:  # noqa: B027
+        """Makes ready for a one-shot run, until `cleanup` ends."""
+
+    @abstractmethod
+    async def trace_encoder(self, tables: Tables) -> TraceEncoder | Trees:
+        """Opens any tables that traces need."""
+
+    @abstractmethod
+    def open(self, tables: Sequence[str]) -> AbstractAsyncContextManager[Writer]:
+        """A transaction for the tables of these names."""
+
+    def _refuse_cluster(self) -> None:
+        if self.job.cluster and not self.job.dry_run:
+            name = "stdout" if self.job.output == "-" else display_name(self.job.output)
+            raise UsageError(
+                f"a cluster's workers cannot share {name}; write to a folder (-o DIR/) or to MySQL"
+            )
+
+    def _refuse_file_options(self) -> None:
+        if self.job.to:
+            raise UsageError(f"--to chooses a type of file, and {display_name(self.job.output)} is none")

@@ -1,34 +1,54 @@
-"""The rejects file."""
+"""The rejects file, and where it goes."""
 
 import os
 import re
 from collections.abc import Sequence
+from datetime import UTC, datetime
 
 from streamer.engine.protocols import Sink
 from streamer.engine.records import Bytes
 from streamer.errors import StreamerError, explained
-from streamer.job import Job
 from streamer.names import display_name
-from streamer.outputs.paths import default_rejects, first_bytes, is_stream, stamped_rejects
-from streamer.outputs.publishers.single import open_jsonl
+from streamer.outputs.destination import Destination
+from streamer.outputs.paths import first_bytes, is_stream
+from streamer.outputs.publishers.single import open_file
+
+
+def default_rejects(destination: Destination) -> str | None:
+    """The rejects file that belongs to an output file, and is replaced only together with it."""
+    job = destination.job
+    has_own = destination.path and not (job.rejects or job.dry_run or destination.may_refuse)
+    return f"{destination.path}.rejects.jsonl" if has_own else None
+
+
+def stamped_rejects(destination: Destination) -> str:
+    """A new name for a rejects file, beside the output or in the working directory."""
+    base = destination.path or "streamer"
+    if destination.folder:
+        base = os.path.normpath(destination.folder)
+        base = os.path.join(base, "streamer") if os.path.basename(base) in ("", ".", "..") else base
+    if destination.job.dry_run and not os.path.isdir(os.path.dirname(base) or "."):
+        base = os.path.basename(base)
+    return f"{base}.{datetime.now(UTC):%Y%m%dT%H%M%S.%fZ}.rejects.jsonl"
 
 
 class RejectsFile:
     """A sink that makes its file on the first reject, and with none removes an earlier run's."""
 
-    draft = None
+    staged = None
 
-    def __init__(self, job: Job) -> None:
-        self.path = job.rejects or default_rejects(job) or stamped_rejects(job)
+    def __init__(self, destination: Destination) -> None:
+        job = destination.job
+        self.path = job.rejects or default_rejects(destination) or stamped_rejects(destination)
         self.is_empty = True
-        self._job = job
+        self._destination = destination
         # A path that the user chose is opened now, so that a mistake in it shows at once.
-        self._sink: Sink | None = open_jsonl(job.rejects) if job.rejects else None
+        self._sink: Sink | None = open_file(job.rejects) if job.rejects else None
 
     async def write(self, pieces: Sequence[Bytes]) -> None:
         if not self._sink:
             try:
-                self._sink = open_jsonl(self.path)
+                self._sink = open_file(self.path)
             except StreamerError as error:
                 raise StreamerError(f"{error}; name another file with --rejects") from error
         self.is_empty = False
@@ -47,12 +67,12 @@ class RejectsFile:
 
     async def publish_alone(self) -> None:
         """Keeps the rejects of a job that failed, without touching those of the earlier output."""
-        if self._sink and self.path == default_rejects(self._job):
-            assert self._sink.draft is not None
-            draft, earlier = self._sink.draft, self._sink
-            self.path, self._sink = stamped_rejects(self._job), None
+        if self._sink and self.path == default_rejects(self._destination):
+            assert self._sink.staged is not None
+            staged, earlier = self._sink.staged, self._sink
+            self.path, self._sink = stamped_rejects(self._destination), None
             try:
-                async for block in draft.blocks():
+                async for block in staged.blocks():
                     await self.write([block])
             finally:
                 await earlier.close()

@@ -1,1 +1,1 @@
-"""Running a job once: from its options to sources, a format and sinks, and then to a commit."""
+"""Ways to run a job. `oneshot`, `daemon` and `cluster` share the modules beside them, and never import each other."""

@@ -11,15 +11,14 @@ import anyio
 from streamer.engine.pool import Pool, open_pool
 from streamer.engine.stats import Stats
 from streamer.errors import StreamerError, UsageError, first_failure
-from streamer.job import Job, TracesJob
-from streamer.kernel import kernel_in_use
+from streamer.job import Job
 from streamer.names import display_name
-from streamer.outputs.paths import OwnFiles
-from streamer.outputs.publishers.single import open_jsonl, publish_json
-from streamer.runners.daemon.job import check_followable, follow
+from streamer.outputs.own_files import OwnFiles
+from streamer.outputs.publishers.single import open_file, publish_json
+from streamer.runners.daemon.job import check_followable, follow, followed_stats
 from streamer.runners.daemon.status import Status
+from streamer.runners.once import run
 from streamer.runners.plan import plan
-from streamer.runners.publishing import run
 
 log = logging.getLogger(__name__)
 
@@ -46,9 +45,8 @@ class Service:
 
     async def run(self) -> None:
         for name, job in self._jobs.items():
-            if (
-                job.follow
-            ):  # These only append, so they may share rejects. Any error comes again when it starts.
+            # These only append, so they may share rejects. Any error comes again when it starts.
+            if job.follow:
                 with suppress(StreamerError):
                     self._writers |= dict.fromkeys(check_followable(job).replaced, name)
         workers = max(job.worker_count() for job in self._jobs.values())
@@ -70,8 +68,7 @@ class Service:
                     self._one_shots.append(scope)
                     request = plan(job, self._log_file)._replace(claim=partial(self._claim, name))
                     stats = self.results[name] = await run(request, status.progress, pool=pool)
-                    status.read, status.written = stats.read, stats.written
-                    status.rejected.update(stats.rejected)
+                    status.add_run(stats)
         except Exception as error:
             self.failures[name], status.problem = error, f"failed: {error}"
             if len(self._jobs) > 1:
@@ -87,17 +84,7 @@ class Service:
     async def _follow(self, job: Job, pool: Pool, status: Status) -> Stats:
         began = time.monotonic()
         await follow(job, check_followable(job, self._log_file), pool, status)
-        stats = Stats(
-            read=status.read,
-            written=status.written,
-            rejected=dict(sorted(status.rejected.items())),
-            seconds=round(time.monotonic() - began, 3),
-            workers=pool.started,
-            kernel=kernel_in_use(),
-            traces=status.traces if isinstance(job, TracesJob) else None,
-            open_traces=status.open_traces if isinstance(job, TracesJob) else None,
-            rejects_file=status.rejects_file if status.rejected.keys() - {"unrelated"} else None,
-        )
+        stats = followed_stats(job, status, began, pool.started)
         if job.stats:
-            await publish_json(open_jsonl(job.stats), stats)
+            await publish_json(open_file(job.stats), stats)
         return stats

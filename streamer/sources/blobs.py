@@ -1,12 +1,18 @@
-"""Bytes that can be read at any offset, as a ZIP archive must be."""
+"""Bytes that can be read at any offset, as an archive must be."""
 
-from collections.abc import AsyncGenerator, Sequence
+import io
+from collections.abc import AsyncGenerator, Callable, Sequence
 from contextlib import aclosing
-from typing import Protocol
+from typing import Any, BinaryIO, Protocol, TypeVar
+
+from anyio import from_thread, to_thread
 
 from streamer.engine.scratch import Scratch
 
 Range = tuple[int, int]  # start and stop
+T = TypeVar("T")
+
+_BUFFER_BYTES = 64 << 10
 
 
 class Blob(Protocol):
@@ -42,31 +48,70 @@ class MemoryBlob:
         return self._data[start:stop]
 
 
-class ScratchSource:
-    """A temporary file of our own."""
+class ScratchBlob:
+    """What has been appended to a temporary file of our own since `start`."""
 
-    def __init__(self, name: str, file: Scratch) -> None:
+    def __init__(self, name: str, file: Scratch, start: int = 0) -> None:
         self.name = name
-        self.size = file.size
-        self.position = 0
-        self._file = file
+        self.size = file.size - start
+        self._file, self._start = file, start
 
-    async def blocks(self, size: int) -> AsyncGenerator[bytes]:
-        async for block in self._file.blocks(size):
-            self.position += len(block)
-            yield block
+    def expect(self, ranges: Sequence[Range]) -> None:
+        pass
+
+    async def stream(self, start: int, stop: int, size: int) -> AsyncGenerator[bytes]:
+        for offset in range(start, stop, size):
+            yield await self.read_range(offset, min(offset + size, stop))
+
+    async def read_range(self, start: int, stop: int) -> bytes:
+        return (await self._file.read([(self._start + start, stop - start)]))[0]
+
+
+class _BlobFile(io.RawIOBase):
+    def __init__(self, blob: Blob) -> None:
+        self._blob, self._position = blob, 0
+
+    def readable(self) -> bool:
+        return True
+
+    def seekable(self) -> bool:
+        return True
+
+    def seek(self, offset: int, whence: int = 0, /) -> int:
+        if (position := offset + (0, self._position, self._blob.size)[whence]) < 0:
+            raise OSError("before the start of the file")
+        self._position = position
+        return position
+
+    def readinto(self, buffer: Any, /) -> int:
+        start, stop = self._position, min(self._position + len(buffer), self._blob.size)
+        data = from_thread.run(self._blob.read_range, start, stop) if start < stop else b""
+        buffer[: len(data)] = data
+        self._position += len(data)
+        return len(data)
+
+
+async def with_file(blob: Blob, function: Callable[[BinaryIO], T]) -> T:
+    """Runs a blocking function, in a thread, on the blob as a file."""
+
+    def run() -> T:
+        with io.BufferedReader(_BlobFile(blob), _BUFFER_BYTES) as file:
+            return function(file)
+
+    return await to_thread.run_sync(run)
 
 
 class BlobSource:
-    """A blob, or one range of it, read once."""
+    """A blob, or one range of it, read once. A range must have been announced with `Blob.expect`."""
 
-    def __init__(self, blob: Blob, range: Range | None = None) -> None:
+    def __init__(self, blob: Blob, range: Range | None = None, name: str | None = None) -> None:
         self._range = range or (0, blob.size)
-        self.name = blob.name
+        self.name = name or blob.name
         self.size = self._range[1] - self._range[0]
         self.position = 0
         self._blob = blob
-        blob.expect([self._range])
+        if not range:
+            blob.expect([self._range])
 
     async def blocks(self, size: int) -> AsyncGenerator[bytes]:
         async with aclosing(self._blob.stream(*self._range, size)) as blocks:

@@ -11,13 +11,14 @@ from fnmatch import fnmatchcase
 from functools import lru_cache
 from itertools import starmap
 from pathlib import PurePath
-from typing import NamedTuple
+from typing import NamedTuple, Protocol
 
 from streamer.errors import StreamerError, UsageError, explained
 from streamer.job import CsvJob, Job
 from streamer.names import display_name, is_url, some_of
-from streamer.outputs.paths import OwnFiles
+from streamer.sources.archives.format import archive_by_name
 from streamer.sources.blobs import Blob
+from streamer.sources.codecs.codec import without_codec_suffix
 
 log = logging.getLogger(__name__)
 
@@ -27,6 +28,14 @@ _TABLE_SUFFIXES = (".csv", ".tsv", ".txt")
 @lru_cache(maxsize=1000)
 def _warn_once(message: str) -> None:
     log.warning(message)
+
+
+class OwnFiles(Protocol):
+    """The files that the job writes, and so must not read."""
+
+    def refuse_as_input(self, path: str, status: os.stat_result) -> None: ...
+
+    def holds(self, path: str, status: os.stat_result) -> bool: ...
 
 
 class Local(NamedTuple):
@@ -42,7 +51,12 @@ def _is_never_read(name: str) -> bool:
 
 
 def is_table(name: str) -> bool:
-    return name.lower().removesuffix(".gz").endswith(_TABLE_SUFFIXES)
+    return without_codec_suffix(name).lower().endswith(_TABLE_SUFFIXES)
+
+
+def stem(name: str) -> str:
+    """Without folder and extension."""
+    return os.path.splitext(without_codec_suffix(name.rpartition("/")[2]))[0]
 
 
 def find_inputs(job: Job, own: OwnFiles) -> list[Input]:
@@ -186,7 +200,7 @@ class _Search:
             return _matches(relative, self._job.include)
         return (
             is_table(relative)
-            or relative.lower().endswith(".zip")
+            or archive_by_name(relative) is not None
             or self._takes_any
             or not isinstance(self._job, CsvJob)
         )

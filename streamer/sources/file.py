@@ -1,14 +1,18 @@
 """A regular file, as a source or a blob."""
 
 import os
-from collections.abc import AsyncGenerator, Iterator, Sequence
+from collections.abc import AsyncGenerator, Callable, Iterator, Sequence
 from contextlib import aclosing, contextmanager
+from io import BufferedReader
+from typing import BinaryIO, TypeVar
 
 from aiofiles.threadpool.binary import AsyncBufferedReader
 
 from streamer.errors import StreamerError, explained
 from streamer.names import display_name
 from streamer.sources.blobs import Range
+
+T = TypeVar("T")
 
 
 class FileSource:
@@ -53,10 +57,20 @@ class FileSource:
             await file.seek(start)
             return await file.read(stop - start)
 
+    def inspect(self, function: Callable[[BinaryIO], T]) -> T:
+        """Runs a quick, blocking function on the file."""
+        with self._open_file() as file:
+            return function(file)
+
     @contextmanager
     def _open(self) -> Iterator[AsyncBufferedReader]:
         # Opened and closed here, because a cancellation can leave `aiofiles.open` with the file open.
+        with self._open_file() as file:
+            yield AsyncBufferedReader(file, loop=None, executor=None)
+
+    @contextmanager
+    def _open_file(self) -> Iterator[BufferedReader]:
         with explained(f"read {self.name}"), open(self._path, "rb") as file:
             if not os.path.samestat(os.fstat(file.fileno()), self._status):
                 raise StreamerError(f"{self.name} was replaced while the job ran; run the job again")
-            yield AsyncBufferedReader(file, loop=None, executor=None)
+            yield file

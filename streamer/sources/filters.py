@@ -2,12 +2,14 @@
 
 import codecs
 from collections.abc import AsyncGenerator
-from contextlib import aclosing
+from contextlib import AsyncExitStack, aclosing
 
 from anyio import to_thread
 
 from streamer.engine.protocols import Source
 from streamer.errors import StreamerError
+from streamer.sources.codecs.codec import Decoder, Inflater
+from streamer.sources.packing import HEAD_BYTES, codec_of, refuse_packed
 
 
 class Filter:
@@ -23,31 +25,64 @@ class Filter:
         return self._inner.position
 
 
-class Gunzipped(Filter):
-    """All the members of a gzip file, each checked against its CRC."""
+class Decoding(Filter):
+    """A source put through a Decoder, which runs in a thread."""
+
+    def __init__(self, inner: Source, decoder: Decoder) -> None:
+        super().__init__(inner)
+        self._decoder = decoder
+
+    def blocks(self, size: int) -> AsyncGenerator[bytes]:
+        return _decoded(self._inner.blocks(size), self._decoder, size)
+
+
+class Decompressed(Filter):
+    """A source that is inflated if it turns out to be compressed.
+
+    With a `remedy`, content that is then still not text, since it is an archive, is an error.
+    """
+
+    def __init__(self, inner: Source, encoding: str, remedy: str | None = None) -> None:
+        super().__init__(inner)
+        self._encoding, self._remedy = encoding, remedy
 
     async def blocks(self, size: int) -> AsyncGenerator[bytes]:
-        from isal import isal_zlib
+        async with AsyncExitStack() as cleanup:
+            head, blocks = await _peek(self._inner.blocks(size), cleanup)
+            if codec := codec_of(self.name, head, self._encoding):
+                head, blocks = await _peek(_decoded(blocks, Inflater(self.name, codec), size), cleanup)
+            if self._remedy:
+                refuse_packed(self.name, head, self._remedy)
+            async for block in blocks:
+                yield block
 
-        member = isal_zlib.decompressobj(wbits=31)
-        async with aclosing(self._inner.blocks(size)) as blocks:
-            async for data in blocks:
-                while True:
-                    if member.eof:
-                        if not (data := data.lstrip(b"\0")):  # Tape blocks are padded with zeros.
-                            break
-                        member = isal_zlib.decompressobj(wbits=31)
-                    try:
-                        block = await to_thread.run_sync(member.decompress, data, size)
-                    except isal_zlib.error as error:  # type: ignore[misc]
-                        raise StreamerError(f"{self.name} is damaged, or is not gzip: {error}") from None
-                    data = member.unused_data if member.eof else member.unconsumed_tail
-                    if block:
-                        yield block
-                    elif not data:
-                        break
-        if not member.eof:
-            raise StreamerError(f"{self.name} is truncated: it ends before its gzip data does")
+
+async def _decoded(blocks: AsyncGenerator[bytes], decoder: Decoder, size: int) -> AsyncGenerator[bytes]:
+    async with aclosing(blocks):
+        async for data in blocks:
+            output = decoder.feed(data, size)
+            while block := await to_thread.run_sync(next, output, b""):
+                yield block
+    decoder.finish()
+
+
+async def _peek(
+    blocks: AsyncGenerator[bytes], cleanup: AsyncExitStack
+) -> tuple[bytes, AsyncGenerator[bytes]]:
+    """The first bytes, and all the blocks still."""
+    await cleanup.enter_async_context(aclosing(blocks))
+    first: list[bytes] = []
+    while sum(map(len, first)) < HEAD_BYTES and (block := await anext(blocks, None)) is not None:
+        first.append(block)
+
+    async def again() -> AsyncGenerator[bytes]:
+        while first:
+            yield first.pop(0)
+        async for block in blocks:
+            yield block
+
+    head = b"".join(block[:HEAD_BYTES] for block in first)[:HEAD_BYTES]
+    return head, await cleanup.enter_async_context(aclosing(again()))
 
 
 def _keep_undecodable(error: UnicodeError) -> tuple[str, int]:
@@ -59,11 +94,11 @@ codecs.register_error("streamer.keep", _keep_undecodable)
 
 
 def to_utf8(lines: bytes, encoding: str) -> bytes:
-    """For whole lines. Bytes that do not decode are treated as in `Decoded`."""
+    """For whole lines. Bytes that do not decode are treated as in `Transcoded`."""
     return lines.decode(encoding, "streamer.keep").encode(errors="surrogateescape")
 
 
-class Decoded(Filter):
+class Transcoded(Filter):
     """Text in another encoding. A byte that does not decode becomes 0xFF, which is never UTF-8."""
 
     def __init__(self, inner: Source, encoding: str) -> None:

@@ -1,13 +1,11 @@
-"""From inputs to sources: URLs are opened, and archives give way to their members."""
+"""From inputs to sources of text: URLs are opened, codecs undone, and archives give way to their members."""
 
 import logging
-import os
 import re
 import stat
-import zipfile
 from collections.abc import Mapping, Sequence
-from contextlib import AsyncExitStack, ExitStack
-from fnmatch import fnmatchcase
+from contextlib import AsyncExitStack, ExitStack, aclosing
+from functools import cached_property, partial
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 import anyio
@@ -17,41 +15,34 @@ from streamer.engine.scratch import Scratch
 from streamer.errors import StreamerError
 from streamer.job import CsvJob, Job
 from streamer.names import some_of
-from streamer.sources.blobs import Blob, BlobSource
-from streamer.sources.discovery import Input, Local, is_table
+from streamer.sources.archives import zip as zip_format
+from streamer.sources.archives.format import ArchiveFormat, Directory, Entry, Member, archive_by_name
+from streamer.sources.blobs import Blob, BlobSource, ScratchBlob, with_file
+from streamer.sources.codecs.codec import codec_by_name
+from streamer.sources.discovery import Input, Local
 from streamer.sources.file import FileSource
-from streamer.sources.filters import Decoded, Gunzipped
+from streamer.sources.filters import Decoding, Decompressed, Transcoded
+from streamer.sources.members import member_matches, wanted_entries
+from streamer.sources.packing import Packing, packing_of, read_directory, refuse_web_page
 from streamer.sources.pipe import PipeSource
 
 if TYPE_CHECKING:
     from streamer.http_client import Session
-    from streamer.sources.archives.zip import Entry, Member
+    from streamer.sources.http.blob import HttpBlob
     from streamer.sources.http.remote import Remote
 
 log = logging.getLogger(__name__)
 
-
-def member_matches(name: str, pattern: str) -> bool:
-    return any(part == pattern or fnmatchcase(part, pattern) for part in (name, name.rpartition("/")[2]))
-
-
-def is_wanted_member(job: Job, name: str) -> bool:
-    if name.endswith("/") or any(
-        part == "__MACOSX" or re.match(r"\.(?!\.?$)", part) for part in name.split("/")
-    ):
-        return False
-    if job.member:
-        return any(member_matches(name, pattern) for pattern in job.member)
-    return is_table(name) or (not isinstance(job, CsvJob) and _kind(name) != "zip")
+_NOT_FROM_A_PIPE = "an archive cannot be read from a pipe, so give it by its own name"
 
 
 class SourceOrigin(NamedTuple):
     """What a source is read from."""
 
     given: Input
-    blob: Blob
-    kind: str | None
-    entry: "Entry | None" = None
+    blob: Blob  # as it is stored
+    is_compressed: bool  # the blob as a whole
+    entry: Entry | None = None
 
 
 class Opener:
@@ -68,46 +59,34 @@ class Opener:
     async def sources(self, inputs: Sequence[Input], are_archives: bool = False) -> list[Source]:
         sources = []
         for given in inputs:
-            blob: Blob
-            if isinstance(given, str):
-                blob, kind = await self.open_url(given, are_archives)
-            elif not isinstance(given, Local):
-                blob, kind = given, "zip"
-            elif given.path == "-" or not stat.S_ISREG(given.status.st_mode):
-                if are_archives or given.path.lower().endswith(".zip"):
-                    raise StreamerError(
-                        "a ZIP archive cannot be read from a pipe, since its directory is at its end"
-                    )
-                sources.append(self.as_text(PipeSource(given.path), _kind(given.path)))
+            if isinstance(given, Local) and (given.path == "-" or not stat.S_ISREG(given.status.st_mode)):
+                if are_archives or archive_by_name(given.path):
+                    raise StreamerError(_NOT_FROM_A_PIPE)
+                sources.append(
+                    self.as_text(Decompressed(PipeSource(given.path), self._job.encoding, _NOT_FROM_A_PIPE))
+                )
                 continue
+            blob, (codec, archive) = await self._open(given, are_archives)
+            if archive:
+                sources += await self._open_members(SourceOrigin(given, blob, bool(codec)), archive)
             else:
-                file = FileSource(*given, may_grow=not isinstance(self._job, CsvJob))
-                blob, kind = file, _kind(given.path)
-                if (
-                    not are_archives
-                    and kind != "zip"
-                    and not (self._job.member and zipfile.is_zipfile(given.path))
-                ):
-                    sources.append(self._source(file, SourceOrigin(given, file, kind)))
-                    continue
-                kind = "zip"
-            if kind == "zip":
-                sources += await self._open_members(given, blob)
-            else:
-                sources.append(self._source(BlobSource(blob), SourceOrigin(given, blob, kind)))
+                raw = blob if isinstance(blob, FileSource) else BlobSource(blob)
+                sources.append(self.as_text(self.decompressed(raw) if codec else raw))
+                self.origins[sources[-1]] = SourceOrigin(given, blob, bool(codec))
         if self._unmatched:
             raise StreamerError(
                 f"--member {self._unmatched[0]} matches nothing; streamer ls lists an archive's members"
             )
         return sources
 
-    async def archive(self, given: Input) -> Blob:
-        if isinstance(given, str):
-            return (await self.open_url(given, True))[0]
-        return FileSource(*given, may_grow=False) if isinstance(given, Local) else given
+    async def directory(self, given: Input) -> Directory:
+        """Of an input that must be an archive."""
+        blob, (codec, archive) = await self._open(given, True)
+        assert archive is not None
+        return await _directory(await self.unpacked(blob) if codec else blob, archive)
 
     @property
-    def members(self) -> dict[Source, "Member"]:
+    def members(self) -> dict[Source, Member]:
         return {source: origin.entry.member for source, origin in self.origins.items() if origin.entry}
 
     def count_fetched(self, size: int, requests: int) -> None:
@@ -126,35 +105,33 @@ class Opener:
             "requests": session.requests,
         }
 
-    def as_text(self, source: Source, kind: str | None) -> Source:
-        source = Gunzipped(source) if kind == "gz" else source
-        return source if self._job.is_utf8 else Decoded(source, self._job.encoding)
+    def as_text(self, source: Source) -> Source:
+        return source if self._job.is_utf8 else Transcoded(source, self._job.encoding)
 
-    def _source(self, raw: Source, origin: SourceOrigin) -> Source:
-        self.origins[source := self.as_text(raw, origin.kind)] = origin
-        return source
+    def decompressed(self, source: Source) -> Source:
+        # In a log, what is not text is rejected line by line, so it need not stop the other inputs.
+        remedy = (
+            "one inside another is not opened, so unpack it first" if isinstance(self._job, CsvJob) else None
+        )
+        return Decompressed(source, self._job.encoding, remedy)
 
-    async def _open_members(self, given: Input, blob: Blob) -> list[Source]:
-        from streamer.sources.archives.zip import MemberSource, read_directory
+    async def unpacked(self, blob: Blob) -> Blob:
+        """A compressed archive, inflated into a temporary file so that its members can be read in any order."""
+        start = self._unpacked.size
+        async with aclosing(Decompressed(BlobSource(blob), self._job.encoding).blocks(1 << 20)) as blocks:
+            async for block in blocks:
+                await self._unpacked.append([block])
+        return ScratchBlob(blob.name, self._unpacked, start)
 
-        entries = await read_directory(blob)
-        chosen = [entry for entry in entries if is_wanted_member(self._job, entry.member.name)]
-        self._unmatched = [
-            p for p in self._unmatched if not any(member_matches(e.member.name, p) for e in chosen)
-        ]
-        others = [
-            entry.member.name for entry in entries if not is_wanted_member(self._job, entry.member.name)
-        ]
-        skipped = ["__MACOSX" if "__MACOSX" in name else name for name in others]
-        if (skipped := list(dict.fromkeys(skipped))) and not self._job.member:
-            log.info("%s: skipped %s", blob.name, some_of(skipped))
-        blob.expect([entry.range for entry in chosen])
-        return [
-            self._source(
-                MemberSource(blob, entry), SourceOrigin(given, blob, _kind(entry.member.name), entry)
+    def member_sources(self, archive: Blob, entries: Sequence[Entry]) -> list[Source]:
+        archive.expect([entry.range for entry in entries])
+        sources = []
+        for member, range, decoder in entries:
+            raw = BlobSource(archive, range, f"{archive.name}/{member.name}")
+            sources.append(
+                self.as_text(self.decompressed(Decoding(raw, decoder(raw.name)) if decoder else raw))
             )
-            for entry in chosen
-        ]
+        return sources
 
     async def remote(self, url: str) -> "Remote":
         from streamer.http_client import open_session
@@ -169,44 +146,78 @@ class Opener:
             self._session.link(url), lambda: self._copies.enter_context(Scratch.temporary(self._job.temp_dir))
         )
 
-    async def open_url(self, url: str, is_archive: bool) -> tuple[Blob, str | None]:
-        from streamer.sources.archives.zip import refuse_web_page
+    async def open_url(self, url: str, is_archive: bool) -> tuple["HttpBlob", bool]:
+        """Also says whether it is a ZIP archive, if its end alone shows that."""
         from streamer.sources.http.blob import HttpBlob
 
         remote = await self.remote(url)
         await remote.open()
-        content_type = remote.headers.get("content-type", "").lower()
-        if "html" in content_type:
+        if "html" in remote.headers.get("content-type", "").lower():
             refuse_web_page(remote.name, await remote.fetch(0, min(remote.size, 512)))
-        kind = (
-            "zip"
-            if is_archive
-            else _kind(remote.name) or _remote_kind(remote.headers, bool(self._job.member))
-        )
-        # Without a CRC, only one request is sure to be of one version.
-        if kind != "zip" and not remote.has_version:
-            await remote.download(is_first_use=True)
+        blob = HttpBlob(remote, self._tasks, self._job.connections)
+        expects_zip = _may_be_zip(remote.name, remote.headers, is_archive or bool(self._job.member))
+        is_zip = expects_zip and await with_file(blob, zip_format.ends_like_zip)
         if (
-            kind == "gz"
-            and "content-encoding" in remote.headers
-            and await remote.fetch(0, min(remote.size, 2)) != b"\x1f\x8b"
-        ):
-            kind = None  # The server called the file's own compression its encoding, which has been undone.
+            not is_zip and not remote.has_version
+        ):  # Without a CRC, only one request is sure to be of one version.
+            await remote.download(is_first_use=True)
         self._remote_bytes += remote.size
-        return HttpBlob(remote, self._tasks, self._job.connections), kind
+        return blob, is_zip
+
+    @cached_property
+    def _unpacked(self) -> Scratch:
+        return self._cleanup.enter_context(Scratch.temporary(self._job.temp_dir))
+
+    async def _open(self, given: Input, is_archive: bool) -> tuple[Blob, Packing]:
+        job, is_zip = self._job, False
+        blob: Blob
+        if isinstance(given, str):
+            blob, is_zip = await self.open_url(given, is_archive)
+        else:
+            blob = (
+                FileSource(*given, may_grow=not isinstance(job, CsvJob))
+                if isinstance(given, Local)
+                else given
+            )
+        if is_zip:
+            return blob, Packing(None, zip_format.ARCHIVE)
+        look = partial(
+            packing_of, blob.name, encoding=job.encoding, may_have_prefix=is_archive or bool(job.member)
+        )
+        packing = blob.inspect(look) if isinstance(blob, FileSource) else await with_file(blob, look)
+        if is_archive and not packing.archive:
+            raise StreamerError(f"{blob.name} is no ZIP archive and no tar archive, or is damaged")
+        return blob, packing
+
+    async def _open_members(self, origin: SourceOrigin, format: ArchiveFormat) -> list[Source]:
+        archive = await self.unpacked(origin.blob) if origin.is_compressed else origin.blob
+        directory = await _directory(archive, format)
+        chosen = wanted_entries(self._job, archive.name, directory)
+        names = {entry.member.name for entry in chosen}
+        self._unmatched = [p for p in self._unmatched if not any(member_matches(name, p) for name in names)]
+        others = [entry.member.name for entry in directory.entries if entry.member.name not in names]
+        others += [f"{name} (a link)" for name in directory.links]
+        skipped = dict.fromkeys("__MACOSX" if "__MACOSX" in name else name for name in others)
+        if skipped and not self._job.member:
+            log.info("%s: skipped %s", archive.name, some_of(list(skipped)))
+        sources = self.member_sources(archive, chosen)
+        self.origins |= {
+            source: origin._replace(entry=entry) for source, entry in zip(sources, chosen, strict=True)
+        }
+        return sources
 
 
-def _kind(name: str) -> str | None:
-    suffix = os.path.splitext(name)[1].lower()[1:]
-    return suffix if suffix in ("zip", "gz") else None
+async def _directory(archive: Blob, format: ArchiveFormat) -> Directory:
+    return await with_file(archive, partial(read_directory, archive.name, format))
 
 
-def _remote_kind(headers: Mapping[str, str], has_members: bool) -> str | None:
-    """For a URL whose path does not say."""
-    content_type = headers.get("content-type", "").partition(";")[0].strip().lower()
-    if named := re.search(r"\.(zip|gz)\"?\s*(;|$)", headers.get("content-disposition", ""), re.IGNORECASE):
-        return named[1].lower()
-    if content_type in ("application/gzip", "application/x-gzip"):
-        return "gz"
-    is_zip = content_type in ("application/zip", "application/x-zip-compressed")
-    return "zip" if is_zip or (has_members and not content_type.startswith("text/")) else None
+def _may_be_zip(name: str, headers: Mapping[str, str], has_members: bool) -> bool:
+    """A guess for a URL, which only spares a request for its first bytes."""
+    if archive_by_name(name) or codec_by_name(name):
+        return name.lower().endswith(".zip")
+    is_named = re.search(r"\.zip\"?\s*(;|$)", headers.get("content-disposition", ""), re.IGNORECASE)
+    return (
+        has_members
+        or bool(is_named)
+        or bool(re.match("application/(x-)?zip", headers.get("content-type", "")))
+    )

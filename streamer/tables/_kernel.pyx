@@ -7,6 +7,7 @@ out of place, which `dialect.py` then reads.
 
 from cpython cimport array
 from cpython.bytearray cimport PyByteArray_AS_STRING, PyByteArray_Resize
+from cpython.bytes cimport PyBytes_FromStringAndSize
 from cpython.mem cimport PyMem_Free, PyMem_Realloc
 from cpython.unicode cimport Py_UNICODE_ISSPACE, PyUnicode_AsUTF8AndSize, PyUnicode_DecodeUTF8
 from libc.stdint cimport int64_t
@@ -25,7 +26,7 @@ cdef struct Shortcut:  # see compiled.Shortcut
     int64_t low, high
     int before, after, total
 
-cdef array.array U32 = array.array("I")
+cdef array.array U32 = array.array("I"), I32 = array.array("i")
 
 
 cdef inline Text text_of(bytes value) noexcept:
@@ -238,11 +239,27 @@ cdef class Grid:
         self.rows = kept
         array.resize(self.starts, kept)
 
+    cdef inline Text cell(self, Py_ssize_t row, Py_ssize_t column) noexcept:
+        """A column that is -1 is all nulls."""
+        return self.cells[row * self.width + column] if column >= 0 else Text(<Bytes>b"", 0)
+
     def column(self, Py_ssize_t column):
-        return [decoded(self.cells[row * self.width + column]) for row in range(self.rows)]
+        return [decoded(self.cell(row, column)) for row in range(self.rows)]
+
+    def packed(self, Py_ssize_t column):
+        cdef array.array offsets = array.clone(I32, self.rows + 1, True)
+        cdef Py_ssize_t row, size = 0
+        for row in range(self.rows):
+            size += self.cell(row, column).size
+            offsets.data.as_ints[row + 1] = size
+        cdef bytes data = PyBytes_FromStringAndSize(NULL, size)
+        cdef Bytes out = text_of(data).start
+        for row in range(self.rows):
+            out = put(out, self.cell(row, column))
+        return offsets, data
 
     def render(self, template, list columns):
-        """The rows by an `encodings.Template`. A column that is -1 is all nulls."""
+        """The rows by an `encoders.Template`. A column that is -1 is all nulls."""
         cdef tuple before = template.before, escapes = template.escapes
         cdef bytes after = template.after, null = template.null, bare = bytes(template.bare)
         cdef array.array positions = array.array("i", columns)

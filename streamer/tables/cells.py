@@ -26,12 +26,16 @@ class RecordText:
     def size(self, lines: int) -> int:
         return sum(map(len, self._raw[:lines]))
 
-    def reject(
-        self, start: int, reason: Reason, message: str, column: str | None = None, rival: int | None = None
-    ) -> Reject:
-        record = b"".join(self._raw[start : self._stops.get(start, start + 1)])
-        text = excerpt(record) if reason == "too_long" else reject_text(record)
-        return Reject(self.lines.places[start], reason, message, text, column, rival)
+    def record(self, start: int) -> tuple[int, str]:
+        """The place and the text of the record that starts on this line."""
+        return self.lines.places[start], reject_text(self._bytes(start))
+
+    def reject(self, start: int, reason: Reason, message: str, column: str | None = None) -> Reject:
+        text = (excerpt if reason == "too_long" else reject_text)(self._bytes(start))
+        return Reject(self.lines.places[start], reason, message, text, column)
+
+    def _bytes(self, start: int) -> bytes:
+        return b"".join(self._raw[start : self._stops.get(start, start + 1)])
 
     def reject_long(self, start: int, fields: int, width: int) -> Reject:
         return self.reject(start, "malformed", f"the row has {fields} fields, and the header has {width}")

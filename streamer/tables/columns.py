@@ -1,4 +1,4 @@
-"""What a database column can hold without changing it."""
+"""What a typed column, of a database or a file, can hold without changing it."""
 
 import math
 import re
@@ -9,7 +9,7 @@ from typing import Literal
 import msgspec
 
 from streamer.tables import values
-from streamer.tables.values import EXACT, InvalidError
+from streamer.tables.values import EXACT, Field, InvalidError
 
 Kind = Literal["text", "integer", "number", "date", "time", "datetime"]
 INT64 = (-(2**63), 2**63 - 1)
@@ -45,6 +45,11 @@ class Column(msgspec.Struct, frozen=True, cache_hash=True):
             and self.choices is None
             and not (self.trims or self.coerces or self.min_bytes)
         )
+
+
+def needs_over_64_bits(field: Field) -> bool:
+    """Whether the schema gives the field a bound that 64 bits cannot hold."""
+    return any(not INT64[0] <= bound <= INT64[1] for bound in field.bounds)
 
 
 def fit(column: Column, value: str) -> str:

@@ -1,6 +1,7 @@
 """The same results as a validating `CsvParser`, with the kernel doing all that is ordinary."""
 
 import math
+from array import array
 from decimal import Decimal
 from functools import lru_cache
 from typing import NamedTuple
@@ -10,6 +11,7 @@ from streamer.tables._kernel import Grid
 from streamer.tables.cells import MAX_CELLS, RecordText
 from streamer.tables.checks import Rule, check, remember, remembered
 from streamer.tables.columns import INT64
+from streamer.tables.encoders import LineEncoder
 from streamer.tables.parser import CsvParser, Rows, Validator
 
 
@@ -63,6 +65,20 @@ def shortcut(rule: Rule) -> Shortcut:
     return number._replace(after=0) if is_whole else number
 
 
+class _GridColumns(NamedTuple):
+    grid: Grid
+    positions: list[int]  # -1 for a column that is all nulls
+
+    def column(self, at: int) -> list[str]:
+        return self.grid.column(self.positions[at])
+
+    def packed(self, at: int) -> tuple["array[int]", bytes]:
+        return self.grid.packed(self.positions[at])
+
+    def lines(self, encoder: LineEncoder) -> bytes:
+        return self.grid.render(encoder.template(), self.positions)
+
+
 class CompiledCsvParser(NamedTuple):
     plain: CsvParser[Rows]
     validator: Validator
@@ -82,7 +98,7 @@ class CompiledCsvParser(NamedTuple):
         return self.plain.parse(lines, is_last)
 
     def _validate(self, grid: Grid, lines: Lines) -> Parsed[Rows]:
-        rules, _, encoding = self.validator
+        rules = self.validator.rules
         text = RecordText(lines, grid.stops)
         rejects = [text.reject_long(start, fields, self.plain.width) for start, fields in grid.long_rows]
         invalid: set[int] = set()
@@ -101,11 +117,7 @@ class CompiledCsvParser(NamedTuple):
             invalid.update(problems)
         grid.drop(invalid)
         positions = [-1 if rule.position is None else rule.position for rule in rules]
-        data = grid.render(encoding.template(), positions)
-
-        def column(at: int) -> list[str]:
-            return grid.column(positions[at]) if positions[at] >= 0 else [""] * len(grid.starts)
-
-        claims = self.validator.claims(column, data, lines, grid.starts)
-        result = Rows(data, grid.starts, grid.stops, claims, grid.padded)
+        result = self.validator.rows(
+            _GridColumns(grid, positions), lines, grid.starts, grid.stops, grid.padded
+        )
         return Parsed(len(lines.data), grid.lines, len(grid.starts), sorted(rejects), result)

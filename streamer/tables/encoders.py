@@ -1,13 +1,16 @@
-"""Columns of canonical text to the bytes that a sink takes: always one line for each row."""
+"""Checked columns to the bytes that a destination takes."""
 
 import io
 import re
+from array import array
 from collections.abc import Iterable, Sequence
 from functools import lru_cache
-from itertools import repeat
+from itertools import accumulate, compress, repeat
 from typing import Any, NamedTuple, Protocol
 
 import msgspec
+
+from streamer.engine.progress import RowViewer
 
 _encode_lines = msgspec.json.Encoder().encode_lines
 _JSON_ESCAPES = tuple(
@@ -18,7 +21,7 @@ _SQL_ESCAPES = str.maketrans(_SQL_SPECIAL)
 
 
 class Template(NamedTuple):
-    """An encoding, spelled out for the kernel."""
+    """A LineEncoder, spelled out for the kernel."""
 
     before: tuple[bytes, ...]  # each value
     after: bytes
@@ -28,13 +31,71 @@ class Template(NamedTuple):
     escapes: tuple[bytes | None, ...] = _JSON_ESCAPES  # by byte
 
 
-class RowEncoder(Protocol):
-    def template(self) -> Template: ...
+class Columns(Protocol):
+    """Valid rows, as columns of canonical text in which an empty string is a null."""
 
-    def decode(self, line: bytes) -> list[str | None]:
-        """One row, for display."""
+    def column(self, at: int) -> list[str]: ...
 
-    def encode(self, columns: Sequence[list[str]]) -> bytes: ...
+    def packed(self, at: int) -> tuple["array[int]", bytes]:
+        """A column as Arrow has one: the 32-bit offset of each value and of the end, and all their UTF-8."""
+
+    def lines(self, encoder: "LineEncoder") -> bytes:
+        """A line for each row."""
+
+
+class TextColumns(NamedTuple):
+    values: Sequence[list[str]]
+
+    def column(self, at: int) -> list[str]:
+        return self.values[at]
+
+    def packed(self, at: int) -> tuple["array[int]", bytes]:
+        encoded = list(map(str.encode, self.values[at]))
+        return array("i", accumulate(map(len, encoded), initial=0)), b"".join(encoded)
+
+    def lines(self, encoder: "LineEncoder") -> bytes:
+        return encoder.render(self.values)
+
+
+class RowEncoder(RowViewer, Protocol):
+    """Makes the bytes that a destination takes for a batch of rows. It runs in workers, so it can be pickled."""
+
+    def encode(self, columns: Columns) -> bytes: ...
+
+    def select(self, data: bytes, is_kept: Sequence[int]) -> bytes:
+        """Some rows of a batch."""
+
+    def identities(self, columns: Columns, data: bytes) -> list[bytes]:
+        """For each row of a batch, bytes that only an identical row has."""
+
+
+class LineEncoder(msgspec.Struct, frozen=True):
+    """An encoder whose rows are lines. The kernel renders them from its `template`."""
+
+    def template(self) -> Template:
+        raise NotImplementedError
+
+    def render(self, columns: Sequence[list[str]]) -> bytes:
+        raise NotImplementedError
+
+    def decode(self, row: bytes) -> list[str | None]:
+        raise NotImplementedError
+
+    def encode(self, columns: Columns) -> bytes:
+        return columns.lines(self)
+
+    def select(self, data: bytes, is_kept: Sequence[int]) -> bytes:
+        return select_lines(data, is_kept)
+
+    def identities(self, columns: Columns, data: bytes) -> list[bytes]:
+        return split_rows(data)
+
+    def sample(self, data: bytes, most: int, from_end: bool = False) -> list[bytes]:
+        return (data.rsplit(b"\n", most + 1)[-most - 1 :] if from_end else data.split(b"\n", most))[:-1]
+
+
+def select_lines(data: bytes, is_kept: Sequence[int]) -> bytes:
+    return b"".join(compress(split_rows(data), is_kept))
 
 
 def split_rows(data: bytes) -> list[bytes]:
@@ -61,13 +122,13 @@ def _row_type(names: tuple[str, ...]) -> Any:
     return msgspec.defstruct("Row", fields, rename=dict(zip(fields, names, strict=True)), gc=False)
 
 
-class JsonObjects(NamedTuple):
+class JsonObjects(LineEncoder, frozen=True):
     names: tuple[str, ...]
     bare: tuple[bool, ...]  # for each column, whether it is written without quotes
     table: str | None = None  # a first value for every row, under the first name
 
-    def decode(self, line: bytes) -> list[str | None]:
-        values = list(msgspec.json.decode(line, type=dict[str, msgspec.Raw]).values())
+    def decode(self, row: bytes) -> list[str | None]:
+        values = list(msgspec.json.decode(row, type=dict[str, msgspec.Raw]).values())
         return list(map(_shown, values[self.table is not None :]))
 
     def template(self) -> Template:
@@ -76,7 +137,7 @@ class JsonObjects(NamedTuple):
             before[:2] = [before[0] + msgspec.json.encode(self.table) + before[1]]
         return Template((b"{" + before[0][1:], *before[1:]), b"}\n", self.bare)
 
-    def encode(self, columns: Sequence[list[str]]) -> bytes:
+    def render(self, columns: Sequence[list[str]]) -> bytes:
         values = list(map(_json_values, columns, self.bare))
         if self.table is not None:
             values.insert(0, repeat(self.table, len(columns[0])))
@@ -87,39 +148,39 @@ class JsonObjects(NamedTuple):
         return _encode_lines(list(map(_row_type(self.names), *values)))
 
 
-class JsonArrays(NamedTuple):
+class JsonArrays(LineEncoder, frozen=True):
     """`[1,"a"],` on each line."""
 
     bare: tuple[bool, ...]
 
-    def decode(self, line: bytes) -> list[str | None]:
-        return list(map(_shown, msgspec.json.decode(line.rstrip(b","), type=list[msgspec.Raw])))
+    def decode(self, row: bytes) -> list[str | None]:
+        return list(map(_shown, msgspec.json.decode(row.rstrip(b","), type=list[msgspec.Raw])))
 
     def template(self) -> Template:
         return Template((b"[", *[b","] * (len(self.bare) - 1)), b"],\n", self.bare)
 
-    def encode(self, columns: Sequence[list[str]]) -> bytes:
+    def render(self, columns: Sequence[list[str]]) -> bytes:
         rows = list(zip(*map(_json_values, columns, self.bare), strict=True))
         return _encode_lines(rows).replace(b"\n", b",\n")
 
 
-class SqlTuples(NamedTuple):
+class SqlTuples(LineEncoder, frozen=True):
     """`(1,'a'),` on each line, for a MySQL session that has backslash escapes."""
 
     bare: tuple[bool, ...]
 
-    def decode(self, line: bytes) -> list[str | None]:
+    def decode(self, row: bytes) -> list[str | None]:
         plain = {escape: character for character, escape in _SQL_SPECIAL.items()}
         return [
             None if bare == "NULL" else bare or re.sub(r"\\.|''", lambda escape: plain[escape[0]], quoted)
-            for quoted, bare in re.findall(r"'((?:[^']+|'')*)'|([^(),']+)", line.decode())
+            for quoted, bare in re.findall(r"'((?:[^']+|'')*)'|([^(),']+)", row.decode())
         ]
 
     def template(self) -> Template:
         escapes = tuple(_SQL_SPECIAL.get(chr(byte), "").encode() or None for byte in range(256))
         return Template((b"(", *[b","] * (len(self.bare) - 1)), b"),\n", self.bare, b"'", b"NULL", escapes)
 
-    def encode(self, columns: Sequence[list[str]]) -> bytes:
+    def render(self, columns: Sequence[list[str]]) -> bytes:
         slots, cells = [], []
         for column, is_bare in zip(columns, self.bare, strict=True):
             quote = "" if is_bare else "'"

@@ -6,31 +6,54 @@ reject), its id, and the row. The last three are JSON.
 
 from array import array
 from collections.abc import Sequence
-from itertools import accumulate, chain, compress
+from itertools import accumulate, chain
 
 import msgspec
 from xxhash import xxh64_intdigest
 
 from streamer.engine.records import EXCERPT_BYTES, Grouped, Keyed, Lines, Reject
 from streamer.tables.cells import RecordText
-from streamer.tables.encoders import split_rows
-from streamer.tables.parser import Rows
+from streamer.tables.encoders import Columns, JsonArrays, JsonObjects, split_rows
 from streamer.tables.values import identity
 
-_decode_row = msgspec.json.Decoder(dict[str, msgspec.Raw]).decode
+
+class WithId(msgspec.Struct, frozen=True):
+    """A RowEncoder that puts before each row its value in one column, as JSON, and a tab."""
+
+    rows: JsonObjects
+    column: int
+    is_number: bool
+
+    def encode(self, columns: Columns) -> bytes:
+        values = columns.column(self.column)
+        if self.is_number:
+            values = [value and identity("number", value) for value in values]
+        ids = split_rows(JsonArrays((self.rows.bare[self.column],)).render([values]))
+        rows = split_rows(self.rows.encode(columns))
+        return b"".join([b"%b\t%b" % (id[1:-3], row) for id, row in zip(ids, rows, strict=True)])
+
+    def select(self, data: bytes, is_kept: Sequence[int]) -> bytes:
+        return self.rows.select(data, is_kept)
+
+    def identities(self, columns: Columns, data: bytes) -> list[bytes]:
+        return split_rows(data)
+
+    def sample(self, data: bytes, most: int, from_end: bool = False) -> list[bytes]:
+        return self.rows.sample(data, most, from_end)
+
+    def decode(self, row: bytes) -> list[str | None]:
+        return self.rows.decode(row.partition(b"\t")[2])
 
 
-def keyed_rows(lines: Lines, rows: Rows, is_due: Sequence[int], column: str, is_number: bool) -> bytes:
-    text, keyed = RecordText(lines, rows.stops), []
-    for start, row in compress(zip(rows.starts, split_rows(rows.data), strict=True), is_due):
-        id = bytes(_decode_row(row)[column])
-        if is_number and id != b"null":
-            id = identity("number", id.decode()).encode()
+def keyed_rows(lines: Lines, stops: dict[int, int], starts: Sequence[int], data: bytes) -> bytes:
+    """Completes the lines that `WithId` made of the records at `starts`."""
+    text, keyed = RecordText(lines, stops), []
+    for start, row in zip(starts, split_rows(data), strict=True):
         record = text.reject(start, "too_long", "")
         shown = msgspec.json.encode(record.text)
         if len(shown) > EXCERPT_BYTES - 32:  # It must outlast the engine's own cut.
             shown = msgspec.json.encode(record.text[: EXCERPT_BYTES // 7])
-        keyed.append(b"%d\t%b\t%b\t%b" % (record.place, shown, id, row))
+        keyed.append(b"%d\t%b\t%b" % (record.place, shown, row))
     return b"".join(keyed)
 
 

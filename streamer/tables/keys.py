@@ -16,7 +16,8 @@ from streamer.tables.values import Type, identity
 
 _CLAIM = struct.Struct("=16s8sQ")
 CLAIM_BYTES = _CLAIM.size
-NO_KEY = bytes(16)  # a key with a null in it is equal to no other
+DIGEST_BYTES = 16  # of the key, with which a claim starts
+NO_KEY = bytes(DIGEST_BYTES)  # a key with a null in it is equal to no other
 _MOST_IN_BUCKET = 32
 
 
@@ -51,6 +52,10 @@ def make_claims(
             ]
         claims.append(b"".join(map(_CLAIM.pack, hashes, digests, places)))
     return claims
+
+
+def claim_at(claims: bytes, row: int) -> bytes:
+    return claims[row * CLAIM_BYTES : (row + 1) * CLAIM_BYTES]
 
 
 def places_of(claims: bytes) -> "array[int]":
@@ -139,10 +144,10 @@ class KeySet:
     def release(self, claims: Sequence[bytes], row: int) -> None:
         """Frees the keys of a row that was not stored after all."""
         for table, packed in zip(self._tables, claims, strict=True):
-            table.remove(packed[row * CLAIM_BYTES : (row + 1) * CLAIM_BYTES])
+            table.remove(claim_at(packed, row))
 
     def _claim_row(self, claims: Sequence[bytes], row: int) -> Lost | None:
-        own = [packed[row * CLAIM_BYTES : (row + 1) * CLAIM_BYTES] for packed in claims]
+        own = [claim_at(packed, row) for packed in claims]
         for key, (table, claim) in enumerate(zip(self._tables, own, strict=True)):
             if held := table.get(claim):
                 return Lost(row, key, held[16:24] == claim[16:24], _CLAIM.unpack(held)[2])

@@ -1,15 +1,14 @@
 """A worker's job on a chunk of CSV."""
 
 from array import array
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from typing import Generic, NamedTuple, TypeVar
 
 from streamer.engine.records import Lines, Parsed
-from streamer.kernel import kernel_in_use
 from streamer.tables.cells import Cells
 from streamer.tables.checks import Rule, check
 from streamer.tables.dialect import Dialect, likely_end
-from streamer.tables.encoders import RowEncoder, split_rows
+from streamer.tables.encoders import Columns, RowEncoder, TextColumns
 from streamer.tables.keys import make_claims
 from streamer.tables.table import Key
 from streamer.tables.values import Type
@@ -46,7 +45,7 @@ def refuse_all(cells: Cells, lines: Lines) -> None:
 class Rows(NamedTuple):
     """A chunk's valid rows."""
 
-    data: bytes  # a line for each
+    data: bytes  # as the encoder made it
     starts: "array[int]"
     stops: dict[int, int]
     claims: list[bytes]
@@ -56,7 +55,7 @@ class Rows(NamedTuple):
 class Validator(NamedTuple):
     rules: tuple[Rule, ...]
     keys: tuple[Key, ...]
-    encoding: RowEncoder
+    encoder: RowEncoder
 
     def validate(self, cells: Cells, lines: Lines) -> Rows:
         columns = []
@@ -72,37 +71,22 @@ class Validator(NamedTuple):
             invalid.update(problems)
         cells.columns = columns
         cells.drop(invalid)
-        data = self.encoding.encode(cells.columns)
-        claims = self.claims(cells.columns.__getitem__, data, lines, cells.starts)
-        return Rows(data, array("I", cells.starts), cells.stops, claims, cells.padded)
+        starts = array("I", cells.starts)
+        return self.rows(TextColumns(cells.columns), lines, starts, cells.stops, cells.padded)
 
-    def claims(
-        self, column: Callable[[int], list[str]], data: bytes, lines: Lines, starts: Sequence[int]
-    ) -> list[bytes]:
-        if not self.keys:
-            return []
-        typed = [[(self._key_type(at), column(at)) for at in key] for key in self.keys]
-        return make_claims(typed, split_rows(data), map(lines.places[0].__add__, starts))
+    def rows(
+        self, columns: Columns, lines: Lines, starts: "array[int]", stops: dict[int, int], padded: int
+    ) -> Rows:
+        """Encodes valid rows, and makes their claims on the keys."""
+        data, claims = self.encoder.encode(columns), []
+        if self.keys:
+            typed = [[(self._key_type(at), columns.column(at)) for at in key] for key in self.keys]
+            places = map(lines.places[0].__add__, starts)
+            claims = make_claims(typed, self.encoder.identities(columns, data), places)
+        return Rows(data, starts, stops, claims, padded)
 
     def _key_type(self, at: int) -> Type:
         _, field, column = self.rules[at]
         if column is None:
             return field.type
         return "string" if column.kind == "text" else column.kind
-
-
-class ValidatingParser(NamedTuple):
-    """Uses the kernel if the process that it runs in has one."""
-
-    plain: CsvParser[Rows]
-    validator: Validator
-
-    def likely_end(self, data: bytes) -> int:
-        return self.plain.likely_end(data)
-
-    def parse(self, lines: Lines, is_last: bool) -> Parsed[Rows]:
-        if kernel_in_use() == "python":
-            return self.plain.parse(lines, is_last)
-        from streamer.tables.compiled import CompiledCsvParser
-
-        return CompiledCsvParser(*self).parse(lines, is_last)

@@ -30,7 +30,7 @@ class Table(NamedTuple):
     fields: tuple[Field, ...]
     keys: tuple[Key, ...] = ()
     has_primary_key: bool = False  # then it is the first
-    columns: tuple[Column, ...] = ()  # one for each field, in a database
+    columns: tuple[Column, ...] = ()  # one for each field, where the destination has types
     stored: Stored | None = None
 
     def requiring(self, key: Key) -> "Table":
@@ -38,6 +38,11 @@ class Table(NamedTuple):
             replace(field, required=True) if at in key else field for at, field in enumerate(self.fields)
         )
         return self._replace(fields=tuple(fields))
+
+    @property
+    def key_columns(self) -> list[list[str]]:
+        """The names of each key's fields."""
+        return [[self.fields[at].name for at in key] for key in self.keys]
 
     def rules(self, positions: Sequence[int | None]) -> tuple[Rule, ...]:
         return tuple(map(Rule, positions, self.fields, self.columns or [None] * len(self.fields)))

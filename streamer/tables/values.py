@@ -51,6 +51,12 @@ class Field(msgspec.Struct, frozen=True, cache_hash=True):
     min_length: int | None = None
     max_length: int | None = None
 
+    @property
+    def bounds(self) -> list[Decimal]:
+        """Those that a numeric field has."""
+        given = (self.minimum, self.maximum, self.exclusive_minimum, self.exclusive_maximum)
+        return [Decimal(bound) for bound in given if bound and self.type in NUMERIC]
+
 
 def canonical(field: Field, text: str) -> str:
     """Reads a value as the field's type. Raises InvalidError."""

@@ -1,6 +1,8 @@
 from array import array
 from collections.abc import Callable
 
+from streamer.traces.linked import LinkedSpans
+
 class Scan:
     line_bounds: array[int]
     def __init__(
@@ -13,5 +15,8 @@ class Scan:
     def keys(self) -> tuple[array[int], array[int]]: ...
     def times(self) -> tuple[array[int], bytes] | None: ...
     def render(
-        self, final: bool, build: Callable[[array[int], array[int]], tuple[bytes, int, int]]
+        self,
+        final: bool,
+        build: Callable[[array[int], array[int]], tuple[bytes, int, int]],
+        linked: LinkedSpans | None,
     ) -> tuple[array[int], bytearray, array[int], array[int], array[int], array[int]]: ...

@@ -1,5 +1,5 @@
 # cython: language_level=3, boundscheck=False, wraparound=False, cdivision=True
-"""The hot path for ordinary span lines and whole trees.
+"""The hot path for ordinary span records and whole trees.
 
 It never rejects anything. A line that it is not sure of is handed to Python, and so is a group that
 holds such a line or is no whole tree, so the rules live in `spans.py` and `trees.py`.
@@ -8,9 +8,10 @@ holds such a line or is no whole tree, so the rules live in `spans.py` and `tree
 from cpython cimport array
 from cpython.bytearray cimport PyByteArray_AS_STRING, PyByteArray_Resize
 from cpython.mem cimport PyMem_Free, PyMem_Malloc
+from cpython.unicode cimport PyUnicode_DecodeUTF8
 from libc.stdint cimport int64_t, uint16_t, uint32_t, uint64_t
 from libc.stdlib cimport qsort
-from libc.string cimport memcmp, memcpy, memset, strlen
+from libc.string cimport memchr, memcmp, memcpy, memset, strlen
 
 import array
 import os
@@ -21,7 +22,7 @@ cdef enum:
     SHORTEST_SPAN_LINE = 48
     LONGEST_ORDINARY_LINE = 65535
     DAY_OF_1970 = 719163
-    SPAN_MARKUP = 80  # more than the JSON around one span, and around its trace
+    SPAN_MARKUP = 96  # more than the JSON around one span, and around its trace
 
 cdef struct Field:  # a part of a line
     uint16_t at, size
@@ -29,7 +30,7 @@ cdef struct Field:  # a part of a line
 cdef struct Span:
     Bytes line  # NULL if Python has read the line
     int64_t began, ended  # microseconds since 1970
-    Field start, end, trace, service, caller, span
+    Field start, end, trace, service, caller, span, attributes
     uint32_t index, group
 
 cdef struct Node:
@@ -136,7 +137,7 @@ cdef inline Bytes take_field(Span* span, Field* field, Bytes p, Bytes end) noexc
 
 
 cdef Bytes read_span(Bytes p, Bytes stop, int plain, Minute* minute, Span* span) noexcept:
-    span.line = p
+    span.line, span.attributes = p, Field(0, 0)
     p = skip_blanks(p)
     p = take_field(span, &span.start, p, read_time(p, stop, minute, &span.began))
     if p:
@@ -156,6 +157,46 @@ cdef Bytes read_span(Bytes p, Bytes stop, int plain, Minute* minute, Span* span)
     span.span = Field(arrow + 2 - span.line, end - arrow - 2)
     p = skip_blanks(end)
     return p if p[0] in b"\r\n" and p - span.line <= LONGEST_ORDINARY_LINE else NULL
+
+
+cdef inline Bytes skip_text(Bytes p, int plain) noexcept:
+    while PLAIN[p[0]] & plain or p[0] == b" ":
+        p += 1
+    return p
+
+
+cdef inline Bytes take_string(Span* span, Field* field, Bytes p, Bytes end) noexcept:
+    """Notes a JSON string that another must follow."""
+    if end == NULL or end == p or end[0] != b'"' or end[1] != b"," or end[2] != b'"':
+        return NULL
+    field[0] = Field(p - span.line, end - p)
+    return end + 3
+
+
+cdef Bytes read_extracted(Bytes p, Bytes stop, int plain, Minute* minute, Span* span) noexcept:
+    """For a record that `spans.make_records` wrote."""
+    span.line = p
+    if p[1] != b"[" or p[2] != b'"':
+        return NULL
+    p = take_string(span, &span.start, p + 3, read_time(p + 3, stop, minute, &span.began))
+    if p:
+        p = take_string(span, &span.end, p, read_time(p, stop, minute, &span.ended))
+    if p:
+        p = take_string(span, &span.trace, p, skip_text(p, plain))
+    if p:
+        p = take_string(span, &span.service, p, skip_text(p, plain))
+    if p:
+        p = take_string(span, &span.caller, p, skip_text(p, plain))
+    if not p:
+        return NULL
+    cdef Bytes end = skip_text(p, plain)
+    cdef Bytes line_end = <Bytes>memchr(end, 10, stop - end)
+    cdef Bytes tab = <Bytes>memchr(end, 9, line_end - end) if line_end else NULL
+    if end == p or end[0] != b'"' or not tab or tab - end < 2 or tab - span.line > LONGEST_ORDINARY_LINE:
+        return NULL
+    span.span = Field(p - span.line, end - p)
+    span.attributes = Field(end + 2 - span.line, max(tab - end - 3, 0))
+    return line_end
 
 
 # Finding names again.
@@ -287,7 +328,11 @@ cdef char* render(Node* node, uint32_t count, char* out, uint64_t* depth) noexce
         out = put_field(out, b'{"start":"', node.span, node.span.start)
         out = put_field(out, b'","end":"', node.span, node.span.end)
         out = put_field(out, b'","service":"', node.span, node.span.service)
-        out = put(put_field(out, b'","span":"', node.span, node.span.span), b'","calls":[')
+        out = put_field(out, b'","span":"', node.span, node.span.span)
+        if node.span.attributes.size:
+            out = put(put_field(out, b'","attributes":', node.span, node.span.attributes), b',"calls":[')
+        else:
+            out = put(out, b'","calls":[')
         count -= 1
         depth[0] = max(depth[0], level)
         if node.first_call:
@@ -300,6 +345,39 @@ cdef char* render(Node* node, uint32_t count, char* out, uint64_t* depth) noexce
             node, level = node.parent, level - 1
         out = put(out, b"]},")
         node = node.next_call
+
+
+cdef inline str text_of(Span* span, Field field):
+    return PyUnicode_DecodeUTF8(<const char*>span.line + field.at, field.size, NULL)
+
+
+cdef list_spans(Node* node, linked):
+    """Adds a whole tree to a `LinkedSpans`."""
+    cdef list ids = linked.id, callers = linked.caller, levels = linked.level, services = linked.service
+    cdef list starts = linked.start, ends = linked.end, began = linked.began, ended = linked.ended
+    cdef list attributes = linked.attributes, lines = linked.line
+    cdef uint64_t level = 1
+    cdef Span* span
+    linked.trace.append(text_of(node.span, node.span.trace))
+    while node:
+        span = node.span
+        ids.append(text_of(span, span.span))
+        callers.append(text_of(span, span.caller) if node.parent else "")
+        levels.append(level)
+        services.append(text_of(span, span.service))
+        starts.append(text_of(span, span.start))
+        ends.append(text_of(span, span.end))
+        began.append(span.began)
+        ended.append(span.ended)
+        attributes.append(text_of(span, span.attributes))
+        lines.append(span.index)
+        if node.first_call:
+            node, level = node.first_call, level + 1
+            continue
+        while node.parent and not node.next_call:
+            node, level = node.parent, level - 1
+        node = node.next_call
+    linked.bounds.append(len(ids))
 
 
 cdef void* allocate(size_t size) except NULL:
@@ -352,7 +430,10 @@ cdef class Scan:
         read_minute(b"2000-01-01T00:00", &minute)
         while line < stop:
             span = &self.spans[self.count]
-            end = read_span(line, stop, plain, &minute, span)
+            if line[0]:
+                end = read_span(line, stop, plain, &minute, span)
+            else:
+                end = read_extracted(line, stop, plain, &minute, span)
             if not end:
                 odd.append(index)
                 span.line, end = NULL, line
@@ -431,11 +512,11 @@ cdef class Scan:
             members.data.as_uints[bounds[span.group]] = span.index
         return members, member_bounds
 
-    def render(self, bint final, build):
+    def render(self, bint final, build, linked):
         """The columns of `Grouped`, but for its rejects.
 
         `build(indexes, line_bounds)` returns (output, records, depth) for a group that has an odd
-        line or, if `final`, is no whole tree.
+        line or, if `final`, is no whole tree. The other trees are added to `linked`, unless it is None.
         """
         cdef array.array members, member_bounds
         members, member_bounds = self.gather()
@@ -464,6 +545,8 @@ cdef class Scan:
             end = render(root, count, out, &entry[3]) if root else NULL
             if end:
                 entry[1], entry[2] = end - out, count
+                if linked is not None:
+                    list_spans(root, linked)
             elif is_odd or final:
                 built, entry[2], entry[3] = build(members[first : first + count], self.line_bounds)
                 entry[1] = len(built)

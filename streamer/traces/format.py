@@ -1,53 +1,61 @@
-"""Span lines as the engine sees them."""
+"""Span records as the engine sees them, in plain Python."""
 
 from array import array
-from datetime import UTC, datetime, timedelta
 from itertools import accumulate, chain
-from operator import itemgetter
-from typing import NamedTuple
+from operator import attrgetter
 
 from xxhash import xxh64_intdigest
 
-from streamer.engine.records import ENTRY_WIDTH, SIZE, Grouped, Keyed, Lines, Reject, Timed, reject_text
-from streamer.traces.spans import Read, Span, read_spans
+from streamer.engine.records import (
+    ENTRY_WIDTH,
+    SIZE,
+    Grouped,
+    Keyed,
+    Lines,
+    Reject,
+    Timed,
+    original,
+    reject_text,
+)
+from streamer.traces.linked import LinkedSpans
+from streamer.traces.spans import NO_CALLER, Span, read_spans
+from streamer.traces.times import microseconds
 from streamer.traces.trees import build
 
-_line_index = itemgetter(-1)
-_EPOCH, _MICROSECOND = datetime(1970, 1, 1, tzinfo=UTC), timedelta(microseconds=1)
+_line_index = attrgetter("line")
 
 
-def _keyed(read: Read, lines: Lines) -> tuple[Keyed, list[Span]]:
+def _keyed(lines: Lines) -> tuple[Keyed, list[Span]]:
     """With the spans in line order."""
-    traces, rejects = read(lines)
+    traces, rejects = read_spans(lines)
     keys = [0] * len(lines.data.splitlines())
     for trace, own in traces.items():
         key = xxh64_intdigest(trace.encode())
         for span in own:
-            keys[span[-1]] = key
+            keys[span.line] = key
     spans = sorted(chain.from_iterable(traces.values()), key=_line_index)
     good = array("I", map(_line_index, spans))
     return Keyed(len(keys), good, array("Q", map(keys.__getitem__, good)), rejects), spans
 
 
-class TraceFormat(NamedTuple):
-    read: Read = read_spans
-
+class TraceFormat:
     def find_keys(self, lines: Lines) -> Keyed:
-        return _keyed(self.read, lines)[0]
+        return _keyed(lines)[0]
 
     def find_times(self, lines: Lines) -> Timed:
-        keyed, spans = _keyed(self.read, lines)
-        ends = array("q", [(span[1] - _EPOCH) // _MICROSECOND for span in spans])
-        return Timed(keyed, ends, bytes([span[3].lower() == "null" for span in spans]))
+        keyed, spans = _keyed(lines)
+        ends = array("q", [microseconds(span.ended) for span in spans])
+        return Timed(keyed, ends, bytes([span.caller.lower() == NO_CALLER for span in spans]))
 
-    def group(self, lines: Lines, final: bool) -> Grouped:
-        traces, rejects = self.read(lines)
+    def group(self, lines: Lines, final: bool, linked: LinkedSpans | None = None) -> Grouped:
+        """With `final`, it can also add the spans of every tree to `linked`."""
+        traces, rejects = read_spans(lines)
         raw, places = lines.data.splitlines(keepends=True), lines.places
         members = array("I", map(_line_index, chain.from_iterable(traces.values())))
         entries: list[int] = []
         outputs = []
         for trace, spans in traces.items():
-            output, depth, losses = build(trace, spans)
+            output, depth, losses = build(trace, spans, linked)
             if losses and not final:
                 entries += xxh64_intdigest(trace.encode()), 0, 0, 0
                 continue
@@ -56,7 +64,7 @@ class TraceFormat(NamedTuple):
             for line, reason, message, rival in losses:
                 rival_place = None if rival is None else places[rival]
                 rejects.append(
-                    Reject(places[line], reason, message, reject_text(raw[line]), rival=rival_place)
+                    Reject(places[line], reason, message, reject_text(original(raw[line])), rival=rival_place)
                 )
         return Grouped(
             entries=array("Q", entries),

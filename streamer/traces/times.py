@@ -1,12 +1,11 @@
-"""Times and durations in other logs, as whole nanoseconds."""
+"""Reading and spelling times and durations."""
 
 import re
 from datetime import UTC, datetime, timedelta
 from decimal import Decimal
 from functools import lru_cache
 
-from streamer.traces.spans import TIME
-
+TIME = r"\d\d\d\d-\d\d-\d\d[T ]\d\d:\d\d:\d\d(?:[.,]\d+|)(?:Z|[+-]\d\d(?::?\d\d)?|)"
 NANOSECONDS = {"s": 10**9, "ms": 10**6, "us": 10**3, "ns": 1}
 
 is_iso = re.compile(TIME, re.ASCII).fullmatch
@@ -15,6 +14,7 @@ _FRACTION = re.compile(r"[.,](\d+)")
 _SPELLED_UNITS = NANOSECONDS | {"µs": 10**3, "μs": 10**3, "m": 60 * 10**9, "h": 3600 * 10**9}
 _SPELLED_PART = re.compile(r"(\d{1,30}(?:\.\d{1,30})?) ?(ms|us|ns|µs|μs|s|m|h)", re.ASCII)
 _EPOCH = datetime(1970, 1, 1, tzinfo=UTC)
+_MICROSECOND = timedelta(microseconds=1)
 
 
 def instant(text: str) -> datetime:
@@ -26,6 +26,11 @@ def instant(text: str) -> datetime:
     except ValueError:
         raise ValueError(f"{text[:40]} is not a possible time") from None
     return moment if moment.tzinfo else moment.replace(tzinfo=UTC)
+
+
+def microseconds(moment: datetime) -> int:
+    """Since 1970."""
+    return (moment - _EPOCH) // _MICROSECOND
 
 
 def nanoseconds(text: str) -> int:
@@ -41,11 +46,12 @@ def spelled(total: int) -> str:
     digits = f"{fraction:09d}"
     while digits.endswith("000"):
         digits = digits[:-3]
-    return f"{_second(seconds)}{'.' if digits else ''}{digits}Z"
+    return f"{spelled_second(seconds)}{'.' if digits else ''}{digits}Z"
 
 
 @lru_cache(maxsize=1024)
-def _second(seconds: int) -> str:
+def spelled_second(seconds: int) -> str:
+    """In UTC, with no zone. Raises ValueError."""
     try:
         return (_EPOCH + timedelta(seconds=seconds)).isoformat()[:19]
     except OverflowError:

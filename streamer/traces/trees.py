@@ -5,9 +5,12 @@ from __future__ import annotations
 from typing import NamedTuple
 
 import msgspec
+from msgspec.structs import replace
 
 from streamer.engine.records import Reason
+from streamer.traces.linked import LinkedSpans
 from streamer.traces.spans import Span
+from streamer.traces.times import microseconds
 
 _NULLS = frozenset(n + u + a + b for n in "nN" for u in "uU" for a in "lL" for b in "lL")
 _MAX_ENCODER_DEPTH = 100  # the encoder recurses
@@ -40,37 +43,41 @@ class Loss(NamedTuple):
 _encode = msgspec.json.Encoder().encode
 
 
-def build(trace: str, spans: list[Span]) -> tuple[bytes, int, list[Loss]]:
-    """The trace's line of JSON (empty if it has no root), its depth, and the spans left out."""
+def build(trace: str, spans: list[Span], linked: LinkedSpans | None = None) -> tuple[bytes, int, list[Loss]]:
+    """The trace's line of JSON (empty if it has no root), its depth, and the spans left out.
+
+    It adds the tree's spans to `linked`.
+    """
     spans.sort()
     losses: list[Loss] = []
     kept: dict[str, Span] = {}
     children: dict[str, list[Node]] = {}
     root = previous = None
-    for item in spans:
-        _, _, span, caller, service, start, end, attributes, _ = item
+    for span in spans:
+        id, caller = span.id, span.caller
         is_root = caller in _NULLS
-        if span in kept or (is_root and root):
+        if id in kept or (is_root and root):
             assert previous is not None
-            if item[:-1] == previous[:-1]:
-                losses.append(Loss(item[-1], "duplicate", "the same span is", previous[-1]))
+            if replace(span, line=previous.line) == previous:
+                losses.append(Loss(span.line, "duplicate", "the same span is", previous.line))
                 continue
-            if span in kept:
-                losses.append(Loss(item[-1], "conflict", "this span id has other content", kept[span][-1]))
+            if id in kept:
+                losses.append(Loss(span.line, "conflict", "this span id has other content", kept[id].line))
             elif root:
-                losses.append(Loss(item[-1], "conflict", "the trace already has a root", kept[root.span][-1]))
+                losses.append(
+                    Loss(span.line, "conflict", "the trace already has a root", kept[root.span].line)
+                )
         else:
-            kept[span] = item
-            call = Node(
-                start, end, service, span, msgspec.Raw(attributes) if attributes else msgspec.UNSET, []
-            )
+            kept[id] = span
+            attributes = msgspec.Raw(span.attributes) if span.attributes else msgspec.UNSET
+            call = Node(span.start, span.end, span.service, id, attributes, [])
             if is_root:
                 root = call
             elif siblings := children.get(caller):
                 siblings.append(call)
             else:
                 children[caller] = [call]
-        previous = item
+        previous = span
 
     depth = 0
     level = [root] if root else []
@@ -91,12 +98,34 @@ def build(trace: str, spans: list[Span]) -> tuple[bytes, int, list[Loss]]:
             message = "its caller is an orphan too, or they form a cycle"
         else:
             message = "its caller is not in the trace"
-        losses += [Loss(kept[call.span][-1], "orphan", message) for call in calls]
+        losses += [Loss(kept[call.span].line, "orphan", message) for call in calls]
         orphans += len(calls)
     if not root:
         return b"", 0, losses
+    if linked:
+        _list_spans(trace, root, kept, linked)
     tree = root if depth <= _MAX_ENCODER_DEPTH else _encode_deep(root)
     return _encode(_Trace(trace, tree, orphans)) + b"\n", depth, losses
+
+
+def _list_spans(trace: str, root: Node, spans: dict[str, Span], linked: LinkedSpans) -> None:
+    todo = [(root, 1)]
+    while todo:
+        call, level = todo.pop()
+        span = spans[call.span]
+        linked.id.append(span.id)
+        linked.caller.append(span.caller if level > 1 else "")
+        linked.level.append(level)
+        linked.service.append(span.service)
+        linked.start.append(span.start)
+        linked.end.append(span.end)
+        linked.began.append(microseconds(span.began))
+        linked.ended.append(microseconds(span.ended))
+        linked.attributes.append(span.attributes.decode())
+        linked.line.append(span.line)
+        todo += [(child, level + 1) for child in reversed(call.calls)]
+    linked.trace.append(trace)
+    linked.bounds.append(len(linked.id))
 
 
 def _encode_deep(root: Node) -> msgspec.Raw:

@@ -20,7 +20,8 @@ from starlette.routing import Route
 from streamer.errors import StreamerError, UsageError
 from streamer.job import CsvJob, Job, TracesJob
 from streamer.names import display_name
-from streamer.outputs.paths import database_kind, open_written
+from streamer.outputs.paths import open_written
+from streamer.outputs.resolving import destination_of
 from streamer.runners.daemon.status import Status
 from streamer.web.guard import Guard
 from streamer.web.monitor import monitor_routes, parse_listen, serving
@@ -173,7 +174,7 @@ class _Views:
 
 def _at_risk(job: Job) -> list[str]:
     """The files that exist, and that the job may replace or overwrite rows of."""
-    only_adds = job.follow or bool(database_kind(job.output))
+    only_adds = job.follow or destination_of(job).may_refuse
     paths = [job.stats, None if job.follow else job.rejects]
     paths += [] if only_adds and job.if_exists not in ("update", "replace") else [job.output]
     return [

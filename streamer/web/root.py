@@ -11,7 +11,7 @@ import msgspec
 from streamer.errors import UsageError, explained
 from streamer.job import CsvJob, TracesJob
 from streamer.names import display_name, is_url
-from streamer.outputs.paths import default_rejects, is_folder
+from streamer.outputs.rejects import default_rejects
 from streamer.runners.plan import plan
 from streamer.sources.discovery import Local
 from streamer.tables.schema import read_resources
@@ -65,9 +65,10 @@ class Root:
         """Checks what the job's paths lead to in turn: links in its folders, and a package's schemas."""
         if os.path.realpath(job.output) == self.path:
             raise UsageError("choose an output below the root, not the root itself")
-        paths = [given.path for given in plan(job).inputs if isinstance(given, Local)]
-        paths += [default_rejects(job) or job.output]
-        if is_folder(job.output) and os.path.isdir(job.output):
+        request = plan(job)
+        paths = [given.path for given in request.inputs if isinstance(given, Local)]
+        paths += [default_rejects(request.destination) or job.output]
+        if request.destination.folder and os.path.isdir(job.output):
             paths += [os.path.join(job.output, name) for name in os.listdir(job.output)]
         for path in paths:
             self._require(path)

@@ -14,13 +14,15 @@ import msgspec
 from anyio import to_thread
 from anyio.abc import TaskGroup
 
-import streamer
+from streamer.api.jobs import arun
 from streamer.engine.stats import Stats
 from streamer.errors import StreamerError, UsageError
 from streamer.job import CsvJob, Job, TracesJob
-from streamer.names import display_name, is_url, without_secrets
-from streamer.outputs.paths import database_kind, is_stream, open_written, output_file
+from streamer.names import display_name, without_secrets
+from streamer.outputs.files import Files
+from streamer.outputs.paths import open_written
 from streamer.outputs.publishers.manifest import existing_parts
+from streamer.outputs.resolving import destination_of
 from streamer.web.samples import Samples
 
 log = logging.getLogger("streamer.dashboard")
@@ -157,7 +159,7 @@ class RunRegistry:
         log.info("started %s", run.name)
         with run.scope:
             try:
-                outcome = await streamer.arun(job, run.samples)
+                outcome = await arun(job, run.samples)
             except Exception as error:
                 outcome = error
                 log.error("%s failed: %s", run.name, error, exc_info=not isinstance(error, StreamerError))
@@ -179,12 +181,12 @@ class RunRegistry:
 
 async def _sample_output(run: Run) -> None:
     """A one-shot run's trees are final only in its file, so they are read from there afterwards."""
-    job = run.job
-    if is_url(job.output) or database_kind(job.output) or is_stream(job.output) or job.dry_run:
+    job, files = run.job, destination_of(run.job)
+    if not (isinstance(files, Files) and files.holds_trees and (files.folder or files.path)) or job.dry_run:
         return
-    table = f"{job.table_prefix}traces"
+    [(table, single)] = files.paths(files.trace_tables).items()
     try:
-        for path in existing_parts(job, table) if job.cluster else [output_file(job, f"{table}.jsonl")]:
+        for path in existing_parts(job.output, table) if job.cluster else [single]:
             with open_written(path) as file:
                 while lines := await to_thread.run_sync(file.readlines, 1 << 20):
                     run.samples.saw_trees(b"".join(lines))

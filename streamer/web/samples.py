@@ -9,10 +9,9 @@ from typing import Any
 
 import msgspec
 
-from streamer.engine.accounting import Locate, RejectRecord, reject_record
+from streamer.engine.progress import Progress, RowViewer
 from streamer.engine.records import Reject
-from streamer.engine.stats import Progress
-from streamer.tables.encoders import RowEncoder
+from streamer.engine.rejects import Locate, RejectRecord, reject_record
 from streamer.traces.objects import trace_of
 from streamer.traces.times import instant
 
@@ -29,9 +28,9 @@ _SERVICE = re.compile(rb'"service":("(?:[^"\\]|\\.)*")')
 
 
 class _Rows:
-    def __init__(self, names: Sequence[str], encoding: RowEncoder) -> None:
+    def __init__(self, names: Sequence[str], viewer: RowViewer) -> None:
         self.names = names
-        self.encoding = encoding
+        self.viewer = viewer
         self.lines: deque[bytes] = deque()
         self.size = 0
 
@@ -62,18 +61,13 @@ class Samples(Progress):
         self._keeps_latest = keeps_latest
         self._serials = count()
 
-    def saw_rows(self, table: str, names: Sequence[str], encoding: RowEncoder, data: bytes) -> None:
+    def saw_rows(self, table: str, names: Sequence[str], viewer: RowViewer, data: bytes) -> None:
         if table not in self.tables and len(self.tables) == MAX_TABLES:
             return
-        rows = self.tables.setdefault(table, _Rows(names, encoding))
+        rows = self.tables.setdefault(table, _Rows(names, viewer))
         if rows.is_full and not self._keeps_latest:
             return
-        lines = (
-            data.rsplit(b"\n", MAX_ROWS + 1)[-MAX_ROWS - 1 :]
-            if self._keeps_latest
-            else data.split(b"\n", MAX_ROWS + 1)
-        )
-        for line in lines[:-1]:
+        for line in viewer.sample(data, MAX_ROWS + 1, from_end=self._keeps_latest):
             if len(line) <= _ROW_BYTES and (self._keeps_latest or not rows.is_full):
                 rows.lines.append(line)
                 rows.size += len(line)
@@ -114,7 +108,7 @@ class Samples(Progress):
         rows = self.tables.get(table) or next(iter(self.tables.values()), None)
         lines = list(rows.lines)[:MAX_ROWS] if rows else []
         page = (
-            [[v and v[:_TEXT] for v in rows.encoding.decode(line)] for line in lines[offset : offset + size]]
+            [[v and v[:_TEXT] for v in rows.viewer.decode(line)] for line in lines[offset : offset + size]]
             if rows
             else []
         )

@@ -2,11 +2,15 @@ import pytest
 
 from tests.clusters import DaskCluster
 from tests.contract import destinations, runners
+from tests.running import ROOT
 
 
 @pytest.fixture(scope="package")
 def cluster(tmp_path_factory):
-    with DaskCluster(tmp_path_factory.mktemp("dask")) as running:
+    with DaskCluster(tmp_path_factory.mktemp("dask"), workers=0) as running:
+        running.add_workers(
+            2, "--preload", "import tests.contract.plugins as p\np.register()\n", PYTHONPATH=str(ROOT)
+        )
         yield running
 
 

@@ -5,6 +5,8 @@ import json
 from contextlib import contextmanager
 from pathlib import Path
 
+import duckdb
+import polars
 import pytest
 
 from tests.databases import Sqlite
@@ -37,6 +39,11 @@ class JsonFile:
         return tables
 
 
+def table_of(path):
+    is_piece = path.stem.removeprefix("part-").isdigit()
+    return path.stem if not is_piece else "traces" if path.parent.name == "out" else path.parent.name
+
+
 class JsonFolder:
     def __init__(self):
         self.options, self.refusals = {"output": "out/"}, {}
@@ -44,10 +51,23 @@ class JsonFolder:
     def read(self):
         tables = {}
         for path in sorted(Path("out").rglob("*.jsonl")):
-            is_piece = path.stem.removeprefix("part-").isdigit()
-            name = path.stem if not is_piece else "traces" if path.parent.name == "out" else path.parent.name
             if records := json_lines(path.read_bytes()):
-                tables.setdefault(name, []).extend(records)
+                tables.setdefault(table_of(path), []).extend(records)
+        return tables
+
+
+class Parquet:
+    def __init__(self, output):
+        self.options = {"output": output, "to": "parquet"}
+        self.refusals = {} if output == "out/" else ONE_MACHINE | {"follow": "cannot add to a Parquet file"}
+
+    def read(self):
+        tables = {}
+        for path in sorted(Path().rglob("*.parquet")):
+            if rows := polars.read_parquet(path).to_dicts():
+                tables.setdefault(table_of(path), []).extend(rows)
+            with duckdb.connect() as connection:
+                assert connection.read_parquet(str(path)).fetchall() == [tuple(row.values()) for row in rows]
         return tables
 
 
@@ -92,6 +112,10 @@ def opened(name, request):
             yield JsonFile("-", request.getfixturevalue("capfdbinary"))
         case "folder":
             yield JsonFolder()
+        case "parquet":
+            yield Parquet("spans.parquet")
+        case "parquet folder":
+            yield Parquet("out/")
         case "sqlite":
             yield Database(Sqlite())
         case "mysql":

@@ -1,6 +1,5 @@
 """One job under each runner, with an outcome that can be compared."""
 
-import os
 from pathlib import Path
 from typing import NamedTuple
 
@@ -9,10 +8,11 @@ import pytest
 
 import streamer
 from streamer.errors import StreamerError, UsageError
+from streamer.runners.daemon.job import followed_stats
 from tests.runners.daemon.driving import backdate, daemon
 from tests.running import files_here, read_jsonl
 
-COUNTS = ("read", "written", "rejected", "traces")
+COUNTS = ("read", "written", "rejected", "traces", "mean_spans", "mean_depth", "tables", "padded")
 
 
 class Outcome(NamedTuple):
@@ -70,9 +70,4 @@ async def _follow(kind, options):
     async with daemon(kind, **options | {"wait": 1e10, "expire": 1e10}) as running:
         for seconds in (0, 31, 2e10, 2e10, 2e10):
             await running.catch_up(seconds)
-    stats = running.status
-    stats.rejected = dict(stats.rejected)
-    if kind is streamer.CsvJob:
-        stats.traces = None
-    assert os.path.isdir("state")
-    return stats
+    return followed_stats(running.follower.job, running.status, 0, 0)

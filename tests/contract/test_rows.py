@@ -11,7 +11,7 @@ from tests.contract.destinations import each
 from tests.contract.runners import put
 from tests.running import files_here
 
-ALL = ("file", "gzip", "stdout", "folder", "sqlite", "mysql")
+ALL = ("file", "gzip", "stdout", "folder", "parquet folder", "sqlite", "mysql")
 FIELDS = [
     {"name": "id", "type": "integer"},
     {"name": "name"},
@@ -36,7 +36,7 @@ def texts(rows):
     return sorted(tuple(text(*item) for item in row.items()) for row in rows)
 
 
-@each(*ALL)
+@each(*ALL, "parquet")
 def test_two_files_of_one_table_with_a_schema_and_a_key(runner, destination):
     put("a.csv", FIRST)
     put("b.csv", SECOND)
@@ -63,6 +63,8 @@ def test_two_files_of_one_table_with_a_schema_and_a_key(runner, destination):
             "read": 9,
             "written": 5,
             "rejected": {"conflict": 1, "duplicate": 1, "invalid": 1, "malformed": 1},
+            "tables": {"t": 5},
+            "padded": 1,
         }
 
 
@@ -83,9 +85,7 @@ def test_several_tables_as_text(runner, destination):
 
 
 @each("sqlite", "mysql")
-def test_a_refused_row_gives_its_key_to_the_next(runner, destination, request):
-    if runner.name == "follow":
-        request.applymarker(pytest.mark.xfail(strict=True, reason="the daemon settles keys for itself"))
+def test_a_refused_row_gives_its_key_to_the_next(runner, destination):
     destination.sql("CREATE TABLE t (id VARCHAR(9) PRIMARY KEY, v TEXT CHECK (v != 'bad'))")
     put("a.csv", "id,v\n1,bad\n1,bad\n2,first\n1,good\n2,second\n3,bad\n")
     put("b.csv", "id,v\n1,late\n3,good\n")
@@ -103,16 +103,14 @@ def test_a_refused_row_gives_its_key_to_the_next(runner, destination, request):
 
 
 @each("folder", "mysql")
-def test_a_header_that_does_not_decode_names_no_column(runner, destination, caplog, request):
-    if runner.name == "follow":
-        request.applymarker(pytest.mark.xfail(strict=True, reason="the daemon binds headers for itself"))
+def test_a_header_that_does_not_decode_names_no_column(runner, destination, caplog):
     put("a.csv", b"id,gr\xf6\xdfe\n1,2\n")
     message = runner.fails(CsvJob, destination, caplog)
     assert "in/a.csv:1 has bytes that are not utf-8 text; name the file's encoding with --encoding" in message
     assert destination.read() == {}
 
 
-@each("folder")
+@each("folder", "parquet folder")
 @pytest.mark.parametrize(
     "options",
     [
@@ -124,9 +122,7 @@ def test_a_header_that_does_not_decode_names_no_column(runner, destination, capl
     ],
     ids=str,
 )
-def test_no_table_name_leads_out_of_the_folder(runner, destination, options, request):
-    if runner.name != "cluster" and "/" not in str(options):
-        request.applymarker(pytest.mark.xfail(strict=True, reason="each runner checks names for itself"))
+def test_no_table_name_leads_out_of_the_folder(runner, destination, options):
     put("a.csv", "x\n1\n")
     with pytest.raises(UsageError, match="name"):
         runner.run(CsvJob, destination, **options)

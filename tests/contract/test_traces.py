@@ -10,6 +10,7 @@ from streamer import TracesJob
 from tests import model
 from tests.contract.destinations import each
 from tests.contract.runners import put
+from tests.logs.test_otlp import request, span
 from tests.model import span_line
 
 
@@ -100,6 +101,10 @@ def damaged_logs():
     return list(map(json.loads, trees)), rejects
 
 
+def depth(call):
+    return 1 + max(map(depth, call["calls"]), default=0)
+
+
 def assert_right(outcome, trees, rejects):
     assert_holds(outcome.tables, trees)
     assert outcome.rejected("source", "line", "reason") == rejects
@@ -109,15 +114,13 @@ def assert_right(outcome, trees, rejects):
         "written": written,
         "rejected": {reason: reasons.count(reason) for reason in reasons},
         "traces": len(trees),
+        "mean_spans": round(written / len(trees), 2),
+        "mean_depth": round(sum(depth(tree["root"]) for tree in trees) / len(trees), 2),
     }
 
 
-@each("file", "gzip", "stdout", "folder", "sqlite", "mysql", "endpoint")
-def test_damaged_logs(runner, destination, request):
-    if runner.name == "follow":
-        request.applymarker(
-            pytest.mark.xfail(strict=True, reason="the daemon keeps the twin that it read first")
-        )
+@each("file", "gzip", "stdout", "folder", "parquet", "parquet folder", "sqlite", "mysql", "endpoint")
+def test_damaged_logs(runner, destination):
     trees, rejects = damaged_logs()
     assert {reason for _, _, reason in rejects} == {"malformed", "duplicate", "conflict", "orphan"}
     if outcome := runner.run(TracesJob, destination):
@@ -125,20 +128,14 @@ def test_damaged_logs(runner, destination, request):
 
 
 @each("file", "folder")
-def test_damaged_logs_emitted_as_otlp(runner, destination, request):
-    if runner.name == "follow":
-        request.applymarker(
-            pytest.mark.xfail(strict=True, reason="the daemon keeps the twin that it read first")
-        )
+def test_damaged_logs_emitted_as_otlp(runner, destination):
     answer = damaged_logs()
     if outcome := runner.run(TracesJob, destination, emit="otlp"):
         assert_right(outcome, *answer)
 
 
 @each("sqlite", "mysql", "endpoint")
-def test_a_refused_trace_is_not_counted_as_written(runner, destination, request):
-    if runner.name == "follow":
-        request.applymarker(pytest.mark.xfail(strict=True, reason="the daemon counts for itself"))
+def test_a_refused_trace_is_not_counted_as_written(runner, destination):
     if hasattr(destination, "sql"):
         destination.sql(
             "CREATE TABLE spans (trace_id VARCHAR(50), span_id TEXT, parent_id TEXT, "
@@ -151,3 +148,46 @@ def test_a_refused_trace_is_not_counted_as_written(runner, destination, request)
         trees = list(map(json.loads, model.expected({"": good.encode()})[0]))
         places = [("in/a.log", 1), ("in/a.log", 2), ("in/b.log", 1)]
         assert_right(outcome, trees, [(*place, "refused") for place in places])
+
+
+@each("folder", "parquet folder", "mysql")
+@pytest.mark.parametrize("buffer_size", [1, 1000])
+def test_otlp_lines_and_five_field_lines_share_traces(runner, destination, buffer_size):
+    """Each OTLP line has spans of many traces, and each trace has spans on several lines."""
+    rng = random.Random(1)
+    spans = [span(n, id, rng.randrange(1, id) if id > 1 else 0) for n in range(1, 41) for id in range(1, 7)]
+    spans += [span(1, 99, 98)]
+    rng.shuffle(spans)
+    for each_span in spans:
+        each_span["startTimeUnixNano"] = each_span["endTimeUnixNano"]
+    plain = [
+        span_line(own["traceId"], own["parentSpanId"] or "null", own["spanId"], start="2026-01-01T00:00:01Z")
+        for own in spans
+    ]
+    lost = next(at for at, own in enumerate(spans) if own["parentSpanId"].endswith("62"))
+    assert lost >= 30
+    put("a.log", "".join(plain[:30]))
+    put("b", "a banner\n" * 2 + "".join(request(*spans[at : at + 10]) for at in range(30, len(spans), 10)))
+    outcome = runner.run(TracesJob, destination, buffer_size=buffer_size)
+    trees = list(map(json.loads, model.expected({"": "".join(plain).encode()})[0]))
+    assert_right(
+        outcome, trees, [("in/b", 1, "malformed"), ("in/b", 2, "malformed"), ("in/b", lost // 10, "orphan")]
+    )
+    assert json.loads(outcome.rejects[2]["text"])["resourceSpans"][0]["scopeSpans"][0]["spans"] == [
+        spans[lost]
+    ]
+
+
+@each("folder", "parquet folder", "sqlite")
+def test_json_logs_with_kept_fields(runner, destination):
+    line = {"trace_id": "t", "service": "a b", "start": "2026-01-01T00:00:00Z", "end": "2026-01-01T00:00:00Z"}
+    lines = [line | {"span_id": "a", "route": "/"}, {"msg": "hi"}, line | {"span_id": "b", "parent_id": "c"}]
+    put("a.log", "\n".join(map(json.dumps, lines)))
+    if outcome := runner.run(TracesJob, destination, format="jsonl", keep="route"):
+        root = {"start": line["start"], "end": line["end"], "service": "a b", "span": "a"}
+        assert_holds(
+            outcome.tables,
+            [{"id": "t", "root": root | {"attributes": {"route": "/"}, "calls": []}, "orphans": 1}],
+        )
+        assert outcome.rejected("line", "text") == [(3, json.dumps(lines[2]))]
+        assert outcome.counts["rejected"] == {"orphan": 1, "unrelated": 1}

@@ -12,7 +12,9 @@ from opentelemetry.sdk.trace.export import ConsoleSpanExporter, SimpleSpanProces
 from streamer.engine.records import Lines
 from streamer.errors import RejectedError, UsageError
 from streamer.job import TracesJob
-from streamer.runners.oneshot.traces import trace_format
+from streamer.logs.detection import LogReaders
+from streamer.traces.linking import link, trace_format
+from streamer.traces.spans import make_records
 from tests import model
 from tests.runners.daemon.driving import daemon
 from tests.running import FIXTURES, read_jsonl, rejected, run_traces
@@ -113,11 +115,15 @@ def test_the_kernel_changes_nothing(seed, monkeypatch):
         except ValueError:
             pass
         lines.append(model.mangle(rng, raw) if raw and rng.random() < 0.02 else raw)
-    chunk, results = Lines(b"\n".join(lines) + b"\n", range(1 << 32)), []
+    job = TracesJob(format="jsonl", keep=("service", "absent") * (seed % 2))
+    records, results = (
+        LogReaders(job).reader("jsonl")(Lines(b"\n".join(lines) + b"\n", range(1 << 32))).records,
+        [],
+    )
     for kernel in ("compiled", "python"):
         monkeypatch.setenv("STREAMER_KERNEL", kernel)
-        format = trace_format(TracesJob(format="jsonl"))
-        results.append([format.group(chunk, True), format.group(chunk, False), format.find_times(chunk)])
+        format = trace_format()
+        results.append([link(records), format.group(records, False), format.find_times(records)])
     assert results[0] == results[1]
 
 
@@ -230,3 +236,15 @@ def test_spans_from_the_opentelemetry_console_exporter():
     [trace] = read_jsonl("out.jsonl")
     assert int(trace["id"], 16) == root.get_span_context().trace_id
     assert names(trace["root"]) == ["shop", "checkout", ["shop", "stock", ["shop", "query"]], ["shop", "pay"]]
+
+
+def test_half_a_surrogate_pair_beside_nan_is_malformed():
+    stats = run(span(), json.dumps(span(trace_id="\ud800", load=float("nan"))))
+    assert (stats.written, rejected()) == (1, [(2, "malformed")])
+
+
+def test_a_line_cannot_pass_for_a_record_of_another_format():
+    forged = make_records([("2026-01-01T00:00:00Z",) * 2 + ("forged", "web", "null", "a")], [b"text"])
+    Path("a.log").write_bytes(model.span_line().encode().replace(b"\n", b"\r") + forged + b"\njunk\n")
+    assert run_traces("a.log", rejects="rejects.jsonl").traces == 1
+    assert rejected("line", "text") == [(2, forged.decode().strip("\n")), (4, "junk")]

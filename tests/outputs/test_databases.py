@@ -2,6 +2,7 @@
 
 import json
 import random
+import signal
 import subprocess
 import time
 from decimal import Decimal
@@ -11,7 +12,17 @@ import pytest
 
 from streamer.errors import RejectedError, StreamerError, UsageError
 from tests.model import span_line
-from tests.running import COMMAND, FIXTURES, load, public_data, read_jsonl, rejected, run_csv, run_traces
+from tests.running import (
+    COMMAND,
+    FIXTURES,
+    load,
+    public_data,
+    read_jsonl,
+    rejected,
+    run_csv,
+    run_traces,
+    wait_for,
+)
 from tests.tables.test_dialect import ROWS, SAVED
 
 AWKWARD = ["0042", "NA", "NULL", r"\N", "12345678901234567890", r"C:\new\table", "O'Neil", "100%s", "😀", "a\0\x1a\r\nb", "\\", "'); DROP TABLE t; --"]  # fmt: skip
@@ -209,6 +220,13 @@ def test_new_tables_appear_together_or_not_at_all(db):
     assert db.tables() == []
 
 
+def has_uncommitted_rows(db):
+    if db.kind == "sqlite":
+        return Path("out.db-journal").exists()
+    dirty = "SET SESSION TRANSACTION ISOLATION LEVEL READ UNCOMMITTED"
+    return any(db.sql(dirty, f"SELECT 1 FROM {table} WHERE v = 'new' LIMIT 1") for table in db.tables())
+
+
 @pytest.mark.parametrize("policy", [None, "replace"])
 def test_kill_9_leaves_the_table_whole_or_untouched(db, policy):
     rows, rng = 60_000, random.Random(1)
@@ -228,6 +246,21 @@ def test_kill_9_leaves_the_table_whole_or_untouched(db, policy):
     untouched, began = state(), time.monotonic()
     subprocess.run(command, check=True)
     duration = time.monotonic() - began
+
+    # The input stays open, so no commit can have come. A row is rejected only after those before it are sent.
+    reset()
+    piped = ["-" if word == "t.csv" else word for word in command] + ["--table", "t", "--rejects", "-"]
+    with subprocess.Popen(piped, stdin=subprocess.PIPE, stdout=subprocess.PIPE) as job:
+        job.stdin.write(
+            Path("t.csv").read_bytes() + b"0,again\n" + b"".join(b"-%d,more\n" % n for n in range(1, 200_000))
+        )
+        job.stdin.flush()
+        assert json.loads(job.stdout.readline())["line"] == rows + 2
+        wait_for(lambda: has_uncommitted_rows(db))
+        job.kill()
+        assert job.wait() == -signal.SIGKILL
+    assert state() == untouched
+
     for _ in range(5):
         reset()
         with subprocess.Popen(command) as job:

@@ -9,8 +9,8 @@ import pytest
 
 from streamer.errors import StreamerError
 from streamer.job import TracesJob
+from streamer.runners.once import run
 from streamer.runners.plan import plan
-from streamer.runners.publishing import run
 from streamer.sources import pipe
 from tests.model import span_line
 from tests.running import FIXTURES, cli, read_jsonl, run_traces, wait_for
@@ -101,7 +101,7 @@ def test_gzip_cut_anywhere_or_damaged_fails():
     flipped = whole[:-6] + bytes([whole[-6] ^ 1]) + whole[-5:]
     for data in [
         flipped,
-        SHOP,
+        b"\0" + whole[1:],
         whole + b"trailing text",
         *(whole[:size] for size in range(0, len(whole), 3)),
     ]:

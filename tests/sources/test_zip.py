@@ -175,9 +175,10 @@ def test_public_odd_archives(place):
 def test_public_feeds(place):
     paths = sorted(public_data("gtfs").iterdir())
     assert len(paths) == 7
+    published = {"nyc_subway_2024": 86_150, "samtrans": 27_036, "header_only": 0}
     for path in paths:
         location, folder = place(path.read_bytes()), f"{path.stem}/"
-        stats = run_csv(location, output=folder)
+        stats, counts = run_csv(location, output=folder), {}
         with zipfile.ZipFile(path) as archive:
             for name in archive.namelist():
                 if name.endswith(".txt") and not Path(name).name.startswith("."):
@@ -188,15 +189,14 @@ def test_public_feeds(place):
                         {key.strip(): value.strip() or None for key, value in row.items() if key}
                         for row in rows
                     ]
-                    assert read_jsonl(f"{folder}{Path(name).stem}.jsonl") == [
-                        r for r in wanted if any(r.values())
-                    ], name
+                    wanted = [row for row in wanted if any(row.values())]
+                    assert read_jsonl(f"{folder}{Path(name).stem}.jsonl") == wanted, name
+                    counts[Path(name).stem] = len(wanted)
         assert stats.rejected == {}
-        assert stats.tables["stop_times"] == {
-            "nyc_subway_2024": 86_150,
-            "samtrans": 27_036,
-            "header_only": 0,
-        }.get(path.stem, stats.tables["stop_times"])
+        assert (stats.tables, stats.written) == (counts, sum(counts.values()))
+        if path.stem in published:
+            assert stats.tables["stop_times"] == published.pop(path.stem)
         if "http" not in location:
             typed = run_csv(location, output=f"{path.stem}.db", schema=ROOT / "examples" / "gtfs.json")
             assert typed.rejected == ({"conflict": 1} if path.stem == "dotdot_names" else {}), path
+    assert published == {}

@@ -6,12 +6,11 @@ from pathlib import Path
 import anyio
 import pytest
 
-from streamer.engine import ordered
 from streamer.engine.records import MAX_RECORD_BYTES
 from streamer.errors import StreamerError, UsageError
 from streamer.job import CsvJob
+from streamer.runners.once import run
 from streamer.runners.plan import plan
-from streamer.runners.publishing import run
 from streamer.tables.dialect import Dialect, likely_end
 from tests.running import load, public_data, read_jsonl, rejected, run_csv
 
@@ -179,7 +178,7 @@ def expected(text):
 def test_the_same_rows_and_rejects_for_every_chunk_size_and_worker_count(seed, monkeypatch):
     rng = random.Random(seed)
     monkeypatch.setenv("STREAMER_KERNEL", "compiled" if seed % 3 else "python")
-    monkeypatch.setattr(ordered, "HEAD_BYTES", 1)
+    monkeypatch.setattr("streamer.engine.head.HEAD_BYTES", 1)
     monkeypatch.setattr("streamer.runners.headers._SPARE_BYTES", rng.choice([0, 1 << 20]))
     troubles = ['"', '""', " ", ",", "\n", "\r", "\r\n", "é", "\u2028", "\0", '"x,\ny"', '"\n\n,\n"']
     chance = rng.choice([0, 0.03, 0.3])

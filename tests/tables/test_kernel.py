@@ -65,6 +65,16 @@ def random_cell(rng, oddness):
     return rng.choice(['"{}"', '"{}"  '] if needs_quotes else ["{}", "{}", " {} ", '"{}"']).format(text)
 
 
+class Packed(JsonArrays, frozen=True):
+    """Takes the columns as Parquet's encoder does."""
+
+    def encode(self, columns):
+        return repr([columns.packed(at) for at in range(len(self.bare))]).encode()
+
+    def identities(self, columns, data):
+        return columns.lines(self).splitlines()
+
+
 def compare_parsers(seed):
     rng = random.Random(seed)
     width, dialect = rng.randint(1, 4), Dialect(rng.choice(",;\t"), rng.random() < 0.7)
@@ -82,6 +92,7 @@ def compare_parsers(seed):
         SqlTuples(bare),
         JsonObjects(names[1:], bare),
         JsonObjects(names, bare, 't"'),
+        Packed(bare),
     ]
     validator = Validator(
         rules, rng.choice([(), ((0,),), (tuple(range(len(rules))),)]), rng.choice(encodings)

@@ -4,13 +4,17 @@ import os
 import random
 import subprocess
 from array import array
+from contextlib import suppress
 
+import msgspec
 import pytest
 
 from streamer.engine import index
 from streamer.engine.records import Lines
 from streamer.kernel import kernel_in_use
 from streamer.traces.format import TraceFormat
+from streamer.traces.linked import LinkedSpans
+from streamer.traces.spans import make_records
 from tests import model
 from tests.running import COMMAND, FIXTURES, cli, read_jsonl
 
@@ -51,13 +55,31 @@ def random_lines(rng):
     return Lines(data + rng.choice([b"\n", b"\r", b"\r\n"]), range(7, 1 << 32))
 
 
+def with_extracted(rng, lines):
+    """Some of the spans as records of another format, with fields that no line could have."""
+    mixed = []
+    for line in lines.data.splitlines():
+        with suppress(ValueError):
+            trace, (_, _, span, caller, service, start, end) = model.parse(line)
+            service += rng.choice(["", "", " with spaces", "\t\n", "x" * 65_440 * (rng.random() < 0.05)])
+            fields = rng.choice([start] * 20 + [start[:-1], "soon", ""]), end, trace, service, caller, span
+            fields += rng.choice([(), (msgspec.Raw(b"{}"),), (msgspec.Raw('{"a":"é\\t]"}'.encode()),)])
+            line = make_records([fields], [line])[:-1] if rng.random() < 0.7 else line
+        mixed.append(line + b"\n")
+    return lines._replace(data=b"".join(mixed))
+
+
 def compare_formats(seed):
-    lines = random_lines(random.Random(seed))
+    rng = random.Random(seed)
+    lines = with_extracted(rng, random_lines(rng)) if seed % 3 == 0 else random_lines(rng)
     fast, plain = compiled.CompiledTraceFormat(), TraceFormat()
     assert fast.find_keys(lines) == plain.find_keys(lines)
     assert fast.find_times(lines) == plain.find_times(lines)
     for final in (False, True):
         assert fast.group(lines, final) == plain.group(lines, final)
+    linked = LinkedSpans(), LinkedSpans()
+    assert fast.group(lines, True, linked[0]) == plain.group(lines, True, linked[1])
+    assert linked[0] == linked[1]
 
 
 def compare_indexes(seed):
@@ -85,6 +107,12 @@ def test_usual_spellings_never_reach_python(monkeypatch):
     text = "".join(model.span_line(i, span=i, start=t) for i, t in zip(ids, times, strict=True))
     lines = Lines(text.replace("\n", " \r\n").encode(), range(3))
     assert compiled.CompiledTraceFormat().group(lines, True).output.count(b"\n") == 3
+    record = make_records(
+        [(*times[:2], "t", "a service", "null", "a", msgspec.Raw(b'{"a":"\\n"}'))], [b'"text"']
+    )
+    assert (
+        b'"attributes":{"a":"\\n"}' in compiled.CompiledTraceFormat().group(Lines(record, [0]), True).output
+    )
 
 
 def test_whole_runs_give_the_same_bytes_and_say_which_ran():

@@ -1,4 +1,5 @@
 import json
+import resource
 from pathlib import Path
 
 import pytest
@@ -108,9 +109,18 @@ def test_the_longest_line_is_kept_and_a_longer_one_is_rejected():
 
 
 @pytest.mark.parametrize("filler", ["a->", "-", " ", "\t", "1"])
-def test_a_long_malformed_line_takes_linear_time(filler):
-    line = span_line("u", span=filler * 1_000_000 + "\0")
-    assert run(span_line(), line, f"2026-01-01T00:00:00.{filler * 1_000_000}x\n").rejected == {"malformed": 2}
+def test_a_long_malformed_line_takes_no_quadratic_work(filler):
+    """A step for each pair of fillers would be over 10^13 steps, or hours. One for each is a fraction of a second."""
+
+    def limit_work():
+        resource.setrlimit(resource.RLIMIT_CPU, (20, 20))
+
+    long = filler * 5_000_000
+    Path("a.log").write_text(
+        span_line() + span_line("u", span=long + "\0") + f"2026-01-01T00:00:00.{long}x\n"
+    )
+    done = cli("a.log", "-o", "out.jsonl", "--workers", 0, "--stats", "-", preexec_fn=limit_work)
+    assert json.loads(done.stdout)["rejected"] == {"malformed": 2}
 
 
 def test_an_id_with_too_many_records_is_rejected_whole():

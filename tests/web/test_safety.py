@@ -126,7 +126,7 @@ def test_what_is_kept_is_bounded(keeps_latest):
     tree = '{"id":"t%d","root":{"start":"2026-01-01T00:00:00Z","end":"2026-01-01T00:00:00.%06dZ","service":"w","calls":[]}}\n'
     for first in range(0, 9000, 3000):
         numbers = range(first, first + 3000)
-        kept.saw_rows("t", ["n"], encoding, encoding.encode([list(map(str, numbers))]))
+        kept.saw_rows("t", ["n"], encoding, encoding.render([list(map(str, numbers))]))
         kept.saw_rejects([Reject(n, "invalid", "", "x" * 9000) for n in numbers], lambda place: ("f", place))
         kept.saw_trees("".join(tree % (n, 9000 - n) for n in numbers).encode())
     page = kept.rows_page("t", 0, 1)
@@ -139,7 +139,7 @@ def test_what_is_kept_is_bounded(keeps_latest):
 
 def test_rows_for_mysql_are_shown_as_they_were():
     values, encoding = ["1.50", "", "it's \\n\n'', (x),", "NULL"], SqlTuples((True, False, False, False))
-    assert encoding.decode(encoding.encode([[value] for value in values]).rstrip()) == [
+    assert encoding.decode(encoding.render([[value] for value in values]).rstrip()) == [
         v or None for v in values
     ]
 

@@ -3,16 +3,17 @@
 from collections.abc import AsyncIterator, Sequence
 from contextlib import asynccontextmanager
 from functools import partial
-from typing import NamedTuple
 
 import httpx
 import msgspec
 
+from streamer.engine.counters import Refusal
 from streamer.errors import UsageError
 from streamer.http_client import Link, RetryError, describe, open_session, retry_after
-from streamer.job import Job
-from streamer.names import is_url
-from streamer.outputs.otlp.encoder import merged
+from streamer.job import Job, TracesJob
+from streamer.names import display_name, is_url
+from streamer.outputs.destination import Destination, Refuse, TableData, Tables, Writer
+from streamer.outputs.otlp.encoder import OtlpEncoder, merged
 
 _REQUEST_BYTES = 1 << 20
 _RETRYABLE = (429, 502, 503, 504)  # The protocol forbids trying again after any other.
@@ -28,38 +29,56 @@ class _Reply(msgspec.Struct, rename="camel"):
     message: str = ""
 
 
-class Verdict(NamedTuple):
-    """What the endpoint did not take."""
+class Endpoint(Destination):
+    def __init__(self, job: Job) -> None:
+        super().__init__(job)
+        self._refuse_file_options()
+        if not isinstance(job, TracesJob):
+            raise UsageError(
+                f"cannot write to {display_name(job.output)}: an http(s) output takes only traces"
+            )
+        if job.emit == "trees":
+            raise UsageError("an http output takes only --emit otlp")
+        if job.if_exists == "update" and job.follow:
+            raise UsageError("--if-exists update needs a database")
+        if job.header and any(map(is_url, job.input)):
+            raise UsageError("--header would go to the input's server and to the output's; run two jobs")
 
-    refused: list[tuple[int, str]]  # whole traces, by index
-    # A request's first trace, and how many of its spans: it never says which.
-    dropped: list[tuple[int, int, str]]
+    async def trace_encoder(self, tables: Tables) -> OtlpEncoder:
+        return OtlpEncoder(*self.trace_tables)
+
+    @asynccontextmanager
+    async def open(self, tables: Sequence[str]) -> AsyncIterator[Writer]:
+        async with open_session(self.job) as session:
+            yield _Poster(session.link(self.job.output).for_posting())
 
 
-class Endpoint:
+class _Poster(Writer):
     def __init__(self, link: Link) -> None:
         self._link = link
 
-    async def post(self, traces: Sequence[bytes]) -> Verdict:
-        verdict, first, size = Verdict([], []), 0, 0
+    async def write(self, tables: Sequence[TableData], refuse: Refuse) -> None:
+        traces = [] if self._link.session.job.dry_run else tables[0].data.splitlines()
+        refusals: list[Refusal] = []
+        first = size = 0
         for index, trace in enumerate(traces, 1):
             if (size := size + len(trace)) >= _REQUEST_BYTES or index == len(traces):
-                await self._post(traces, first, index, verdict)
+                await self._post(traces, first, index, refusals)
                 first, size = index, 0
-        return verdict
+        await refuse(refusals)
 
-    async def _post(self, traces: Sequence[bytes], start: int, stop: int, verdict: Verdict) -> None:
+    async def _post(self, traces: Sequence[bytes], start: int, stop: int, refusals: list[Refusal]) -> None:
         response = await self._link.persist(partial(self._attempt, merged(traces[start:stop])))
         try:
             reply = msgspec.json.decode(response.content, type=_Reply, strict=False)
         except msgspec.DecodeError:
             reply = _Reply()
         if response.status_code == 413 and stop - start > 1:
-            await self._post(traces, start, middle := (start + stop) // 2, verdict)
-            await self._post(traces, middle, stop, verdict)
+            await self._post(traces, start, middle := (start + stop) // 2, refusals)
+            await self._post(traces, middle, stop, refusals)
         elif response.status_code in (400, 413):
             why = f"{describe(response)}: {reply.message[:500]}".rstrip(": ")
-            verdict.refused.extend((index, why) for index in range(start, stop))
+            refusals.extend(Refusal(index, why) for index in range(start, stop))
         elif not response.is_success or "html" in response.headers.get("content-type", ""):
             raise self._link.failure(
                 "it answers with a web page" if response.is_success else describe(response)
@@ -67,7 +86,7 @@ class Endpoint:
         elif (lost := reply.partial_success) and lost.rejected_spans > 0:
             where = f"the request of {stop - start} trace(s) that starts with this span"
             why = f"the endpoint dropped {lost.rejected_spans} span(s) of {where}: {lost.error_message[:500]}"
-            verdict.dropped.append((start, lost.rejected_spans, why.rstrip(": ")))
+            refusals.append(Refusal(start, why.rstrip(": "), lost.rejected_spans))
 
     async def _attempt(self, body: bytes) -> httpx.Response:
         session = self._link.session
@@ -76,11 +95,3 @@ class Endpoint:
         if response.status_code in _RETRYABLE:
             raise RetryError(describe(response), retry_after(response))
         return response
-
-
-@asynccontextmanager
-async def open_endpoint(job: Job) -> AsyncIterator[Endpoint]:
-    if job.header and any(map(is_url, job.input)):
-        raise UsageError("--header would go to the input's server and to the output's; run two jobs")
-    async with open_session(job) as session:
-        yield Endpoint(session.link(job.output).for_posting())

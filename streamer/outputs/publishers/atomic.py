@@ -33,7 +33,7 @@ class _Durable(Scratch):
 class AtomicFile:
     """A sink that replaces `path`, or the file that it links to, keeping its permissions.
 
-    Where the file system allows, the draft has no name until `prepare`, so that not even
+    Where the file system allows, the staged file has no name until `prepare`, so that not even
     `kill -9` leaves it behind.
     """
 
@@ -49,21 +49,21 @@ class AtomicFile:
             self._is_named = unnamed is None
             flags = os.O_RDWR | os.O_CREAT | os.O_EXCL
             self._fd = os.open(self._temporary, flags, 0o666) if unnamed is None else unnamed
-            self.draft = _Durable(open(self._fd, "r+b", buffering=0), display_name(path))  # noqa: SIM115
+            self.staged = _Durable(open(self._fd, "r+b", buffering=0), display_name(path))  # noqa: SIM115
             _copy_access(path, self._fd)
 
     async def write(self, pieces: Sequence[Bytes]) -> None:
-        await self.draft.append(pieces)
+        await self.staged.append(pieces)
 
     async def prepare(self) -> None:
-        await self.draft.flush()
+        await self.staged.flush()
         with explained(self._action):
             await to_thread.run_sync(os.fsync, self._fd)
             if not self._is_named:
                 # Giving any dir_fd selects linkat, which alone can follow the link.
                 os.link(f"/proc/self/fd/{self._fd}", self._temporary, src_dir_fd=self._fd)
                 self._is_named = True
-        self.draft.close()
+        self.staged.close()
 
     async def commit(self) -> None:
         with explained(self._action):
@@ -72,7 +72,7 @@ class AtomicFile:
         try_sync_folder(self._folder)
 
     async def close(self) -> None:
-        self.draft.close()
+        self.staged.close()
         if self._is_named:
             with suppress(FileNotFoundError):
                 os.unlink(self._temporary)

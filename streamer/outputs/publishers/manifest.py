@@ -2,22 +2,24 @@
 
 import os
 import re
+from collections.abc import Collection
 from contextlib import suppress
 
 import msgspec
 
-from streamer.errors import explained
-from streamer.job import Job, TracesJob
+from streamer.errors import StreamerError, UsageError, explained
+from streamer.job import Job
 from streamer.names import display_name
+from streamer.outputs.file_type import any_suffix
 
 MANIFEST = "manifest.json"
-PART = re.compile(r"part-\d{5,}\.jsonl")
+_PART = r"part-\d{5,}"
 
 
 class Part(msgspec.Struct):
     path: str  # within the folder
     table: str
-    records: int  # its lines
+    records: int  # its lines, or rows
     bytes: int
 
 
@@ -38,19 +40,35 @@ def read_manifest(folder: str) -> Manifest | None:
     return None
 
 
-def part_path(job: Job, table: str, index: int) -> str:
-    """Traces lie in the folder itself, and any other table in a folder of its own."""
-    is_on_top = isinstance(job, TracesJob) and not job.table_prefix
-    return os.path.join("" if is_on_top else table, f"part-{index:05}.jsonl")
-
-
-def existing_parts(job: Job, table: str) -> list[str]:
-    """In either place, for the one name that both traces and a CSV table may have."""
+def existing_parts(output: str, table: str) -> list[str]:
+    """Of any type. Traces may lie in the output's folder itself, and any table in a folder of its own."""
     paths = []
-    for folder in [os.path.join(job.output, table), *[job.output] * (table == "traces")]:
+    for folder in [os.path.join(output, table), *[output] * (table == "traces")]:
         if os.path.isdir(folder):
             with explained(f"read {display_name(folder)}"):
-                paths += [
-                    os.path.join(folder, name) for name in sorted(os.listdir(folder)) if PART.fullmatch(name)
-                ]
+                names = sorted(os.listdir(folder))
+            paths += [
+                os.path.join(folder, name) for name in names if re.fullmatch(_PART + any_suffix(), name)
+            ]
     return paths
+
+
+def check_parts(job: Job, folder: str, tables: Collection[str]) -> None:
+    """A folder never has a table both as one file and as parts, and keeps files that are not ours."""
+    manifest, name = read_manifest(folder), display_name(folder)
+    parts = manifest.parts if manifest else []
+    has_parts = any(part.table in tables for part in parts)
+    if has_parts and not job.cluster:
+        raise UsageError(f"{name} has the parts of a cluster's run; remove them, or write to another folder")
+    if has_parts and job.if_exists == "fail":
+        raise StreamerError(f"{name} already has records, and --if-exists is fail")
+    if job.cluster and not job.force:
+        if not manifest and os.path.lexists(os.path.join(folder, MANIFEST)):
+            raise UsageError(f"{name} has a {MANIFEST} that is not streamer's; use --force to replace it")
+        listed = {os.path.join(folder, part.path) for part in parts}
+        for path in (
+            path for table in tables for path in existing_parts(folder, table) if path not in listed
+        ):
+            raise UsageError(
+                f"{display_name(path)} is in no manifest of streamer's; use --force to remove it"
+            )

@@ -1,84 +1,34 @@
-"""Output files that are only ever appended to, and folders of segments."""
+"""Folders of numbered files that a daemon finishes one after another.
+
+A segment's batches are appended to a hidden *spool*. Once the state says that it is finished, a spool
+of lines is renamed. One of a packed type is first packed into a hidden file, and removed before that
+file is renamed, so that no crash can make a segment appear twice.
+"""
 
 import fcntl
-import gzip
-import logging
+import mmap
 import os
 import re
 import struct
+from collections.abc import Sequence
 from contextlib import ExitStack, suppress
-from typing import BinaryIO
 
 import msgspec
 from xxhash import xxh3_64_intdigest
 
-from streamer.errors import OutputError, StreamerError, explained
+from streamer.errors import OutputError, explained
 from streamer.job import Job
 from streamer.names import display_name
-from streamer.outputs.paths import is_stream, try_lock
+from streamer.outputs.file_type import FileType, Packer
+from streamer.outputs.jsonl import JSON_LINES
+from streamer.outputs.publishers.append import Append, refuse_records
 from streamer.outputs.publishers.atomic import sync_folder
-from streamer.runners.daemon.batch import Append
-from streamer.runners.daemon.state import State
 
-log = logging.getLogger(__name__)
-
-_SEGMENT = re.compile(r"(\d{9,})\.jsonl")
 _FLOCK = struct.Struct("hhqqi4x")  # Linux's struct flock
-_PART = re.compile(r"\.(\d{9,})\.part")
 
 
-def appending(path: str, data: bytes) -> Append:
-    """Call it when every earlier append to the file is done."""
-    offset = 0 if is_stream(path) or not os.path.exists(path) else os.path.getsize(path)
-    data = gzip.compress(data, 1, mtime=0) if path.lower().endswith(".gz") else data
-    return Append(os.fsencode(path if path == "-" else os.path.abspath(path)), offset, data)
-
-
-def apply(append: Append) -> None:
-    """Writes what the file still lacks of it, so it may run again after a crash."""
-    path = os.fsdecode(append.path)
-    with explained(f"write {display_name(path)}"), open(path, "a+b", buffering=0) as file:
-        is_new = not file.tell()
-        present = os.pread(file.fileno(), len(append.data), append.offset)
-        if file.tell() < append.offset or not append.data.startswith(present):
-            log.warning(
-                "%s was changed by another program, so its last batch is written again", display_name(path)
-            )
-            append.offset, present = file.tell(), b""
-        rest = memoryview(append.data)[len(present) :]
-        while rest:
-            rest = rest[file.write(rest) :]
-        os.fsync(file.fileno())
-        if is_new:
-            sync_folder(os.path.dirname(path))
-
-
-def claim_file(path: str, cleanup: ExitStack) -> BinaryIO:
-    """Holds a lock on the file, which tells other runs not to replace it."""
-    with explained(f"write {display_name(path)}"):
-        file = cleanup.enter_context(open(path, "ab"))  # noqa: SIM115
-    if not try_lock(file):
-        raise StreamerError(f"another daemon is writing {display_name(path)}")
-    return file
-
-
-def refuse_records(job: Job, name: str) -> None:
-    """For an output that has records which this state did not write."""
-    if job.if_exists not in ("append", "replace"):
-        raise OutputError(
-            f"{display_name(name)} already has records, and the state is new; name the old state with --state, "
-            "or choose --if-exists append or replace"
-        )
-
-
-def _numbered_files(path: str) -> dict[str, int]:
-    """A folder's segments, finished or not, with their numbers."""
-    found = (_SEGMENT.fullmatch(name) or _PART.fullmatch(name) for name in os.listdir(path))
-    return {name[0]: int(name[1]) for name in found if name}
-
-
-class _Open(msgspec.Struct):
-    """A folder's unfinished segment. It is part of the state's format."""
+class OpenSegment(msgspec.Struct):
+    """A folder's unfinished segment. It is part of the daemon's state format."""
 
     number: int
     size: int = 0
@@ -86,57 +36,62 @@ class _Open(msgspec.Struct):
 
 
 class Segments:
-    """A segment grows under a hidden name, and is renamed once the state says that it is finished."""
+    """The caller saves `open` together with the appends that it is given."""
 
-    def __init__(self, job: Job, state: State, cleanup: ExitStack) -> None:
-        self._job = job
-        self._state = state
-        self._open = state.get("segments", dict[str, _Open], {})
-        self._finished = set(self._open)  # folders that may have segments to rename
+    def __init__(self, job: Job, type: FileType, saved: dict[str, OpenSegment], cleanup: ExitStack) -> None:
+        self.open = saved  # by folder below the output's
+        self._job, self._type = job, type
+        self._spool_suffix = ("" if type is JSON_LINES else type.suffix) + ".part"
+        self._packed_suffix = f"{type.suffix}.packed"
+        self._finished = set(saved)  # folders that may have segments to rename
         with explained(f"write to {display_name(job.output)}"):
             os.makedirs(job.output, exist_ok=True)
             self._locks = os.open(job.output, os.O_RDONLY)
         cleanup.callback(os.close, self._locks)
-        for folder in self._open:
+        for folder in saved:
             self._claim(folder)
             self._skip_others(folder)
+            if type.new_packer and saved[folder].size:  # Its table's columns may have changed since.
+                self._finish(folder)
 
     def begin(self, folder: str) -> None:
-        """`folder` is below the output's."""
         path = self._path(folder)
         self._claim(folder)
         with explained(f"write to {display_name(path)}"):
             os.makedirs(path, exist_ok=True)
-            if folder in self._open:
+            if folder in self.open:
                 return
-            names = _numbered_files(path)
-            if names or any(name.endswith(".jsonl") and ".rejects." not in name for name in os.listdir(path)):
+            names = self._numbered_files(path)
+            if names or any(
+                name.endswith(self._type.suffix) and ".rejects." not in name for name in os.listdir(path)
+            ):
                 refuse_records(self._job, path)
             for name in names if self._job.if_exists == "replace" else ():
                 os.unlink(os.path.join(path, name))
-        self._open[folder] = _Open(max(names.values(), default=0) + 1)
+        self.open[folder] = OpenSegment(max(names.values(), default=0) + 1)
         self._finished.add(folder)
-        self._state.set("segments", self._open)
 
-    def appends(self, folder: str, data: bytes, now: float) -> list[Append]:
-        appends, at = [], 0
-        while at < len(data):
-            segment = self._open[folder]
-            stop = data.find(b"\n", at + max(0, self._job.segment_size - segment.size - 1)) + 1 or len(data)
-            path = os.path.abspath(os.path.join(self._path(folder), f".{segment.number:09d}.part"))
-            appends.append(Append(os.fsencode(path), segment.size, data[at:stop]))
-            segment.since = segment.since if segment.size else now
-            segment.size, at = segment.size + stop - at, stop
-            if segment.size >= self._job.segment_size:
-                self._finish(folder)
-        self._state.set("segments", self._open)
+    def appends(self, folder: str, batches: Sequence[bytes], now: float) -> list[Append]:
+        """Lines may part between two segments, and a batch of a packed type does not."""
+        appends = []
+        for data in batches if self._type.new_packer else [b"".join(batches)]:
+            at = 0
+            while at < len(data):
+                segment = self.open[folder]
+                full_at = at + max(0, self._job.segment_size - segment.size - 1)
+                stop = len(data) if self._type.new_packer else data.find(b"\n", full_at) + 1 or len(data)
+                path = os.path.join(self._path(folder), f".{segment.number:09d}{self._spool_suffix}")
+                appends.append(Append(os.fsencode(os.path.abspath(path)), segment.size, data[at:stop]))
+                segment.since = segment.since if segment.size else now
+                segment.size, at = segment.size + stop - at, stop
+                if segment.size >= self._job.segment_size:
+                    self._finish(folder)
         return appends
 
     def finish_old(self, now: float) -> None:
-        for folder, segment in self._open.items():
+        for folder, segment in self.open.items():
             if segment.size and now - segment.since >= self._job.segment_age:
                 self._finish(folder)
-                self._state.set("segments", self._open)
 
     @property
     def has_finished(self) -> bool:
@@ -147,13 +102,32 @@ class Segments:
         for folder in list(self._finished):
             path = self._path(folder)
             with explained(f"write to {display_name(path)}"), suppress(FileNotFoundError):
-                for part in filter(None, map(_PART.fullmatch, sorted(os.listdir(path)))):
-                    if int(part[1]) < self._open[folder].number:
-                        if os.path.lexists(target := os.path.join(path, f"{part[1]}.jsonl")):
-                            raise OutputError(f"another job has written {display_name(target)}; move it away")
-                        os.rename(os.path.join(path, part[0]), target)
+                hidden = {
+                    number for name, number in self._numbered_files(path).items() if name.startswith(".")
+                }
+                for number in sorted(number for number in hidden if number < self.open[folder].number):
+                    self._publish(path, f"{number:09d}")
                 sync_folder(path)
             self._finished.remove(folder)
+
+    def _publish(self, folder: str, number: str) -> None:
+        whole = spool = os.path.join(folder, f".{number}{self._spool_suffix}")
+        if os.path.lexists(target := os.path.join(folder, number + self._type.suffix)):
+            raise OutputError(f"another job has written {display_name(target)}; move it away")
+        if self._type.new_packer:
+            whole = os.path.join(folder, f".{number}{self._packed_suffix}")
+            if os.path.exists(spool):
+                _pack(spool, whole, self._type.new_packer())
+                sync_folder(folder)
+                os.unlink(spool)
+                sync_folder(folder)
+        os.rename(whole, target)
+
+    def _numbered_files(self, path: str) -> dict[str, int]:
+        """A folder's segments of our type, finished or not, with their numbers."""
+        found = (re.fullmatch(r"(\.?)(\d{9,})(\..+)", name) for name in os.listdir(path))
+        ours = {("", self._type.suffix), (".", self._spool_suffix), (".", self._packed_suffix)}
+        return {name[0]: int(name[2]) for name in found if name and (name[1], name[3]) in ours}
 
     def _claim(self, folder: str) -> None:
         """A lock on one byte of the output stands for each folder, so any number take one descriptor.
@@ -173,17 +147,25 @@ class Segments:
 
     def _skip_others(self, folder: str) -> None:
         """Goes on after any segments that another job has added while this one was stopped."""
-        path, own = self._path(folder), self._open[folder].number
+        path, own = self._path(folder), self.open[folder].number
         with explained(f"write to {display_name(path)}"), suppress(FileNotFoundError):
-            others = _numbered_files(path)
-            others.pop(f".{own:09d}.part", None)
+            others = self._numbered_files(path)
+            others.pop(f".{own:09d}{self._spool_suffix}", None)
             if (last := max(others.values(), default=0)) >= own:
-                self._open[folder] = _Open(last + 1)
-                self._state.set("segments", self._open)
+                self.open[folder] = OpenSegment(last + 1)
 
     def _finish(self, folder: str) -> None:
-        self._open[folder] = _Open(self._open[folder].number + 1)
+        self.open[folder] = OpenSegment(self.open[folder].number + 1)
         self._finished.add(folder)
 
     def _path(self, folder: str) -> str:
         return os.path.join(self._job.output, folder)
+
+
+def _pack(spool: str, target: str, packer: Packer) -> None:
+    with open(spool, "rb") as batches, open(target, "wb") as file:
+        # The packer's rows may point into the map, so it is closed when they are all freed.
+        file.write(packer.add(memoryview(mmap.mmap(batches.fileno(), 0, access=mmap.ACCESS_READ))))
+        file.write(packer.finish())
+        file.flush()
+        os.fsync(file.fileno())

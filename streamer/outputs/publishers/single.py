@@ -1,4 +1,4 @@
-"""JSON Lines to a file, a gzip file, a stream or nowhere."""
+"""One file, from start to end: replaced whole or written through, and packed or gzipped on the way."""
 
 from collections.abc import Sequence
 
@@ -7,15 +7,21 @@ from anyio import to_thread
 
 from streamer.engine.protocols import Sink
 from streamer.engine.records import Bytes
-from streamer.engine.scratch import Scratch
-from streamer.outputs.paths import is_stream
+from streamer.outputs.file_type import FileType, Packer
+from streamer.outputs.jsonl import JSON_LINES
+from streamer.outputs.paths import is_gzipped, is_stream
 from streamer.outputs.publishers.atomic import AtomicFile
 from streamer.outputs.publishers.stream import Stream
 
 
-def open_jsonl(path: str) -> Sink:
+def open_file(path: str, type: FileType = JSON_LINES) -> Sink:
     sink: Sink = Stream(path) if is_stream(path) else AtomicFile(path)
-    return Gzipped(sink) if path.lower().endswith(".gz") else sink
+    return packed(_Packed(sink, Gzip()) if is_gzipped(path) else sink, type)
+
+
+def packed(sink: Sink, type: FileType) -> Sink:
+    """A sink that takes encoded batches, and writes a file of this type."""
+    return _Packed(sink, type.new_packer()) if type.new_packer else sink
 
 
 async def publish_json(sink: Sink, value: object) -> None:
@@ -28,22 +34,32 @@ async def publish_json(sink: Sink, value: object) -> None:
         await sink.close()
 
 
-class Gzipped:
-    """Compresses into another sink. The header has no name or time, so runs give the same bytes."""
+class Gzip:
+    """A Packer. Its header has no name or time, so runs give the same bytes."""
 
-    draft = None
-
-    def __init__(self, inner: Sink) -> None:
+    def __init__(self) -> None:
         from isal import isal_zlib
 
-        self._inner = inner
         self._compressor = isal_zlib.compressobj(wbits=31)
 
+    def add(self, batches: Bytes) -> bytes:
+        return self._compressor.compress(batches)
+
+    def finish(self) -> bytes:
+        return self._compressor.flush()
+
+
+class _Packed:
+    staged = None
+
+    def __init__(self, inner: Sink, packer: Packer) -> None:
+        self._inner, self._packer = inner, packer
+
     async def write(self, pieces: Sequence[Bytes]) -> None:
-        await self._inner.write([await to_thread.run_sync(self._compressor.compress, b"".join(pieces))])
+        await self._inner.write([await to_thread.run_sync(self._packer.add, b"".join(pieces))])
 
     async def prepare(self) -> None:
-        await self._inner.write([self._compressor.flush()])
+        await self._inner.write([await to_thread.run_sync(self._packer.finish)])
         await self._inner.prepare()
 
     async def commit(self) -> None:
@@ -54,10 +70,9 @@ class Gzipped:
 
 
 class Discard:
-    """Publishes nothing. Given a `draft`, it leaves the output there for the caller."""
+    """A sink that publishes nothing."""
 
-    def __init__(self, draft: Scratch | None = None) -> None:
-        self.draft = draft
+    staged = None
 
     async def write(self, pieces: Sequence[Bytes]) -> None:
         pass

@@ -16,7 +16,7 @@ _turns: dict[str | int, threading.Lock] = {}  # A pipe would mix the large write
 
 
 class Stream:
-    draft = None
+    staged = None
 
     def __init__(self, path: str) -> None:
         self._path = path

@@ -1,17 +1,21 @@
-"""What SQLite and MySQL share: which tables may be written, and how."""
+"""What all databases share: which tables may be written, and how."""
 
 import unicodedata
+import zlib
 from abc import ABC, abstractmethod
+from base64 import b85decode, b85encode
 from collections.abc import Callable, Sequence
-from contextlib import AbstractAsyncContextManager
 from dataclasses import dataclass
 
+import msgspec
+
+from streamer.engine.counters import Refusal
 from streamer.errors import OutputError, StreamerError, UsageError
-from streamer.job import Job
-from streamer.outputs.destination import Refuse, TableData, TableSink
-from streamer.outputs.paths import database_kind
+from streamer.job import Job, TracesJob
+from streamer.outputs.destination import Destination, Refuse, TableData, Tables, Writer
+from streamer.outputs.trace_tables import SPANS, TRACES, TraceTables, open_trace_tables
 from streamer.tables.columns import Column
-from streamer.tables.encoders import JsonArrays, RowEncoder, SqlTuples
+from streamer.tables.encoders import RowEncoder
 from streamer.tables.naming import distinct, listed
 from streamer.tables.table import Stored, Table, onto_stored
 
@@ -36,13 +40,39 @@ def _fold(name: str) -> str:
     return "".join(c for c in unicodedata.normalize("NFD", name) if not "\u0300" <= c <= "\u036f").casefold()
 
 
-class Database(TableSink, ABC):
+class SqlDestination(Destination):
+    def __init__(self, job: Job) -> None:
+        super().__init__(job)
+        self._refuse_file_options()
+        if isinstance(job, TracesJob) and job.emit == "otlp":
+            raise UsageError("--emit otlp cannot go to a database")
+
+    @property
+    def trace_tables(self) -> list[str]:
+        return [self.job.table_prefix + table.name for table in (TRACES, SPANS)]
+
+    async def trace_encoder(self, tables: Tables) -> TraceTables:
+        assert isinstance(self.job, TracesJob)
+        opened = await open_trace_tables(self.job, tables)
+        ids = self.row_encoder(opened.spans.table.columns[:1]) if self.job.if_exists == "update" else None
+        return opened._replace(has_units=True, old_spans=ids)
+
+    def row_encoder(self, columns: Sequence[Column]) -> RowEncoder:
+        return self._encoder(tuple(column.kind in ("integer", "number") for column in columns))
+
+    @abstractmethod
+    def _encoder(self, bare: tuple[bool, ...]) -> RowEncoder:
+        """`bare` says for each column whether its values go without quotes."""
+
+
+class Database(Writer, ABC):
     """All that it writes to one table is committed together."""
 
     max_name = 1 << 30
 
-    def __init__(self, job: Job) -> None:
-        self._job = job
+    def __init__(self, destination: SqlDestination) -> None:
+        self._destination = destination
+        self._job = destination.job
         self._loads: dict[str, TableLoad] = {}
 
     async def stored_names(self, table: str) -> Sequence[str]:
@@ -67,16 +97,15 @@ class Database(TableSink, ABC):
             await self._make_way(load)
         elif table.fields and not self._job.dry_run:
             await self._create(load)
-        return table, self.encoding(table.columns)
+        return table, self._destination.row_encoder(table.columns)
 
-    def assume(self, name: str, columns: Sequence[str], key: Sequence[int] | None) -> None:
-        """In place of `open`, for rows that were checked against the table earlier. `key` is to update by."""
-        table = Table(name, (), (tuple(key),) if key else (), columns=tuple(Column(c, "") for c in columns))
-        self._loads[name] = TableLoad(table, updates=bool(key))
+    def assume(self, table: str, columns: Sequence[str], key: Sequence[int] | None) -> None:
+        known = Table(table, (), (tuple(key),) if key else (), columns=tuple(Column(c, "") for c in columns))
+        self._loads[table] = TableLoad(known, updates=bool(key))
 
-    async def write(self, steps: Sequence[TableData], refuse: Refuse) -> None:
+    async def write(self, tables: Sequence[TableData], refuse: Refuse) -> None:
         if not self._job.dry_run:
-            await self._store(steps, refuse)
+            await self._store(tables, refuse)
 
     async def prepare(self) -> None:
         for name, load in self._loads.items():
@@ -108,8 +137,15 @@ class Database(TableSink, ABC):
     def storable(self, name: str) -> str:
         return name.replace("\0", "_")
 
-    def encoding(self, columns: Sequence[Column]) -> RowEncoder:
-        return row_encoding(self._job, columns)
+    async def claim_batch(self, owner: str, number: int) -> list[tuple[int, Refusal]] | None:
+        if (receipt := await self._claim_batch(owner, number)) is None:
+            return None
+        stored = msgspec.json.decode(zlib.decompress(b85decode(receipt)), type=list[tuple[int, int, str]])
+        return [(write, Refusal(unit, why)) for write, unit, why in stored]
+
+    async def keep_receipt(self, owner: str, refusals: list[tuple[int, Refusal]]) -> None:
+        stored = [(write, refusal.unit, refusal.why) for write, refusal in refusals]
+        await self._keep_receipt(owner, b85encode(zlib.compress(msgspec.json.encode(stored))).decode())
 
     @abstractmethod
     async def commit(self) -> None: ...
@@ -118,11 +154,11 @@ class Database(TableSink, ABC):
     async def make_receipts(self) -> None: ...
 
     @abstractmethod
-    async def claim_batch(self, owner: str, number: int) -> str | None:
+    async def _claim_batch(self, owner: str, number: int) -> str | None:
         """Notes that this batch is being stored or, if it has been already, returns its receipt."""
 
     @abstractmethod
-    async def keep_receipt(self, owner: str, refused: str) -> None: ...
+    async def _keep_receipt(self, owner: str, refused: str) -> None: ...
 
     @abstractmethod
     def _design(self, table: Table, names: Sequence[str]) -> list[Column]:
@@ -147,7 +183,7 @@ class Database(TableSink, ABC):
     async def _create(self, load: TableLoad) -> None: ...
 
     @abstractmethod
-    async def _store(self, steps: Sequence[TableData], refuse: Refuse) -> None: ...
+    async def _store(self, tables: Sequence[TableData], refuse: Refuse) -> None: ...
 
 
 def _require_key(load: TableLoad) -> None:
@@ -170,11 +206,6 @@ def require_previous(stored: int, number: int) -> None:
         )
 
 
-def row_encoding(job: Job, columns: Sequence[Column]) -> RowEncoder:
-    bare = tuple(column.kind in ("integer", "number") for column in columns)
-    return SqlTuples(bare) if database_kind(job.output) == "mysql" else JsonArrays(bare)
-
-
 def column_clauses(table: Table, quote: Callable[[str], str]) -> list[str]:
     return [
         f"{quote(column.name)} {column.sql}{' NOT NULL' * field.required}"
@@ -186,13 +217,3 @@ def key_clauses(table: Table, quote: Callable[[str], str]) -> list[str]:
     kinds = ["PRIMARY KEY" if table.has_primary_key and not n else "UNIQUE" for n in range(len(table.keys))]
     names = [", ".join(quote(table.columns[at].name) for at in key) for key in table.keys]
     return list(map("{} ({})".format, kinds, names))
-
-
-def open_database(job: Job) -> AbstractAsyncContextManager[Database]:
-    if database_kind(job.output) == "mysql":
-        from streamer.outputs.sql.mysql.writer import open_mysql
-
-        return open_mysql(job)
-    from streamer.outputs.sql.sqlite import open_sqlite
-
-    return open_sqlite(job)

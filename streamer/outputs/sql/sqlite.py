@@ -11,20 +11,24 @@ import msgspec
 from anyio import to_thread
 from msgspec.structs import replace
 
+from streamer.engine.counters import Refusal
 from streamer.errors import OutputError, StreamerError
 from streamer.job import Job
 from streamer.names import display_name
 from streamer.outputs.destination import Refuse, TableData
+from streamer.outputs.own_files import OwnFile
 from streamer.outputs.sql.database import (
     RECEIPT_COLUMNS,
     RECEIPTS,
     Database,
+    SqlDestination,
     TableLoad,
     column_clauses,
     key_clauses,
     require_previous,
 )
 from streamer.tables.columns import INT64, Column
+from streamer.tables.encoders import JsonArrays
 from streamer.tables.table import Stored, Table
 from streamer.tables.values import MAX_DIGITS
 
@@ -64,8 +68,8 @@ def column_of(name: str, declared: str) -> Column:
 
 
 class Sqlite(Database):
-    def __init__(self, job: Job, connection: sqlite3.Connection) -> None:
-        super().__init__(job)
+    def __init__(self, destination: SqlDestination, connection: sqlite3.Connection) -> None:
+        super().__init__(destination)
         self._connection = connection
 
     async def commit(self) -> None:
@@ -79,7 +83,7 @@ class Sqlite(Database):
     async def make_receipts(self) -> None:
         await self._query(f"CREATE TABLE IF NOT EXISTS {RECEIPTS} ({RECEIPT_COLUMNS})")
 
-    async def claim_batch(self, owner: str, number: int) -> str | None:
+    async def _claim_batch(self, owner: str, number: int) -> str | None:
         await self.make_receipts()
         rows = await self._query(f"SELECT batch, refused FROM {RECEIPTS} WHERE job = ?", owner)
         stored, refused = rows[0] if rows else (0, "")
@@ -89,7 +93,7 @@ class Sqlite(Database):
         await self._query(f"INSERT OR REPLACE INTO {RECEIPTS} VALUES (?, ?, '')", owner, number)
         return None
 
-    async def keep_receipt(self, owner: str, refused: str) -> None:
+    async def _keep_receipt(self, owner: str, refused: str) -> None:
         await self._query(f"UPDATE {RECEIPTS} SET refused = ? WHERE job = ?", refused, owner)
 
     def _design(self, table: Table, names: Sequence[str]) -> list[Column]:
@@ -151,27 +155,29 @@ class Sqlite(Database):
         clauses = column_clauses(load.table, quote) + key_clauses(load.table, quote)
         await self._query(f"CREATE TABLE {quote(load.table.name)} ({', '.join(clauses)})")
 
-    async def _store(self, steps: Sequence[TableData], refuse: Refuse) -> None:
-        if refused := await self._in_thread(lambda: self._store_all(steps)):
+    async def _store(self, tables: Sequence[TableData], refuse: Refuse) -> None:
+        if refused := await self._in_thread(lambda: self._store_all(tables)):
             await refuse(refused)
 
-    def _store_all(self, steps: Sequence[TableData]) -> list[tuple[int, str]]:
-        statements = list(map(self._statement, steps))
-        if not self._attempt(steps, statements, [step.data for step in steps]):
+    def _store_all(self, tables: Sequence[TableData]) -> list[Refusal]:
+        statements = list(map(self._statement, tables))
+        if not self._attempt(tables, statements, [table_data.data for table_data in tables]):
             return []
-        units = enumerate(zip(*(step.data.splitlines() for step in steps), strict=True))
-        return [(index, why) for index, unit in units if (why := self._attempt(steps, statements, unit))]
+        units = enumerate(zip(*(table_data.data.splitlines() for table_data in tables), strict=True))
+        return [
+            Refusal(index, why) for index, unit in units if (why := self._attempt(tables, statements, unit))
+        ]
 
     def _attempt(
-        self, steps: Sequence[TableData], statements: Sequence[str], data: Sequence[bytes]
+        self, tables: Sequence[TableData], statements: Sequence[str], data: Sequence[bytes]
     ) -> str | None:
         """Stores all the rows or none, and then says why."""
         connection, why = self._connection, None
         connection.execute("SAVEPOINT attempt")
         try:
-            for step, statement, lines in zip(steps, statements, data, strict=True):
+            for table_data, statement, lines in zip(tables, statements, data, strict=True):
                 rows = _decode_rows(b"[" + lines.rstrip(b",\n") + b"]")
-                if connection.executemany(statement, rows).rowcount < len(rows) and not step.deletes:
+                if connection.executemany(statement, rows).rowcount < len(rows) and not table_data.deletes:
                     why = "a trigger ignored it, or its key differs from a stored one only by collation"
         except (sqlite3.IntegrityError, sqlite3.DataError) as error:
             if not connection.in_transaction:
@@ -182,10 +188,10 @@ class Sqlite(Database):
         connection.execute("RELEASE attempt")
         return why
 
-    def _statement(self, step: TableData) -> str:
-        load = self._loads[step.table]
-        table, names = quote(step.table), [quote(column.name) for column in load.table.columns]
-        if step.deletes:
+    def _statement(self, table_data: TableData) -> str:
+        load = self._loads[table_data.table]
+        table, names = quote(table_data.table), [quote(column.name) for column in load.table.columns]
+        if table_data.deletes:
             return f"DELETE FROM {table} WHERE {names[0]} = ?"
         # OR ABORT overrules a table's own ON CONFLICT clauses, which drop rows silently.
         sql = f"INSERT OR ABORT INTO {table} ({', '.join(names)}) VALUES ({', '.join('?' * len(names))})"
@@ -210,25 +216,43 @@ def _failure(job: Job, error: sqlite3.Error) -> StreamerError:
     return OutputError(f"cannot write {display_name(job.output)}: {error}")
 
 
-@asynccontextmanager
-async def open_sqlite(job: Job) -> AsyncIterator[Sqlite]:
-    """Leaving without a commit rolls back, and removes a file that was made for nothing."""
-    is_new = not os.path.exists(job.output)
-    path = ":memory:" if is_new and job.dry_run else os.path.abspath(job.output)
-    try:
-        connection = sqlite3.connect(
-            path, timeout=_BUSY_SECONDS, isolation_level=None, check_same_thread=False
-        )
-    except sqlite3.Error as error:
-        raise _failure(job, error) from error
-    has_lock = False
-    try:
-        database = Sqlite(job, connection)
-        await database.connect()
-        has_lock = True
-        yield database
-    finally:
-        connection.close()
-        with suppress(OSError):
-            if is_new and has_lock and not os.path.getsize(path):
-                os.unlink(os.path.realpath(path))
+class SqliteDestination(SqlDestination):
+    def __init__(self, job: Job) -> None:
+        super().__init__(job)
+        self._refuse_cluster()
+        self.path = job.output
+
+    def _encoder(self, bare: tuple[bool, ...]) -> JsonArrays:
+        return JsonArrays(bare)
+
+    def own_files(self, tables: Sequence[str]) -> list[OwnFile]:
+        def starts_like(start: bytes) -> bool:
+            return start.startswith(b"SQLite format 3\0")
+
+        return [
+            OwnFile("--output", self.job.output, "SQLite", starts_like, is_shared=True, guards_itself=True)
+        ]
+
+    @asynccontextmanager
+    async def open(self, tables: Sequence[str]) -> AsyncIterator[Sqlite]:
+        """Leaving without a commit rolls back, and removes a file that was made for nothing."""
+        job = self.job
+        is_new = not os.path.exists(job.output)
+        path = ":memory:" if is_new and job.dry_run else os.path.abspath(job.output)
+        try:
+            connection = sqlite3.connect(
+                path, timeout=_BUSY_SECONDS, isolation_level=None, check_same_thread=False
+            )
+        except sqlite3.Error as error:
+            raise _failure(job, error) from error
+        has_lock = False
+        try:
+            database = Sqlite(self, connection)
+            await database.connect()
+            has_lock = True
+            yield database
+        finally:
+            connection.close()
+            with suppress(OSError):
+                if is_new and has_lock and not os.path.getsize(path):
+                    os.unlink(os.path.realpath(path))

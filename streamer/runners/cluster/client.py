@@ -8,52 +8,49 @@ from typing import Any
 
 from msgspec.structs import replace
 
-from streamer.engine.context import Context
+from streamer.engine.counters import Counters
 from streamer.job import Job
 from streamer.kernel import kernel_in_use
 from streamer.names import is_url
-from streamer.outputs.paths import is_folder
-from streamer.outputs.publishers.parts import Parts, check_staging
-from streamer.runners.cluster.dask.stages import Cluster, Stage, open_cluster
+from streamer.outputs.publishers.parts import Parts, StagedPart, Staging
+from streamer.runners.cluster.dask.connecting import open_cluster
+from streamer.runners.cluster.dask.stages import Cluster, Stage
 from streamer.runners.cluster.splits import Division, Location, check_visible, divide
-from streamer.runners.cluster.task import Counted, Fetched, Numbered, Rejected
-from streamer.runners.plan import Plan
-from streamer.runners.publishing import Outputs
+from streamer.runners.cluster.task import Fetched, Numbered, Rejected
+from streamer.runners.publishing import Run
 from streamer.sources.opening import Opener
 
 
 class ClusterJob:
     """A job on a cluster whose workers can all take part."""
 
-    def __init__(
-        self, context: Context, planned: Plan, cluster: Cluster, division: Division, parts: Parts | None
-    ) -> None:
+    def __init__(self, run: Run, cluster: Cluster, division: Division) -> None:
         self.cluster = cluster
         self.division = division
-        self.parts = parts  # if the workers write
-        self.staging = parts and parts.staging
-        self.job = _for_workers(context.job)
-        self._accounting = context.accounting
-        self._opener = planned.opener
+        self.job = _for_workers(run.plan.job)
+        self.parts = run.writer if isinstance(run.writer, Parts) else None
+        self.staging = self.parts and self.parts.staging
+        # The client writes where records may be refused, so that a load is still one transaction.
+        self.workers_write = not run.plan.destination.may_refuse
+        self._accounting = run.context.accounting
+        self._opener = run.plan.opener
         self._kernels: list[str] = []
 
     @classmethod
-    async def open(cls, context: Context, planned: Plan, outputs: Outputs) -> "ClusterJob":
-        job, parts = context.job, None
-        division = await divide(job, [planned.opener.origins[source] for source in planned.sources])
-        if is_folder(job.output) and not job.dry_run:
-            parts = outputs.cleanup.enter_context(Parts(job, planned.paths))
-        cluster = await outputs.cleanup.enter_async_context(open_cluster(job, context.progress))
-        self = cls(context, planned, cluster, division, parts)
+    async def open(cls, run: Run) -> "ClusterJob":
+        job, opener = run.plan.job, run.plan.opener
+        division = await divide(job, [opener.origins[source] for source in run.plan.sources])
+        cluster = await run.cleanup.enter_async_context(open_cluster(job, run.context.progress))
+        self = cls(run, cluster, division)
         for kernel, requests in await cluster.on_every_worker(
             _check, self.job, division.locations, self.staging
         ):
             self._kernels.append(kernel)
-            self._opener.count_fetched(0, requests)
+            opener.count_fetched(0, requests)
         return self
 
     async def notes(self, stage: Stage) -> AsyncIterator[object]:
-        """Enters the tasks' counts and rejects in the tally, and gives their other notes."""
+        """Enters the tasks' counts, rejects and parts in the run, and gives their other notes."""
         accounting = self._accounting
         async for blob in self.cluster.handed_back(stage):
             for note in pickle.loads(blob):
@@ -64,11 +61,11 @@ class ClusterJob:
                 elif isinstance(note, Rejected):
                     accounting.rejected += Counter(unrelated=note.more_unrelated)
                     await accounting.reject(note.rejects)
-                elif isinstance(note, Counted):
-                    accounting.read += note.read
-                    accounting.written += note.written
-                    accounting.groups += note.groups
-                    accounting.depths += note.depths
+                elif isinstance(note, Counters):
+                    accounting.add(note)
+                elif isinstance(note, StagedPart):
+                    assert self.parts is not None
+                    self.parts.add([note])
                 else:
                     yield note
 
@@ -80,15 +77,14 @@ class ClusterJob:
 
 
 def _for_workers(job: Job) -> Job:
-    """Workers are told only the kind of an output that is a URL, so its password and headers stay here."""
-    output = job.output.partition("://")[0] + "://" if is_url(job.output) else job.output
-    return replace(job, input=(), output=output, header=job.header if any(map(is_url, job.input)) else ())
+    """Workers are handed encoders and not the output, so its password and headers stay here."""
+    return replace(job, input=(), output="-", header=job.header if any(map(is_url, job.input)) else ())
 
 
-async def _check(job: Job, locations: Sequence[Location], staging: str | None) -> tuple[str, int]:
+async def _check(job: Job, locations: Sequence[Location], staging: Staging | None) -> tuple[str, int]:
     """Returns the worker's kernel, and the requests that it made."""
     async with AsyncExitStack() as cleanup:
         await check_visible(job, opener := Opener(job, cleanup), locations)
     if staging:
-        check_staging(staging)
+        staging.check()
     return kernel_in_use(), opener.stats().get("requests", 0)

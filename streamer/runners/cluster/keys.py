@@ -6,7 +6,7 @@ from collections import defaultdict
 from collections.abc import Iterable, Sequence
 
 from streamer.engine.records import PLACE_BITS
-from streamer.runners.cluster.dask.stages import Post
+from streamer.runners.cluster.dask.tasks import TaskLink
 from streamer.runners.cluster.task import SEND_BYTES, chunks_per_task
 from streamer.tables.keys import CLAIM_BYTES, NO_KEY, KeySet, Lost, new_claims, places_of
 
@@ -14,19 +14,19 @@ _VERDICT = 3  # numbers: the loser's place, its rival's, and whether their rows 
 
 
 class _Outbox:
-    def __init__(self, post: Post) -> None:
-        self._post = post
+    def __init__(self, link: TaskLink) -> None:
+        self._link = link
         self._blobs: dict[int, bytearray] = defaultdict(bytearray)
 
     def send(self, least: int = 0) -> None:
         if sum(map(len, self._blobs.values())) >= least:
-            self._post.send({task: bytes(blob) for task, blob in self._blobs.items()})
+            self._link.send({task: bytes(blob) for task, blob in self._blobs.items()})
             self._blobs.clear()
 
 
 class ClaimsOutbox(_Outbox):
-    def __init__(self, post: Post, partitions: int) -> None:
-        super().__init__(post)
+    def __init__(self, link: TaskLink, partitions: int) -> None:
+        super().__init__(link)
         self._partitions = partitions
 
     def add(self, claims: bytes) -> None:
@@ -47,10 +47,10 @@ class _VerdictsOutbox(_Outbox):
         self.send(SEND_BYTES)
 
 
-async def judge_keys(post: Post, tasks: int) -> None:
+async def judge_keys(link: TaskLink, tasks: int) -> None:
     """Tells each of the `tasks` that made claims which of them lost."""
-    keys, outbox = KeySet([new_claims()]), _VerdictsOutbox(post)
-    for claims in post.received():
+    keys, outbox = KeySet([new_claims()]), _VerdictsOutbox(link)
+    for claims in link.received():
         outbox.add(claims, keys.claim([claims]), chunks_per_task(tasks))
     outbox.send()
 

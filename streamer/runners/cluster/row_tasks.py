@@ -1,6 +1,6 @@
 """The tasks of a CSV job. Each reads its bundle as a local run would, with another consumer."""
 
-from collections.abc import AsyncIterator, Callable, Sequence
+from collections.abc import Callable, Sequence
 from contextlib import AsyncExitStack, aclosing
 from dataclasses import dataclass, replace
 from typing import Any, NamedTuple
@@ -9,18 +9,17 @@ import msgspec
 from xxhash import xxh3_64_intdigest
 
 from streamer.engine.accounting import Accounting
-from streamer.engine.lines import Cut, cut_lines
-from streamer.engine.ordered import Consumer, head_text, read_head, run_ordered
+from streamer.engine.lines import cut_lines
+from streamer.engine.ordered import Consumer, read_head, run_ordered
 from streamer.engine.protocols import RecordParser, Source
-from streamer.engine.reader import SourceCut
 from streamer.engine.records import Lines
 from streamer.errors import StreamerError
 from streamer.job import CsvJob
-from streamer.outputs.files import HandedTables
-from streamer.outputs.publishers.parts import StagedPart, StagedPartFile
+from streamer.outputs.destination import Refuse, TableData
+from streamer.outputs.publishers.parts import PartWriter, Staging
 from streamer.outputs.publishers.single import Discard
-from streamer.runners.binding import OpenTable
-from streamer.runners.cluster.dask.stages import Post
+from streamer.runners.binding import BoundTable
+from streamer.runners.cluster.dask.tasks import TaskLink
 from streamer.runners.cluster.keys import ClaimsOutbox, Verdicts
 from streamer.runners.cluster.splits import Bundle
 from streamer.runners.cluster.task import Relay, Task, open_task
@@ -34,13 +33,13 @@ class Binding(NamedTuple):
 
     parser: RecordParser[Any]
     header_lines: int
-    target: OpenTable | None  # None if it has no columns
+    bound: BoundTable | None  # None if it has no columns
     head: int  # the checksum of the text that the rest was made from
 
     @classmethod
     def of(cls, consumer: Consumer[Any], head: str) -> "Binding":
-        target = replace(consumer.target, keys=KeySet([])) if isinstance(consumer, RowConsumer) else None
-        return cls(consumer.parser, consumer.header_lines, target, xxh3_64_intdigest(head.encode()))
+        bound = replace(consumer.bound, keys=KeySet([])) if isinstance(consumer, RowConsumer) else None
+        return cls(consumer.parser, consumer.header_lines, bound, xxh3_64_intdigest(head.encode()))
 
 
 class Share(NamedTuple):
@@ -60,24 +59,17 @@ class ParsedRows(NamedTuple):
 
 class Ended(NamedTuple):
     source: int
-    draft: StagedPart | None = None
-    padded: int = 0
+    sample: bytes = b""  # its first rows, if they are to be shown
 
 
-async def find_heads(post: Post, job: CsvJob, bundle: Bundle) -> None:
+async def find_heads(link: TaskLink, job: CsvJob, bundle: Bundle) -> None:
     """Hands back the text that each source starts with."""
-
-    async def inputs(source: Source, cuts: AsyncIterator[Cut]) -> AsyncIterator[SourceCut]:
-        async for cut in cuts:
-            yield source, cut
-        yield source, None
-
     job = msgspec.structs.replace(job, connections=1)  # for less reading ahead
-    async with open_task(post, job, bundle=bundle) as (_, relay, sources):
+    async with open_task(link, job, bundle=bundle) as (_, relay, sources):
         for source in sources:
             async with aclosing(source.blocks(job.chunk_size)) as blocks:
-                head = await read_head(inputs(source, cut_lines(blocks)), job.skip_lines or 0)
-            text = head_text(source, head, job.encoding)
+                head = await read_head(cut_lines(blocks), job.skip_lines or 0)
+            text = head.text(source.name, job.encoding)
             relay.note(text, len(text))
 
 
@@ -95,9 +87,9 @@ class _HandingBack:
         self.relay.note(Ended(self.source))
 
 
-async def parse_rows(post: Post, share: Share) -> None:
-    """Hands back every `Batch`."""
-    async with open_task(post, share.job, share.tasks, share.bundle) as task:
+async def parse_rows(link: TaskLink, share: Share) -> None:
+    """Hands back all `ParsedRows`."""
+    async with open_task(link, share.job, share.tasks, share.bundle) as task:
         await _consume(
             task, share, lambda source, b: _HandingBack(b.parser, b.header_lines, task.relay, source)
         )
@@ -119,10 +111,10 @@ class _Claiming:
         pass
 
 
-async def claim_keys(post: Post, share: Share, partitions: int) -> None:
+async def claim_keys(link: TaskLink, share: Share, partitions: int) -> None:
     """Hands back only the bundle's checksum: it is `write_rows` that counts and rejects."""
-    outbox = ClaimsOutbox(post, partitions)
-    async with open_task(post, share.job, share.tasks, share.bundle) as task:
+    outbox = ClaimsOutbox(link, partitions)
+    async with open_task(link, share.job, share.tasks, share.bundle) as task:
         unheard = Accounting(Discard(), None, task.relay.progress)
         unheard.chunk_numbers = task.relay.chunk_numbers
         quiet = task._replace(context=task.context._replace(accounting=unheard))
@@ -131,24 +123,41 @@ async def claim_keys(post: Post, share: Share, partitions: int) -> None:
         task.relay.note(task.checksum())
 
 
-async def write_rows(post: Post, share: Share, staging: str | None, checksum: int | None) -> None:
-    """Writes a draft of each source. `checksum` is from `claim_keys`, if that has run."""
-    verdicts = None if checksum is None else Verdicts(post.received())
+class _SourceWriter(PartWriter):
+    """Writes one source's part, and tells the client when the source ends."""
+
+    def __init__(self, staging: Staging | None, source: int, relay: Relay, keeps_sample: bool) -> None:
+        super().__init__(staging, str(source))
+        self._source, self._relay, self._keeps_sample = source, relay, keeps_sample
+        self._sample = b""
+
+    async def write(self, tables: Sequence[TableData], refuse: Refuse) -> None:
+        if self._keeps_sample:
+            self._sample = self._sample or tables[0].data
+        await super().write(tables, refuse)
+
+    async def end(self, table: str) -> None:
+        for part in await self.finish():
+            self._relay.note(part)
+        self._relay.note(Ended(self._source, self._sample), len(self._sample))
+        self._sample = b""
+
+
+async def write_rows(
+    link: TaskLink, share: Share, staging: Staging | None, checksum: int | None, keeps_samples: bool
+) -> None:
+    """Stages a part for each source. `checksum` is from `claim_keys`, if that has run."""
+    verdicts = None if checksum is None else Verdicts(link.received())
 
     def consumer_for(source: int, binding: Binding) -> Consumer[Any]:
-        draft = StagedPartFile(staging, source)
-        cleanup.push_async_callback(draft.close)
-        target = binding.target and replace(binding.target, keys=verdicts or new_keys(binding.target.table))
+        writer = _SourceWriter(staging, source, task.relay, keeps_samples)
+        cleanup.push_async_callback(writer.aclose)
+        if not binding.bound:
+            return NoRows(binding.parser, binding.header_lines, writer, "")
+        bound = replace(binding.bound, keys=verdicts or new_keys(binding.bound.table))
+        return RowConsumer(binding.parser, binding.header_lines, bound, writer, task.relay)
 
-        async def end(table: str) -> None:
-            task.relay.note(Ended(source, await draft.finish(), target.padded if target else 0))
-
-        sink = HandedTables(lambda table, data: draft.write(data), end=end)
-        if not target:
-            return NoRows(binding.parser, binding.header_lines, sink, "")
-        return RowConsumer(binding.parser, binding.header_lines, target, sink, task.relay)
-
-    async with open_task(post, share.job, share.tasks, share.bundle) as task, AsyncExitStack() as cleanup:
+    async with open_task(link, share.job, share.tasks, share.bundle) as task, AsyncExitStack() as cleanup:
         await _consume(task, share, consumer_for)
         if checksum not in (None, task.checksum()):
             raise _changed(task.sources[0].name + ", or an input after it," * (len(task.sources) > 1))

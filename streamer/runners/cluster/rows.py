@@ -14,14 +14,11 @@ from typing import Any
 
 from streamer.engine.context import Context
 from streamer.engine.ordered import Begin, Consumer
+from streamer.engine.progress import Progress
 from streamer.engine.protocols import Source
-from streamer.engine.stats import Progress
 from streamer.errors import UsageError
 from streamer.job import CsvJob
-from streamer.outputs.files import JsonTables
-from streamer.outputs.paths import database_kind
-from streamer.outputs.publishers.single import Discard
-from streamer.runners.binding import load_resources, resource_for
+from streamer.runners.binding import Binder
 from streamer.runners.cluster.client import ClusterJob
 from streamer.runners.cluster.dask.stages import Stage
 from streamer.runners.cluster.keys import judge_keys
@@ -36,28 +33,24 @@ from streamer.runners.cluster.row_tasks import (
     write_rows,
 )
 from streamer.runners.plan import Plan
-from streamer.runners.publishing import Outcome, Outputs
-from streamer.runners.rows import RowConsumer, load_csv
+from streamer.runners.publishing import Run
+from streamer.runners.rows import binder_for, load_rows
 from streamer.tables.table import new_table
 
 
-async def spread_csv(context: Context, planned: Plan, outputs: Outputs) -> Outcome:
-    job = context.job
-    assert isinstance(job, CsvJob)
-    _refuse_several_keys(job, planned)
-    spread = await ClusterJob.open(context, planned, outputs)
-    if not database_kind(job.output):  # It only opens the tables.
-        outputs.tables = JsonTables(planned.paths, lambda path: Discard())
-    sink, stats = await load_csv(context, planned, outputs, read=partial(_read, spread, planned.tables))
-    return spread.parts or sink, lambda: stats() | spread.stats()
+async def load_rows_on_cluster(run: Run) -> dict[str, Any]:
+    binder = binder_for(run)
+    _refuse_several_keys(run.plan, binder)
+    spread = await ClusterJob.open(run)
+    return await load_rows(run, binder, read=partial(_read, spread, run.plan.tables)) | spread.stats()
 
 
-def _refuse_several_keys(job: CsvJob, planned: Plan) -> None:
+def _refuse_several_keys(plan: Plan, binder: Binder) -> None:
     """With two keys, whether a row wins one depends on who holds the other, so no key can be judged apart."""
-    known = load_resources(job)
-    for source, table in zip(planned.sources, planned.tables, strict=True):
-        resource = resource_for(source.name, job.table, known)
-        if resource and len(keys := new_table(table, resource.schema, job.key).keys) > 1:
+    assert isinstance(plan.job, CsvJob)
+    for source, table in zip(plan.sources, plan.tables, strict=True):
+        resource = binder.resource(source.name)
+        if resource and len(keys := new_table(table, resource.schema, plan.job.key).keys) > 1:
             raise UsageError(
                 f'table "{table}" has {len(keys)} keys, and a cluster can enforce only one; '
                 "leave one among primaryKey, uniqueKeys, unique and --key, or run without --cluster"
@@ -83,11 +76,11 @@ async def _read(
         bindings.append(Binding.of(consumers[-1], head))
     shares = [Share(job, len(bundles), bundle, [bindings[s.source] for s in bundle]) for bundle in bundles]
 
-    if database_kind(job.output):
+    if not spread.workers_write:
         progress.begin("reading", spread.division.size)
         stage = await cluster.run(parse_rows, [(share,) for share in shares])
     else:
-        has_key = any(binding.target and binding.target.table.keys for binding in bindings)
+        has_key = any(binding.bound and binding.bound.table.keys for binding in bindings)
         stage = await _write(spread, shares, has_key and len(set(tables)) < len(tables), progress)
     progress.begin("writing", None)
     async for note in spread.notes(stage):
@@ -95,16 +88,10 @@ async def _read(
             case ParsedRows(source, lines, rows):
                 await consumers[source].take(lines, rows)
                 progress.done += len(lines.data)
-            case Ended(source, draft, padded):
-                consumer = consumers[source]
-                if draft and isinstance(consumer, RowConsumer):
-                    consumer.target.written += draft.records
-                    consumer.target.padded += padded
-                    if spread.parts and progress.wants_records:
-                        consumer.target.show(progress, spread.parts.sample(draft))
-                if draft and spread.parts:
-                    spread.parts.add(tables[source], draft)
-                await consumer.end()
+            case Ended(source, sample):
+                if sample and (bound := bindings[source].bound):
+                    bound.show(progress, sample)
+                await consumers[source].end()
 
 
 async def _write(spread: ClusterJob, shares: Sequence[Share], shares_key: bool, progress: Progress) -> Stage:
@@ -118,5 +105,8 @@ async def _write(spread: ClusterJob, shares: Sequence[Share], shares_key: bool, 
         progress.begin("judging keys", None)
         judged = await cluster.run(judge_keys, [(len(shares),)] * partitions, len(shares), after=claimed)
     progress.begin("reading", spread.division.size)
-    tasks = [(share, spread.staging, checksum) for share, checksum in zip(shares, checksums, strict=True)]
+    tasks = [
+        (share, spread.staging, checksum, progress.wants_records)
+        for share, checksum in zip(shares, checksums, strict=True)
+    ]
     return await cluster.run(write_rows, tasks, after=judged)

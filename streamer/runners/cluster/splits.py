@@ -2,21 +2,24 @@
 
 import os
 from codecs import BOM_UTF8
-from collections.abc import AsyncGenerator, Iterator, Sequence
+from collections.abc import AsyncGenerator, Sequence
 from contextlib import aclosing
+from copy import copy
 from itertools import groupby
 from typing import NamedTuple
 from urllib.parse import urlsplit
 
 from xxhash import xxh3_64_intdigest
 
-from streamer.engine.lines import LINE_END
+from streamer.engine.lines import LINE_END, Cutter
 from streamer.engine.protocols import Source
 from streamer.errors import StreamerError, explained
-from streamer.job import CsvJob, Job
+from streamer.job import CsvJob, Job, TracesJob
+from streamer.logs.detection import Detection, FormatDetector, LogReaders
 from streamer.names import is_url
-from streamer.sources.archives.zip import Entry, MemberSource
+from streamer.sources.archives.format import Entry
 from streamer.sources.blobs import Blob, BlobSource, Range
+from streamer.sources.codecs.codec import codec_by_name
 from streamer.sources.discovery import Local
 from streamer.sources.file import FileSource
 from streamer.sources.http.blob import HttpBlob
@@ -25,7 +28,7 @@ from streamer.sources.opening import Opener, SourceOrigin
 # The shuffle has a blob for every pair of a task and a partition, and Dask spends about 0.1 ms on each.
 MOST_TASKS, _MOST_PARTITIONS = 4096, 1024
 _MOST_SPLITS = 256  # in one task
-_GZIP_RATIO = 8
+_COMPRESSION_RATIO = 8
 _SAMPLE_BYTES = 4096
 _SCAN_BYTES = 64 << 10
 
@@ -42,9 +45,14 @@ class Location(NamedTuple):
 class Split(NamedTuple):
     source: int  # among the job's
     location: Location
-    kind: str | None
+    is_compressed: bool  # the file as a whole
     entry: Entry | None = None
     range: Range | None = None  # It has the lines that start in this.
+    detection: Detection | None = None  # of its log's format, by the lines before it
+
+    @property
+    def is_continuation(self) -> bool:
+        return bool(self.range and self.range[0])
 
     @property
     def size(self) -> int:
@@ -56,8 +64,9 @@ class Split(NamedTuple):
     @property
     def weight(self) -> int:
         """A guess at the size of its text."""
+        is_compressed = bool(codec_by_name(self.entry.member.name)) if self.entry else self.is_compressed
         return (self.entry.member.size if self.entry else self.size) * (
-            _GZIP_RATIO if self.kind == "gz" else 1
+            _COMPRESSION_RATIO if is_compressed else 1
         )
 
 
@@ -80,23 +89,27 @@ class Division(NamedTuple):
 
 
 async def divide(job: Job, origins: Sequence[SourceOrigin]) -> Division:
+    readers = LogReaders(job) if isinstance(job, TracesJob) else None
     located: dict[Blob, Location] = {}
     for given, blob, _, _ in origins:
         if blob not in located:
             where = os.path.join(os.getcwd(), given.path) if isinstance(given, Local) else str(given)
             located[blob] = Location(where, blob.name, blob.size, await _stamp(blob))
-    wholes = [Split(index, located[o.blob], o.kind, o.entry) for index, o in enumerate(origins)]
+    wholes = [Split(index, located[o.blob], o.is_compressed, o.entry) for index, o in enumerate(origins)]
     total = sum(split.weight for split in wholes)
     size = max(job.split_size, -(-total // MOST_TASKS))
     bundles: list[list[Split]] = []
     weight = 0
     for whole, origin in zip(wholes, origins, strict=True):
         has_ranges = not isinstance(origin.blob, HttpBlob) or origin.blob.remote.has_ranges
-        is_plain_log = not (isinstance(job, CsvJob) or whole.entry or whole.kind == "gz") and job.is_utf8
-        for split in _ranges(whole, size) if is_plain_log and has_ranges else [whole]:
+        is_seekable = has_ranges and not whole.is_compressed
+        is_divisible = is_seekable and not whole.entry and job.is_utf8 and whole.size > size
+        for split in (
+            await _ranges(readers, origin.blob, whole, size) if readers and is_divisible else [whole]
+        ):
             is_full = not bundles or weight + split.weight > size or len(bundles[-1]) >= _MOST_SPLITS
-            # An archive that must be downloaded whole is downloaded by one task.
-            if is_full and (has_ranges or not bundles or bundles[-1][-1].location is not split.location):
+            # An archive that must be downloaded or inflated whole is read by one task.
+            if is_full and (is_seekable or not bundles or bundles[-1][-1].location is not split.location):
                 bundles.append([])
                 weight = 0
             bundles[-1].append(split)
@@ -105,10 +118,25 @@ async def divide(job: Job, origins: Sequence[SourceOrigin]) -> Division:
     return Division(list(bundles), min(partitions, _MOST_PARTITIONS))
 
 
-def _ranges(whole: Split, most: int) -> Iterator[Split]:
-    count = max(1, -(-whole.size // most))
+async def _ranges(readers: LogReaders, blob: Blob, whole: Split, most: int) -> list[Split]:
+    detector, count, splits = readers.detector(), -(-whole.size // most), []
     for index in range(count):
-        yield whole._replace(range=(whole.size * index // count, whole.size * (index + 1) // count))
+        own = whole.size * index // count, whole.size * (index + 1) // count
+        splits.append(whole._replace(range=own, detection=copy(detector.detection)))
+        if not detector.detection.format:
+            await _detect(detector, blob, await _whole_lines(blob, *own))
+    return splits
+
+
+async def _detect(detector: FormatDetector, blob: Blob, lines: Range) -> None:
+    """Shows the detector these lines, until it has decided."""
+    (start, stop), cutter = lines, Cutter()
+    cutter.feed(BOM_UTF8 * bool(start))  # as `_Range` does
+    while start < stop and not detector.detection.format:
+        cuts = cutter.feed(await blob.read_range(start, start := min(start + _SCAN_BYTES, stop)))
+        for cut in cuts + (cutter.finish() if start == stop else []):
+            if not cut.too_long:
+                detector.choose(cut.data)
 
 
 async def _stamp(blob: Blob) -> object:
@@ -160,14 +188,14 @@ async def open_splits(job: Job, opener: Opener, bundle: Bundle) -> list[Source]:
     for _, group in groupby(bundle, lambda split: id(split.location if split.entry else split)):
         splits = list(group)
         blob = await _reopen(job, opener, splits[0].location, splits[0].entry is not None)
-        entries = [split.entry for split in splits if split.entry]
-        if entries:
-            blob.expect([entry.range for entry in entries])
-            raw: list[Source] = [MemberSource(blob, entry) for entry in entries]
+        if entries := [split.entry for split in splits if split.entry]:
+            sources += opener.member_sources(
+                await opener.unpacked(blob) if splits[0].is_compressed else blob, entries
+            )
         else:
             [split] = splits
-            raw = [await _Range.open(blob, *split.range) if split.range else BlobSource(blob)]
-        sources += [opener.as_text(source, split.kind) for source, split in zip(raw, splits, strict=True)]
+            raw = await _Range.open(blob, *split.range) if split.range else BlobSource(blob)
+            sources.append(opener.as_text(opener.decompressed(raw) if split.is_compressed else raw))
     return sources
 
 
@@ -176,8 +204,8 @@ class _Range(BlobSource):
 
     @classmethod
     async def open(cls, blob: Blob, start: int, stop: int) -> "_Range":
-        first = await _line_start(blob, start, stop)
-        return cls(blob, (first, await _line_start(blob, stop, blob.size) if first < stop else first))
+        blob.expect([range := await _whole_lines(blob, start, stop)])
+        return cls(blob, range)
 
     async def blocks(self, size: int) -> AsyncGenerator[bytes]:
         if self._range[0]:
@@ -185,6 +213,12 @@ class _Range(BlobSource):
         async with aclosing(super().blocks(size)) as blocks:
             async for block in blocks:
                 yield block
+
+
+async def _whole_lines(blob: Blob, start: int, stop: int) -> Range:
+    """Where the lines that start in this range lie."""
+    first = await _line_start(blob, start, stop)
+    return first, await _line_start(blob, stop, blob.size) if first < stop else first
 
 
 async def _line_start(blob: Blob, start: int, stop: int) -> int:

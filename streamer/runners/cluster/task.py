@@ -1,4 +1,4 @@
-"""A task's side of a job. Its tally is a relay: the client hears of every chunk and reject, in order."""
+"""A task's side of a job. Its accounting is a relay: the client hears of every chunk and reject, in order."""
 
 import pickle
 import time
@@ -9,16 +9,18 @@ from typing import NamedTuple
 from msgspec.structs import replace
 from xxhash import xxh3_64, xxh3_64_intdigest
 
-from streamer.engine.accounting import Accounting, most_telling
+from streamer.engine.accounting import Accounting
 from streamer.engine.context import Context
+from streamer.engine.counters import Counters
 from streamer.engine.pool import open_pool
+from streamer.engine.progress import Progress
 from streamer.engine.protocols import Source
 from streamer.engine.records import PLACE_BITS, Reject
-from streamer.engine.stats import Progress
+from streamer.engine.rejects import most_telling
 from streamer.errors import StreamerError, first_failure
 from streamer.job import Job
 from streamer.outputs.publishers.single import Discard
-from streamer.runners.cluster.dask.stages import Post
+from streamer.runners.cluster.dask.tasks import TaskLink
 from streamer.runners.cluster.splits import Bundle, open_splits
 from streamer.sources.filters import Filter
 from streamer.sources.opening import Opener
@@ -30,7 +32,7 @@ _REPORT_SECONDS = 0.25
 
 
 class Numbered(NamedTuple):
-    """The arguments of `Tally.number_lines`."""
+    """The arguments of `Accounting.number_lines`."""
 
     chunk: int
     source: str
@@ -41,15 +43,6 @@ class Numbered(NamedTuple):
 class Rejected(NamedTuple):
     rejects: list[Reject]
     more_unrelated: int  # These are only counted, so one stands for them all.
-
-
-class Counted(NamedTuple):
-    """Since the last such note."""
-
-    read: int
-    written: int
-    groups: int
-    depths: int
 
 
 class Fetched(NamedTuple):
@@ -67,10 +60,10 @@ class _TooManyRejectsError(Exception):
 
 
 class Relay(Accounting):
-    def __init__(self, post: Post, job: Job, tasks: int) -> None:
+    def __init__(self, link: TaskLink, job: Job, tasks: int) -> None:
         super().__init__(Discard(), job.max_rejects, Progress())
-        self.chunk_numbers = self._numbers(post.index, chunks_per_task(tasks))
-        self._post = post
+        self.chunk_numbers = self._numbers(link.index, chunks_per_task(tasks))
+        self._link = link
         self._notes: list[object] = []
         self._size = 0
         self._reported = time.monotonic()
@@ -83,17 +76,21 @@ class Relay(Accounting):
         if rejects:
             own = [reject for reject in rejects if reject.reason != "unrelated"] or [most_telling(rejects)]
             self.note(Rejected(own, len(rejects) - len(own)), sum(_NOTE_BYTES + len(r.text) for r in own))
-            self.rejected.update(reject.reason for reject in own)
+            self.count_rejects(own)
             if self.has_too_many_rejects:
                 raise _TooManyRejectsError
 
     def note(self, note: object, size: int = _NOTE_BYTES) -> None:
         """Sends it to the client, after the counts so far. `size` is the same in every attempt."""
-        if any(counts := Counted(self.read, self.written, self.groups, self.depths)):
+        counts = Counters()
+        counts.add(self)
+        counts.rejected.clear()  # The client counts each reject itself.
+        self.read = self.written = self.groups = self.depths = self.padded = 0
+        self.tables.clear()
+        if any(vars(counts).values()):
             self._notes.append(counts)
-            self.read = self.written = self.groups = self.depths = 0
         self._notes.append(note)
-        self._post.checksum.update(b"%d," % size)
+        self._link.checksum.update(b"%d," % size)
         self._size += size
         if self._size >= _HAND_BACK_BYTES:
             self.flush()
@@ -101,11 +98,11 @@ class Relay(Accounting):
 
     def keep_in_touch(self) -> None:
         if time.monotonic() - self._reported >= _REPORT_SECONDS:
-            self._post.report(self.progress.done)
+            self._link.report(self.progress.done)
             self._reported = time.monotonic()
 
     def flush(self, is_last: bool = False) -> None:
-        self._post.hand_back(pickle.dumps(self._notes, pickle.HIGHEST_PROTOCOL), is_last)
+        self._link.hand_back(pickle.dumps(self._notes, pickle.HIGHEST_PROTOCOL), is_last)
         self._notes, self._size = [], 0
 
     @staticmethod
@@ -137,18 +134,18 @@ class Task(NamedTuple):
 
 
 @asynccontextmanager
-async def open_task(post: Post, job: Job, tasks: int = 1, bundle: Bundle = ()) -> AsyncIterator[Task]:
+async def open_task(link: TaskLink, job: Job, tasks: int = 1, bundle: Bundle = ()) -> AsyncIterator[Task]:
     """`tasks` is how many the stage has. Parsing is inline, since the cluster is the pool."""
-    job = replace(job, temp_dir=post.temp_dir)
-    relay = Relay(post, job, tasks)
+    job = replace(job, temp_dir=link.temp_dir)
+    relay = Relay(link, job, tasks)
     with suppress(_TooManyRejectsError), first_failure():
         async with AsyncExitStack() as cleanup:
             pool = await cleanup.enter_async_context(open_pool(0, 0))
             opener = Opener(job, cleanup)
             sources = [_Checksummed(source) for source in await open_splits(job, opener, bundle)]
             yield (task := Task(Context(job, pool, relay, relay.progress), relay, sources))
-            post.checksum.update(b"%d," % task.checksum())
+            link.checksum.update(b"%d," % task.checksum())
     fetched = opener.stats()
     relay.note(Fetched(fetched.get("fetched_bytes", 0), fetched.get("requests", 0)))
     relay.flush(is_last=True)
-    post.report(relay.progress.done)
+    link.report(relay.progress.done)

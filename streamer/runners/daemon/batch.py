@@ -2,11 +2,8 @@
 
 import msgspec
 
-
-class Append(msgspec.Struct):
-    path: bytes
-    offset: int  # the file's size before it
-    data: bytes
+from streamer.engine.records import Reject
+from streamer.outputs.publishers.append import Append
 
 
 class SavedRows(msgspec.Struct):
@@ -19,22 +16,33 @@ class SavedRows(msgspec.Struct):
     deletes: bool = False
 
 
-class Unit(msgspec.Struct, array_like=True, gc=False):
-    """The records behind one unit, which become rejects if the database refuses it."""
+class SavedUnit(msgspec.Struct, array_like=True, gc=False):
+    """The records behind one row or trace, which become rejects if the destination refuses it."""
 
     places: list[int]
     texts: list[str]
-    claims: list[tuple[str, bytes]] = []  # the keys that it holds
+    claims: list[tuple[str, bytes]] = []  # the keys that a row holds: each one's name and digest
+    depth: int = 0  # of a trace
 
 
 class Delivery(msgspec.Struct):
-    """Line i of every target, with origin i, is one unit."""
+    """One write. Line i of every table, with unit i, is stored or refused whole."""
 
-    targets: list[SavedRows]
-    origins: list[Unit]
+    tables: list[SavedRows] = msgspec.field(name="targets")
+    units: list[SavedUnit] = msgspec.field(name="origins")
+
+
+class Losers(msgspec.Struct):
+    """Rows that lost their keys, and get another turn if a row of the batch is refused."""
+
+    rows: SavedRows
+    key_columns: list[list[str]]
+    claims: list[bytes]
+    rejects: list[Reject]  # one for each row, if it stays a loser
 
 
 class Batch(msgspec.Struct):
     appends: list[Append] = []
-    loads: list[Delivery] = []
-    number: int = 0  # counts the batches that have loads
+    deliveries: list[Delivery] = msgspec.field(default_factory=list, name="loads")
+    number: int = 0  # counts the batches that have deliveries
+    losers: list[Losers] = []

@@ -3,136 +3,105 @@
 1. One transaction saves the input positions, the open records, and the batch about to be written.
 2. The batch is applied: to a file by offset, to a database together with its number. Doing that
    again changes nothing.
-3. Another transaction drops the batch, and saves the database's refusals as the next one.
+3. Another transaction drops the batch, and saves what came of any refusals as the next one.
 
 After a crash, a batch that is still saved is applied before anything is read.
 """
 
-import math
 import os
 import time
-import zlib
-from base64 import b85decode, b85encode
 from collections.abc import Callable, Sequence
 from contextlib import ExitStack, suppress
 from functools import partial
 
-import msgspec
 from anyio import to_thread
-from msgspec.structs import replace
 
-from streamer.engine.accounting import encode_rejects
+from streamer.engine.counters import Counters
 from streamer.engine.records import Reject
+from streamer.engine.rejects import encode_rejects
 from streamer.errors import StreamerError
-from streamer.job import Job
-from streamer.names import display_name, is_url
-from streamer.outputs.destination import TableData
-from streamer.outputs.files import json_encoding
-from streamer.outputs.paths import database_kind, default_rejects, is_folder, is_stream, stamped_rejects
-from streamer.outputs.publishers import segments as files
+from streamer.outputs.destination import Destination, TableData
+from streamer.outputs.files import Files
+from streamer.outputs.paths import is_stream
+from streamer.outputs.publishers import append as appends
 from streamer.outputs.publishers.stream import Stream
-from streamer.outputs.sql.database import open_database, row_encoding
-from streamer.runners.daemon.batch import Append, Batch, Delivery, SavedRows, Unit
+from streamer.outputs.rejects import default_rejects, stamped_rejects
+from streamer.outputs.trace_encoding import EncodedTraces
+from streamer.runners.binding import BoundTable
+from streamer.runners.daemon.appending import Appender
+from streamer.runners.daemon.batch import Batch
+from streamer.runners.daemon.claims import ClaimStore
+from streamer.runners.daemon.delivering import Deliverer
 from streamer.runners.daemon.state import State
-from streamer.runners.daemon.status import Status, may_pass
+from streamer.runners.daemon.status import Status
 from streamer.sources.tail.followed import LINE_BITS
-from streamer.tables.columns import Column
-from streamer.tables.encoders import RowEncoder
-from streamer.tables.table import Table
+from streamer.tables.cells import RecordText
+from streamer.tables.parser import Rows
 
 
 class Committer:
-    """Gathers what a round writes, and commits it."""
+    """Gathers what a round writes, and commits it. Records count as written once the destination has them."""
 
-    def __init__(self, job: Job, state: State, status: Status, cleanup: ExitStack) -> None:
-        self.is_database = bool(database_kind(job.output))
+    def __init__(self, destination: Destination, state: State, status: Status, cleanup: ExitStack) -> None:
+        self.destination = destination
         self.names: dict[int, str] = dict(state.query("SELECT id, name FROM sources"))
-        self._job, self._state, self._status, self._cleanup = job, state, status, cleanup
-        self._segments = files.Segments(job, state, cleanup) if is_folder(job.output) else None
-        self._tables: dict[str, Table] = {}
-        self._records: dict[str, list[bytes]] = {}
+        self.claims = ClaimStore(state)
+        self.output = (
+            Appender(destination, state, cleanup)
+            if isinstance(destination, Files)
+            else Deliverer(destination, state, self.claims, status)
+        )
+        self._state, self._status, self._cleanup = state, status, cleanup
+        self._appended = Counters()  # what the next batch's appends hold
         self._rejects: list[bytes] = []
-        self._loads: list[Delivery] = []
-        self._claimed: set[str] = set()
+        self._has_claimed_rejects = False
         self.rejects_path = (
-            job.rejects or default_rejects(job) or os.fsdecode(state.get("rejects", bytes, b""))
+            destination.job.rejects
+            or default_rejects(destination)
+            or os.fsdecode(state.get("rejects", bytes, b""))
         )
         if not self.rejects_path:
-            self.rejects_path = os.path.abspath(stamped_rejects(job))
+            self.rejects_path = os.path.abspath(stamped_rejects(destination))
             state.set("rejects", os.fsencode(self.rejects_path))
         status.progress.counts, status.progress.rejects_path = status, self.rejects_path
-        status.rejects_file = display_name(self.rejects_path)
 
-    def open_file(self) -> None:
-        """For an output that is a single file or a stream."""
-        path = self._job.output
-        if not (is_url(path) or self.is_database or self._segments or is_stream(path)):
-            file = files.claim_file(path, self._cleanup)
-            if not self._state.get("owns_file", bool, False) and file.tell():
-                files.refuse_records(self._job, path)
-                if self._job.if_exists == "replace":
-                    file.truncate(0)
-            self._state.set("owns_file", True)
+    def claim_output(self) -> None:
+        """For a job that writes through this committer."""
+        if isinstance(self.output, Appender):
+            self.output.claim()
 
-    def open_folder(self, folder: str) -> None:
-        if self._segments:
-            self._segments.begin(folder)
+    def write_traces(self, encoded: EncodedTraces) -> None:
+        self.reject(encoded.rejects)
+        self._status.progress.saw_trees(encoded.trees)
+        if isinstance(self.output, Appender):
+            self.output.add(encoded.tables)
+            self._appended.add(encoded.counters)
+        elif units := encoded.units:
+            self.output.add_traces(encoded.tables, list(map(units.at, range(len(units.depths)))))
 
-    async def stored_names(self, table: str) -> Sequence[str]:
-        async def attempt() -> Sequence[str]:
-            async with open_database(replace(self._job, dry_run=True)) as database:
-                return await database.stored_names(table)
-
-        return await self._status.persist(attempt, may_pass) if self.is_database else ()
-
-    async def open(
-        self, table: Table, may_drop: bool = False, names_table: bool = False
-    ) -> tuple[Table, RowEncoder]:
-        """Makes the table if need be. `--if-exists` applies the first time that this state meets it."""
-        if not self.is_database:
-            self.open_folder(table.name)
-            return table, json_encoding(table, names_table and not self._segments)
-        owned = self._state.get("tables", list[str], [])
-        policy = "append" if table.name in owned and self._job.if_exists != "update" else self._job.if_exists
-
-        async def attempt() -> tuple[Table, RowEncoder]:
-            async with open_database(replace(self._job, if_exists=policy, force=True)) as database:
-                await database.make_receipts()
-                opened = await database.open(table, may_drop)
-                await database.prepare()
-                await database.commit()
-            return opened
-
-        self._tables[table.name], encoding = await self._status.persist(attempt, may_pass)
-        self._state.set("tables", sorted({*owned, table.name}))
-        return self._tables[table.name], encoding
-
-    def encoding(self, columns: Sequence[Column]) -> RowEncoder:
-        return row_encoding(self._job, columns)
-
-    def write(self, folder: str, data: bytes) -> None:
-        if data:
-            self._records.setdefault(folder if self._segments else "", []).append(data)
-
-    def load(self, steps: Sequence[TableData], origins: list[Unit]) -> None:
-        targets = []
-        for name, data, deletes in steps:
-            table = self._tables[name]
-            key = list(table.keys[0]) if self._job.if_exists == "update" else None
-            targets.append(SavedRows(name, [column.name for column in table.columns], key, data, deletes))
-        if origins:
-            self._loads.append(Delivery(targets, origins))
-
-    def post(self, requests: bytes, origins: list[Unit]) -> None:
-        if origins:
-            self._loads.append(Delivery([SavedRows("", [], None, requests)], origins))
+    def write_rows(self, bound: BoundTable, rows: Rows, text: RecordText) -> None:
+        """Those that win their keys are written, and the others rejected."""
+        self._status.padded += rows.padded
+        turn = bound.take_turn(rows)
+        if turn.winners:
+            bound.show(self._status.progress, turn.data)
+        if isinstance(self.output, Deliverer):
+            self.output.add_rows(
+                bound.table, rows.data, rows.claims, turn, lambda row: text.record(rows.starts[row])
+            )
+            return
+        self.reject(bound.key_rejects(rows, text, turn.lost))
+        if turn.winners:
+            self.output.add([TableData(bound.table.name, turn.data)])
+            self._appended.count_rows(bound.table.name, len(turn.winners))
 
     def reject(self, rejects: Sequence[Reject]) -> None:
-        self._status.rejected.update(reject.reason for reject in rejects)
+        self._status.count_rejects(rejects)
         self._status.progress.saw_rejects(rejects, self.locate)
         self.add_rejects(encode_rejects(rejects, self.locate))
 
     def add_rejects(self, lines: bytes) -> None:
+        """For lines of a rejects file that have been counted."""
         if lines:
             self._rejects.append(lines)
 
@@ -141,62 +110,50 @@ class Committer:
         return self.names[source], line
 
     async def recover(self) -> None:
+        """Applies a batch that a crash has left. The next `commit` completes that."""
         if batch := self._state.get("batch", Batch | None, None):  # type: ignore[arg-type]
-            await self._apply(batch, is_counted=False)
-            self._state.unset("batch")
+            await self._apply(batch)
 
     async def commit(self, now: float, is_last: bool = False) -> None:
         state = self._state
         while True:
-            batch = self._take_batch(now)
-            if self._segments:
-                self._segments.finish_old(math.inf if is_last else now)
-            if batch.appends or batch.loads:
+            batch = self._take_batch(now, is_last)
+            if has_work := bool(batch.appends or batch.deliveries):
                 state.set("batch", batch)
             if state.has_changes:
                 state.set("now", now)
                 await self._in_thread(state.commit)
-            if not (batch.appends or batch.loads):
+            if not has_work:
                 break
             await self._apply(batch)
-            state.unset("batch")
-        if self._segments and self._segments.has_finished:
-            await self._in_thread(self._segments.publish)
+        if isinstance(self.output, Appender) and (segments := self.output.segments) and segments.has_finished:
+            await self._in_thread(segments.publish)
         self._status.checkpoint_at = time.monotonic()
 
-    def _take_batch(self, now: float) -> Batch:
-        batch = Batch(loads=self._loads)
-        for folder, pieces in self._records.items():
-            if self._segments:
-                batch.appends += self._segments.appends(folder, b"".join(pieces), now)
-            else:
-                batch.appends.append(files.appending(self._job.output, b"".join(pieces)))
+    def _take_batch(self, now: float, is_last: bool) -> Batch:
+        batch = Batch()
+        if isinstance(self.output, Appender):
+            batch.appends += self.output.take(now, is_last)
+        else:
+            self.reject(self.output.take(batch))
         if self._rejects:
-            batch.appends.append(files.appending(self.rejects_path, b"".join(self._rejects)))
-        if batch.loads:
-            batch.number = self._state.get("number", int, 0) + 1
-            self._state.set("number", batch.number)
-        self._records, self._rejects, self._loads = {}, [], []
+            batch.appends.append(appends.appending(self.rejects_path, b"".join(self._rejects)))
+        self._rejects = []
+        self.claims.save()
         return batch
 
-    async def _apply(self, batch: Batch, is_counted: bool = True) -> None:
+    async def _apply(self, batch: Batch) -> None:
         for append in batch.appends:
             await self._append(append)
-        if batch.loads:
-            for load, unit, why in await self._status.persist(
-                partial(self._store if self.is_database else self._post, batch)
-            ):
-                origin = batch.loads[load].origins[unit]
-                self._state.stage("DELETE FROM claims WHERE key = ? AND digest = ?", origin.claims)
-                self._status.written -= len(origin.places) * is_counted
-                self.reject(
-                    [
-                        Reject(p, "refused", why, text)
-                        for p, text in zip(origin.places, origin.texts, strict=True)
-                    ]
-                )
+        self._status.add(self._appended)
+        self._appended = Counters()
+        if batch.deliveries and isinstance(self.output, Deliverer):
+            counters, rejects = await self.output.deliver(batch)
+            self._status.add(counters)
+            self.reject(rejects)
+        self._state.unset("batch")
 
-    async def _append(self, append: Append) -> None:
+    async def _append(self, append: appends.Append) -> None:
         path = os.fsdecode(append.path)
         if is_stream(path):
             stream = Stream(path)
@@ -205,51 +162,11 @@ class Committer:
             finally:
                 await stream.close()
             return
-        await self._in_thread(partial(files.apply, append))
-        if path == os.path.abspath(self.rejects_path) and path not in self._claimed:
-            self._claimed.add(path)
+        await self._in_thread(partial(appends.apply, append))
+        if not self._has_claimed_rejects and path == os.path.abspath(self.rejects_path):
+            self._has_claimed_rejects = True
             with suppress(StreamerError):
-                files.claim_file(path, self._cleanup)
-
-    async def _store(self, batch: Batch) -> list[tuple[int, int, str]]:
-        """Returns the refusals: each one's load, unit and reason."""
-        owner = self._state.get("id", str, "")
-        refusals: list[tuple[int, int, str]] = []
-
-        async def refuse(load: int, refused: list[tuple[int, str]]) -> None:
-            refusals.extend((load, unit, why) for unit, why in refused)
-
-        async with open_database(self._job) as database:
-            if (receipt := await database.claim_batch(owner, batch.number)) is not None:
-                return msgspec.json.decode(
-                    zlib.decompress(b85decode(receipt)), type=list[tuple[int, int, str]]
-                )
-            for index, load in enumerate(batch.loads):
-                for target in load.targets:
-                    database.assume(target.table, target.columns, target.key)
-                await database.write(
-                    [TableData(t.table, t.data, t.deletes) for t in load.targets], partial(refuse, index)
-                )
-            await database.keep_receipt(
-                owner, b85encode(zlib.compress(msgspec.json.encode(refusals))).decode()
-            )
-            await database.commit()
-        return refusals
-
-    async def _post(self, batch: Batch) -> list[tuple[int, int, str]]:
-        """Like `_store`, but a batch that is applied again is posted again."""
-        from streamer.outputs.otlp.endpoint import open_endpoint
-
-        async with open_endpoint(self._job) as endpoint:
-            verdicts = [await endpoint.post(load.targets[0].data.splitlines()) for load in batch.loads]
-        for load, verdict in zip(batch.loads, verdicts, strict=True):
-            for first, spans, why in verdict.dropped:
-                self._status.written -= spans
-                self._status.rejected["refused"] += spans - 1
-                self.reject(
-                    [Reject(load.origins[first].places[0], "refused", why, load.origins[first].texts[0])]
-                )
-        return [(index, unit, why) for index, verdict in enumerate(verdicts) for unit, why in verdict.refused]
+                appends.claim_file(path, self._cleanup)
 
     async def _in_thread(self, work: Callable[[], None]) -> None:
         await self._status.persist(partial(to_thread.run_sync, work))

@@ -7,10 +7,11 @@ from collections.abc import Sequence
 import msgspec
 from anyio import to_thread
 
+from streamer.engine.lines import terminated
 from streamer.engine.pool import Pool
 from streamer.engine.records import Lines, Reject, too_long
 from streamer.job import Job
-from streamer.outputs.paths import OwnFiles
+from streamer.outputs.own_files import OwnFiles
 from streamer.runners.daemon.committer import Committer
 from streamer.runners.daemon.state import State
 from streamer.runners.daemon.status import Status
@@ -37,7 +38,7 @@ class Follower(ABC):
             self.tailer = Tailer(job, own, marks, next_id, state.get("began_ns", int, 0), now)
 
     async def start(self) -> None:
-        self.committer.open_file()
+        self.committer.claim_output()
 
     async def round(self, now: float) -> bool:
         """Says whether there is more to do at once."""
@@ -67,8 +68,10 @@ class Follower(ABC):
         return self.tailer.has_ended
 
     def lines_of(self, piece: TailChunk) -> Lines:
-        data = piece.data if self.job.is_utf8 else to_utf8(piece.data, self.job.encoding)
-        return Lines(data if data.endswith((b"\n", b"\r")) else data + b"\n", piece.places)
+        return Lines(terminated(self.as_utf8(piece.data)), piece.places)
+
+    def as_utf8(self, lines: bytes) -> bytes:
+        return lines if self.job.is_utf8 else to_utf8(lines, self.job.encoding)
 
     def reject(self, rejects: Sequence[Reject], good: int = 0) -> None:
         """For lines that have just been read."""

@@ -8,27 +8,25 @@ from collections.abc import AsyncIterator
 from contextlib import ExitStack, asynccontextmanager, suppress
 
 import anyio
-from msgspec.structs import replace
 
 from streamer.engine.pool import Pool
+from streamer.engine.stats import Stats
 from streamer.errors import UsageError
 from streamer.job import CsvJob, Job
 from streamer.names import display_name, is_url
-from streamer.outputs.paths import (
-    OwnFiles,
-    database_kind,
-    default_rejects,
-    is_endpoint,
-    is_folder,
-    output_file,
-)
+from streamer.outputs.own_files import OwnFiles
+from streamer.outputs.resolving import destination_of
+from streamer.runners.daemon.appending import has_one_table
 from streamer.runners.daemon.committer import Committer
 from streamer.runners.daemon.follower import Follower
+from streamer.runners.daemon.migrations import migrate
 from streamer.runners.daemon.reloads import Reloader
 from streamer.runners.daemon.rows import RowFollower
 from streamer.runners.daemon.state import open_state, state_file, state_folder
 from streamer.runners.daemon.status import Status, StoppedError
 from streamer.runners.daemon.traces import TraceFollower
+from streamer.runners.plan import known_tables, own_files
+from streamer.runners.stats import stats_of
 from streamer.sources.tail.stdin import StdinTailer
 
 log = logging.getLogger(__name__)
@@ -40,16 +38,7 @@ _LONGEST_ROUND = 0.5  # Any more of a round's time was spent held back, and does
 
 def check_followable(job: Job, log_file: str | None = None) -> OwnFiles:
     """Raises if the job cannot be followed, or would destroy something."""
-    reloads = isinstance(job, CsvJob) and job.reloads
-    is_table_store = bool(database_kind(job.output)) or is_folder(job.output)
-    is_one_table = isinstance(job, CsvJob) and (
-        job.table
-        or (
-            len(job.input) == 1
-            and job.input[0].lower().endswith((".csv", ".tsv", ".txt"))
-            and "*" not in job.input[0]
-        )
-    )
+    reloads, destination = isinstance(job, CsvJob) and job.reloads, destination_of(job)
     for is_wrong, message in (
         (any(map(is_url, job.input)), "cannot follow a URL"),
         (
@@ -66,32 +55,13 @@ def check_followable(job: Job, log_file: str | None = None) -> OwnFiles:
             f"cannot read {job.encoding} as it grows",
         ),
         (
-            job.if_exists == "update" and not database_kind(job.output),
-            "with --if-exists update needs a database",
-        ),
-        (
-            reloads and not is_table_store and not is_one_table,
+            reloads and not destination.keeps_tables_apart and not has_one_table(job),
             "reloads several tables only into a database or DIR/",
-        ),
-        (
-            is_folder(job.output)
-            and isinstance(job, CsvJob)
-            and "/" in f"{job.table_prefix}{job.table or ''}",
-            "needs a table name without /",
         ),
     ):
         if is_wrong:
             raise UsageError(f"--follow {message}")
-    if not is_table_store and (isinstance(job, CsvJob) or not is_endpoint(job.output)):
-        output_file(replace(job, if_exists=None), "")
-    output = None if is_folder(job.output) or is_url(job.output) else job.output
-    paths = [
-        ("--output", output),
-        ("--rejects", job.rejects or default_rejects(job)),
-        ("--stats", job.stats),
-        ("--log-file", log_file),
-    ]
-    own = OwnFiles(paths, job.output if is_folder(job.output) else None, state_folder(job))
+    own = own_files(destination, known_tables(destination), log_file, state_folder(job))
     if not job.input:
         raise UsageError("--follow has no input")
     for given in job.input:
@@ -111,10 +81,11 @@ def check_followable(job: Job, log_file: str | None = None) -> OwnFiles:
 async def open_follower(
     job: Job, own: OwnFiles, pool: Pool, status: Status
 ) -> AsyncIterator[tuple[Follower | Reloader, Committer, float]]:
-    """Gives the follower, its outlet and the job's time, once a batch that a crash left has been written."""
+    """Gives the follower, its committer and the job's time, once a batch that a crash left has been written."""
     with ExitStack() as cleanup:
         state = cleanup.enter_context(open_state(job))
-        committer = Committer(job, state, status, cleanup)
+        migrate(job, state)
+        committer = Committer(destination_of(job), state, status, cleanup)
         await committer.recover()
         kind = TraceFollower if not isinstance(job, CsvJob) else Reloader if job.reloads else RowFollower
         follower = kind(job, own, state, committer, pool, status)
@@ -128,7 +99,7 @@ async def open_follower(
 
 async def follow(job: Job, own: OwnFiles, pool: Pool, status: Status) -> None:
     """Runs until `status.stop` is set, or standard input ends."""
-    tick = _DATABASE_TICK_SECONDS if database_kind(job.output) or is_url(job.output) else TICK_SECONDS
+    tick = _DATABASE_TICK_SECONDS if destination_of(job).may_refuse else TICK_SECONDS
     for given in job.input:
         if given != "-" and not os.path.exists(given) and not glob.glob(given, recursive=True):
             log.warning("waiting for %s, which names nothing yet", display_name(given))
@@ -145,3 +116,11 @@ async def follow(job: Job, own: OwnFiles, pool: Pool, status: Status) -> None:
                 while stdin.has_bytes:
                     await follower.round(now)
             await committer.commit(now, is_last=True)
+
+
+def followed_stats(job: Job, status: Status, began: float, workers: int) -> Stats:
+    path = status.progress.rejects_path if status.rejected.keys() - {"unrelated"} else None
+    open_traces = None if isinstance(job, CsvJob) else status.open_traces
+    return stats_of(
+        job, status, began, workers=workers, open_traces=open_traces, rejects_file=path and display_name(path)
+    )

@@ -12,12 +12,14 @@ from streamer.engine.stats import Stats
 from streamer.errors import RejectedError, StreamerError
 from streamer.job import Job
 from streamer.names import display_name
-from streamer.outputs.paths import OwnFiles
+from streamer.outputs.own_files import OwnFiles
 from streamer.runners.daemon.committer import Committer
 from streamer.runners.daemon.state import State
 from streamer.runners.daemon.status import Status, may_pass
 from streamer.runners.plan import plan
-from streamer.runners.publishing import run
+from streamer.runners.publishing import publish
+from streamer.runners.rows import load_rows
+from streamer.sources.codecs.codec import without_codec_suffix
 from streamer.sources.tail.content import Stamp
 from streamer.sources.tail.watch import Watcher
 
@@ -91,12 +93,12 @@ class Reloader:
 
     def _was_loaded_elsewhere(self, path: str, stamps: dict[str, Stamp]) -> bool:
         """An old export that is renamed or compressed must not bring its old rows back."""
-        stamp = stamps[path]
-        if path.endswith(".gz") and (original := self._done.get(path[:-3])):
-            return path[:-3] not in stamps or _is_same(stamps[path[:-3]], original)
+        stamp, plain = stamps[path], without_codec_suffix(path)
+        if plain != path and (original := self._done.get(plain)):
+            return plain not in stamps or _is_same(stamps[plain], original)
         return any(
             old.modified == stamp.modified
-            and (old.size == stamp.size or path.endswith(".gz"))
+            and (old.size == stamp.size or plain != path)
             and not _is_same(stamps.get(other), old)
             for other, old in self._done.items()
             if other != path
@@ -128,7 +130,7 @@ class Reloader:
         job, status = replace(job, rejects=self._rejects, stats=None), self._status
 
         async def attempt() -> Stats | None:
-            return await run(plan(job), pool=self._pool) if Stamp.of(path) == stamp else None
+            return await publish(plan(job), load_rows, pool=self._pool) if Stamp.of(path) == stamp else None
 
         try:
             if not (stats := await status.persist(attempt, may_pass)):
@@ -148,9 +150,7 @@ class Reloader:
             stats.written,
             stats.read - stats.written,
         )
-        status.read += stats.read
-        status.written += stats.written
-        status.rejected.update(stats.rejected)
+        status.add_run(stats)
         await self._pass_on_rejects(now)
         self._record(path, stamp)
 

@@ -15,11 +15,12 @@ import msgspec
 from streamer.errors import StreamerError, explained
 from streamer.job import CsvJob, Job
 from streamer.names import display_name, is_url
+from streamer.outputs.jsonl import JSON_LINES
 from streamer.outputs.paths import try_lock
 
 T = TypeVar("T")
 
-VERSION = 1
+VERSION = 2  # migrations.py says what has changed
 # Values and marks are MessagePack; keys and places are arrays of little-endian 64-bit numbers.
 SCHEMA = """
 CREATE TABLE settings (name TEXT PRIMARY KEY, value BLOB NOT NULL);
@@ -42,7 +43,8 @@ def job_identity(job: Job) -> list[str]:
     elif output != "-":
         output = display_name(os.path.abspath(output))
     kind = "traces" if not isinstance(job, CsvJob) else "reload" if job.reloads else "rows"
-    return [kind, output, job.table_prefix + (job.table or "" if isinstance(job, CsvJob) else "")]
+    table = job.table_prefix + (job.table or "" if isinstance(job, CsvJob) else "")
+    return [kind, output, table] + ([job.to] if job.to and job.to != JSON_LINES.name else [])
 
 
 def state_folder(job: Job) -> str:
@@ -62,8 +64,9 @@ def state_file(job: Job) -> str:
 class State:
     """Changes are staged in memory, so a commit that fails can be tried again."""
 
-    def __init__(self, folder: str, connection: sqlite3.Connection) -> None:
+    def __init__(self, folder: str, connection: sqlite3.Connection, version: int) -> None:
         self.folder = folder
+        self.version = version
         self._connection = connection
         self._staged: list[tuple[str, Sequence[Sequence[object]]]] = []
         self._settings = dict(self.query("SELECT name, value FROM settings"))
@@ -103,16 +106,19 @@ class State:
             raise _damaged(self.folder, error) from None
 
     def commit(self) -> None:
+        """The first, for state of an earlier format, must hold its migration."""
         try:
             self._connection.execute("BEGIN")
             for sql, rows in self._staged:
                 self._connection.executemany(sql, rows)
+            if self.version < VERSION:
+                self._connection.execute(f"PRAGMA user_version = {VERSION}")
             self._connection.execute("COMMIT")
         except sqlite3.Error as error:
             with suppress(sqlite3.Error):
                 self._connection.execute("ROLLBACK")
             raise StreamerError(f"cannot save the state in {display_name(self.folder)}: {error}") from error
-        self._staged = []
+        self._staged, self.version = [], VERSION
 
 
 def _damaged(folder: str, cause: object) -> StreamerError:
@@ -164,11 +170,8 @@ def open_state(job: Job) -> Iterator[State]:
                 raise StreamerError(
                     f"the state in {name} is from a newer streamer; upgrade, or use another --state"
                 )
-            if (
-                version != VERSION
-                or (check := connection.execute("PRAGMA quick_check").fetchone()[0]) != "ok"
-            ):
-                raise _damaged(folder, "it has no version" if version != VERSION else check)
+            if version < 1 or (check := connection.execute("PRAGMA quick_check").fetchone()[0]) != "ok":
+                raise _damaged(folder, "it has no version" if version < 1 else check)
             connection.executescript(
                 "PRAGMA journal_mode = WAL; PRAGMA synchronous = FULL; PRAGMA journal_size_limit = 33554432;"
                 "PRAGMA secure_delete = OFF"
@@ -177,7 +180,7 @@ def open_state(job: Job) -> Iterator[State]:
             raise StreamerError(f"cannot open the state in {name}: {error}") from error
         except sqlite3.DatabaseError as error:
             raise _damaged(folder, error) from None
-        state = State(folder, connection)
+        state = State(folder, connection, version)
         if (owner := state.get("job", list[str], [])) != job_identity(job):
             raise StreamerError(
                 f"the state in {name} belongs to another job ({' '.join(owner)}); use another --state"

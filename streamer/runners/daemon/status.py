@@ -4,14 +4,14 @@ import errno
 import logging
 import sqlite3
 import time
-from collections import Counter
 from collections.abc import Awaitable, Callable
-from dataclasses import dataclass, field
 from typing import TypeVar
 
 import anyio
 
-from streamer.engine.stats import Progress
+from streamer.engine.counters import Counters
+from streamer.engine.progress import Progress
+from streamer.engine.stats import Stats
 from streamer.errors import StreamerError, first_failure
 
 log = logging.getLogger(__name__)
@@ -20,24 +20,29 @@ T = TypeVar("T")
 FIRST_PAUSE, LONGEST_PAUSE = 0.1, 10.0
 
 
-@dataclass
-class Status:
+class Status(Counters):
     """Counts are since this process started."""
 
-    name: str
-    progress: Progress = field(default_factory=Progress)
-    read: int = 0
-    written: int = 0
-    rejected: Counter[str] = field(default_factory=Counter)
-    traces: int = 0
-    open_traces: int = 0
-    bytes_behind: int = 0
-    bytes_lost: int = 0
-    files_set_aside: int = 0
-    checkpoint_at: float = field(default_factory=time.monotonic)  # when all was last known to be saved
-    rejects_file: str | None = None
-    problem: str | None = None
-    stop: anyio.Event = field(default_factory=anyio.Event)  # set it to end the job between two rounds
+    def __init__(self, name: str) -> None:
+        super().__init__()
+        self.name = name
+        self.progress = Progress()
+        self.open_traces = 0
+        self.bytes_behind = 0
+        self.bytes_lost = 0
+        self.files_set_aside = 0
+        self.checkpoint_at = time.monotonic()  # when all was last known to be saved
+        self.problem: str | None = None
+        self.stop = anyio.Event()  # set it to end the job between two rounds
+
+    def add_run(self, stats: Stats) -> None:
+        """Adds the counts of a run that has ended."""
+        self.read += stats.read
+        self.written += stats.written
+        self.padded += stats.padded or 0
+        self.rejected.update(stats.rejected)
+        for table, rows in (stats.tables or {}).items():
+            self.tables[table] = self.tables.get(table, 0) + rows
 
     @property
     def checkpoint_age(self) -> float:

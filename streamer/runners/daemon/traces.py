@@ -3,24 +3,30 @@
 import logging
 import math
 from collections.abc import AsyncIterator
+from functools import partial
 from statistics import median_low
-from typing import Any
 
+import msgspec
 from anyio import to_thread
 
-from streamer.engine.fragments import Fragment, decode_fragments, find_fragments, lines_of
+from streamer.engine.extraction import Scanned, scan
+from streamer.engine.fragments import Fragment, Fragments, decode_fragments, find_fragments, lines_of
 from streamer.engine.hash_partition import reject_too_many
 from streamer.engine.pool import PoolCall
-from streamer.engine.records import ENTRY_WIDTH, MAX_GROUP_RECORDS, RECORDS, Grouped, Reject, reject_text
+from streamer.engine.records import (
+    MAX_GROUP_RECORDS,
+    Extract,
+    Reject,
+    original,
+    reject_text,
+)
 from streamer.job import TracesJob
-from streamer.outputs.paths import is_endpoint
-from streamer.runners.daemon.batch import Unit
+from streamer.logs.detection import Detection, LogReaders
+from streamer.outputs.trace_encoding import EncodedTraces, TraceEncoding
 from streamer.runners.daemon.follower import Follower
 from streamer.runners.daemon.open_traces import OpenTraces
-from streamer.runners.oneshot.traces import trace_format
-from streamer.runners.traces import OUTSIDE_CALENDAR, open_trace_tables
 from streamer.sources.tail.followed import FollowedFile, TailChunk
-from streamer.traces.rewriting import decode_sourced, trees_of
+from streamer.traces.linking import trace_format
 
 log = logging.getLogger(__name__)
 
@@ -35,12 +41,12 @@ class TraceFollower(Follower):
 
     async def start(self) -> None:
         await super().start()
-        self.committer.open_folder("")
-        self._format = trace_format(self.job)
+        destination = self.committer.destination
+        self._readers = LogReaders(self.job)
+        self._format = trace_format()
         self._groups = OpenTraces(self.job, self.state)
-        self._tables = (
-            await open_trace_tables(self.committer, self.job) if self.committer.is_database else None
-        )
+        encoder = await destination.trace_encoder(self.committer.output)
+        self._encoding = TraceEncoding(encoder, destination.may_refuse, self.status.progress.wants_records)
         self._paused_at: float | None = None
         self._warned_at = -math.inf
         self.status.open_traces = len(self._groups)
@@ -55,16 +61,16 @@ class TraceFollower(Follower):
     async def process(self, due: list[FollowedFile], now: float) -> bool:
         tailer = self.tailer
         pieces = await to_thread.run_sync(self._read, due, now) if due and not self._must_pause(now) else []
-        async for piece, found in self.pool.map(self._parsings(pieces)):
-            self.reject(found.rejects, found.good)
+        async for piece, (found, _, rejects, _) in self.pool.map(self._parsings(pieces)):
+            self.reject(rejects, found.good)
             piece.track.note_times(found.recent_ends)
             self._reject_late(self._groups.add(decode_fragments(found.encoded), now), piece.track, now)
 
         is_behind = tailer.is_unsure or any(track.is_behind for track in tailer.active)
         quiet_until = None if is_behind else math.inf if tailer.has_ended else tailer.surveyed_at
         closing = self._groups.take_due(self._clock(), quiet_until, now)
-        async for _, grouped in self.pool.map(self._renderings(closing)):
-            await self._write(grouped)
+        async for _, encoded in self.pool.map(self._encodings(closing)):
+            self.committer.write_traces(encoded)
         self._groups.save()
         self.status.open_traces = self.status.progress.buffered = len(self._groups)
         return (bool(pieces) and is_behind) or len(closing) > 5000 or tailer.has_ended
@@ -86,73 +92,64 @@ class TraceFollower(Follower):
         self._paused_at = now if self._paused_at is None else self._paused_at
         return now - self._paused_at <= self.job.wait and not all(t.is_behind for t in self._holding_back())
 
-    def _read(self, due: list[FollowedFile], now: float) -> list[TailChunk]:
+    def _read(self, due: list[FollowedFile], now: float) -> list[tuple[TailChunk, Extract | None]]:
         """Reads first what is furthest behind in its own time, so that a backlog's files join up."""
         clocks = {track: -math.inf if (clock := track.clock) is None else clock for track in due}
         horizon = min(clocks.values()) + self.job.wait * 1e6
         chosen = [t for t in due if clocks[t] <= horizon or t.mark.size - t.mark.offset < _SMALL_BYTES]
         chosen.sort(key=lambda track: (clocks[track], track.mark.id))
-        pieces: list[TailChunk] = []
+        pieces: list[tuple[TailChunk, Extract | None]] = []
         room = max(self.pool.window - 1, 2) * self.job.chunk_size
         while chosen and room > 0 and len(pieces) < _MOST_PIECES:
             track = chosen.pop(0)
             if piece := self.tailer.peek(track, self.job.chunk_size, now):
+                piece, extract = self._choose_format(piece)
                 track.advance(piece, now)
-                pieces.append(piece)
+                pieces.append((piece, extract))
                 room -= len(piece.data)
                 if track.is_behind and (len(due) == 1 or track.mark.size - track.mark.offset < _SMALL_BYTES):
                     chosen.append(track)
         return pieces
 
-    async def _parsings(self, pieces: list[TailChunk]) -> AsyncIterator[tuple[TailChunk, PoolCall[Any]]]:
-        for piece in pieces:
+    def _choose_format(self, piece: TailChunk) -> tuple[TailChunk, Extract | None]:
+        """As many of the chunk's lines as one format reads, and what reads them."""
+        if piece.too_long:
+            return piece, None
+        mark = piece.track.mark
+        detector = self._readers.detector(self.state.decode(mark.note, Detection) if mark.note else None)
+        extract, size = detector.choose(piece.data)
+        if not self._readers.given:
+            mark.note = msgspec.msgpack.encode(detector.detection)
+        return piece._replace(data=piece.data[:size]), extract
+
+    async def _parsings(
+        self, pieces: list[tuple[TailChunk, Extract | None]]
+    ) -> AsyncIterator[tuple[TailChunk, PoolCall[Scanned[Fragments]]]]:
+        find = partial(find_fragments, self._format)
+        for piece, extract in pieces:
             if piece.too_long:
                 self.reject_too_long(piece)
             else:
-                yield (
-                    piece,
-                    PoolCall(find_fragments, self._format, self.lines_of(piece), size=len(piece.data)),
-                )
+                yield piece, PoolCall(scan, extract, self.lines_of(piece), find, size=len(piece.data))
 
-    async def _renderings(
+    async def _encodings(
         self, groups: list[list[Fragment]]
-    ) -> AsyncIterator[tuple[None, PoolCall[Grouped]]]:
+    ) -> AsyncIterator[tuple[None, PoolCall[EncodedTraces]]]:
         fragments: list[Fragment] = []
         size = 0
         for group in groups:
+            if (
+                len(group) > 1
+            ):  # Of two identical spans, the one in the earlier file stays, as in a one-shot run.
+                group.sort(key=Fragment.first_place)
             if sum([len(fragment.places) for fragment in group]) > 8 * MAX_GROUP_RECORDS:
-                lines = lines_of(group)
-                yield None, PoolCall(reject_too_many, lines, size=len(lines.data))
+                self.committer.reject(reject_too_many(lines_of(group)).rejects)
             else:
                 fragments += group
                 size += len(group[0].data) * len(group)
             if fragments and (size >= self.job.chunk_size or group is groups[-1]):
-                yield None, PoolCall(self._format.group, lines_of(fragments), True, size=size)
+                yield None, PoolCall(self._encoding.encode, lines_of(fragments), size=size)
                 fragments, size = [], 0
-
-    async def _write(self, grouped: Grouped) -> None:
-        output = bytes(grouped.output)
-        self.committer.reject(grouped.rejects)
-        self.status.written += sum(grouped.entries[RECORDS::ENTRY_WIDTH])
-        self.status.traces += output.count(b"\n")
-        if is_endpoint(self.job.output):
-            trees = list(map(decode_sourced, output.splitlines()))
-            self.committer.post(
-                "\n".join(tree.tree for tree in trees).encode(), [Unit(t.places, t.lines) for t in trees]
-            )
-        elif not self._tables:
-            self.committer.write("", output)
-            self.status.progress.saw_trees(output)
-        elif output:
-            rows = await (await self.pool.submit(self._tables.encoding(output))).result()
-            trees = list(map(decode_sourced, output.splitlines()))
-            self.status.progress.saw_trees(trees_of(trees))
-            for index in rows.unfit:
-                self.status.written -= len(trees[index].lines)
-                self.committer.reject(trees[index].rejects(OUTSIDE_CALENDAR))
-            self.committer.load(
-                self._tables.steps(rows), [Unit(trees[i].places, trees[i].lines) for i in rows.kept]
-            )
 
     def _reject_late(self, late: list[Fragment], track: FollowedFile, now: float) -> None:
         if not late:
@@ -161,7 +158,7 @@ class TraceFollower(Follower):
         message = "its trace was already closed; a longer --wait keeps traces open for it"
         self.committer.reject(
             [
-                Reject(p, "late", message, reject_text(t))
+                Reject(p, "late", message, reject_text(original(t)))
                 for p, t in zip(places, data.splitlines(), strict=True)
             ]
         )

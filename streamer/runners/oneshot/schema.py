@@ -6,15 +6,14 @@ from typing import Any
 
 import msgspec
 
-from streamer.engine.context import Context
 from streamer.engine.ordered import run_ordered
 from streamer.engine.protocols import RecordParser, Source
 from streamer.engine.records import Lines
 from streamer.errors import StreamerError
 from streamer.job import CsvJob
+from streamer.outputs.destination import TableData, never_refused
 from streamer.runners.headers import parser_for, read_layout
-from streamer.runners.plan import Plan
-from streamer.runners.publishing import Outcome, Outputs
+from streamer.runners.publishing import Run
 from streamer.tables.inference import Fits, merge, profile, propose
 
 log = logging.getLogger(__name__)
@@ -35,9 +34,10 @@ class _Profiler:
         pass
 
 
-async def infer_schema(context: Context, planned: Plan, outputs: Outputs) -> Outcome:
+async def infer_schema(run: Run) -> dict[str, Any]:
     """Writes a Table Schema, or for several tables a Data Package."""
-    job, accounting = context.job, context.accounting
+    context, planned, writer, _ = run
+    job, accounting = planned.job, context.accounting
     assert isinstance(job, CsvJob)
     names = dict(zip(planned.sources, planned.tables, strict=True))
     tables: dict[str, dict[str, Fits]] = {}
@@ -60,6 +60,6 @@ async def infer_schema(context: Context, planned: Plan, outputs: Outputs) -> Out
                 log.info('column "%s" of %s stays text. %s', field["name"], table, note)
         resources.append({"name": table, "path": paths[table], "schema": {"fields": fields}})
     document = {"resources": resources} if len(set(planned.tables)) > 1 else resources[0]["schema"]
-    sink = outputs.records("-")
-    await sink.write([msgspec.json.format(msgspec.json.encode(document)), b"\n"])
-    return sink, dict
+    text = msgspec.json.format(msgspec.json.encode(document)) + b"\n"
+    await writer.write([TableData(planned.tables[0], text)], never_refused)
+    return {}

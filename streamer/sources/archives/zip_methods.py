@@ -3,27 +3,18 @@
 import bz2
 import lzma
 from collections.abc import Callable
-from typing import Protocol, cast
 
-from isal import igzip_lib
+from isal import igzip_lib, isal_zlib
 
-_ISAL_ERROR = cast(type[Exception], igzip_lib.IsalError)  # Its stub has it as an instance.
-ERRORS = (_ISAL_ERROR, lzma.LZMAError, OSError, ValueError, EOFError)
+from streamer.sources.codecs.codec import Decompressor
 
-
-class Decompressor(Protocol):
-    @property
-    def needs_input(self) -> bool: ...
-
-    @property
-    def eof(self) -> bool: ...
-
-    def decompress(self, data: bytes, max_length: int, /) -> bytes: ...
+crc32 = isal_zlib.crc32
 
 
 class _Stored:
     needs_input = True
     eof = False
+    unused_data = b""
 
     def decompress(self, data: bytes, max_length: int, /) -> bytes:
         return data
@@ -31,6 +22,8 @@ class _Stored:
 
 class _Deflate64:
     """Its library has no limit on output, so it is given input by the kilobyte."""
+
+    unused_data = b""
 
     def __init__(self) -> None:
         import inflate64
@@ -57,6 +50,8 @@ class _Deflate64:
 
 class _Lzma:
     """ZIP's header for LZMA is four bytes, then the five that the .lzma format starts with."""
+
+    unused_data = b""
 
     def __init__(self) -> None:
         self._inner = lzma.LZMADecompressor(lzma.FORMAT_ALONE)

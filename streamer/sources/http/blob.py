@@ -26,11 +26,14 @@ class _Range:
 class HttpBlob:
     def __init__(self, remote: Remote, tasks: TaskGroup, connections: int) -> None:
         self.name = remote.name
-        self.size = remote.size
         self.remote = remote
         self._tasks = tasks
         self._ahead = 2 * connections
         self._pieces: list[_Range] = []
+
+    @property
+    def size(self) -> int:
+        return self.remote.size
 
     def expect(self, ranges: Sequence[Range]) -> None:
         merged: list[Range] = []

@@ -12,12 +12,16 @@ import httpx
 
 from streamer.engine.scratch import Scratch
 from streamer.http_client import Link, RetryError, describe
-from streamer.sources.archives.zip import TAIL_BYTES
-from streamer.sources.blobs import ScratchSource
-from streamer.sources.filters import Gunzipped
+from streamer.sources.archives.format import archive_by_name
+from streamer.sources.blobs import BlobSource, ScratchBlob
+from streamer.sources.codecs import gzip
+from streamer.sources.codecs.codec import Inflater, codec_by_name
+from streamer.sources.filters import Decoding
 
 log = logging.getLogger(__name__)
 
+TAIL_BYTES = 128 << 10  # holds a ZIP archive's end record with the longest comment, and most directories
+_MOST_HEAD_BYTES = 1 << 20  # bzip2 gives its first byte only after a whole block.
 _CONTENT_RANGE = re.compile(r"bytes[ =](\d+)-(\d+)/(\d+)", re.ASCII)
 _RANGE_REFUSED = (400, 405, 416, 501)
 
@@ -52,7 +56,7 @@ class Remote:
         self._new_scratch = new_scratch
         self.version = _Version(None, None)
         self._if_range: dict[str, str] = {}
-        self._tail = b""
+        self._head = self._tail = b""  # what has been fetched of either end, to tell the kind of file
         self._copy: Scratch | None = None
         self._downloading = anyio.Lock()
 
@@ -86,7 +90,7 @@ class Remote:
     async def fetch(self, start: int, stop: int) -> bytes:
         tail_start = self.size - len(self._tail)
         cached = self._tail[max(0, start - tail_start) : max(0, stop - tail_start)]
-        data = bytearray()
+        data = bytearray(self._head[start : stop - len(cached)])
         while not self._copy and start + len(data) < stop - len(cached):
             try:
                 await self._link.persist(
@@ -96,6 +100,10 @@ class Remote:
                 await self.download()
         if self._copy:
             return (await self._copy.read([(start, stop - start)]))[0]
+        if start == len(self._head) < _MOST_HEAD_BYTES and len(data) <= TAIL_BYTES:
+            self._head += data
+        elif start <= len(self._head) <= stop:  # The reader has come this far.
+            self._head = b""
         return b"".join((data, cached))
 
     async def download(self, is_first_use: bool = False) -> None:
@@ -167,7 +175,7 @@ class Remote:
         if (encoding := _encoding(response)) not in (None, "gzip", "x-gzip"):
             raise self._link.failure(f"the server compresses it with {encoding}, though we asked for none")
         is_framed = "content-length" in response.headers or "transfer-encoding" in response.headers
-        if not (is_framed or encoding or self.name.lower().endswith((".zip", ".gz"))):
+        if not (is_framed or encoding or codec_by_name(self.name) or archive_by_name(self.name)):
             log.warning("%s comes with no length, so a download that was cut short would not show", self.name)
         copy = self._new_scratch()
         try:
@@ -180,7 +188,8 @@ class Remote:
         if encoding:
             with copy as packed:
                 copy = self._new_scratch()
-                async for block in Gunzipped(ScratchSource(self.name, packed)).blocks(1 << 20):
+                source = Decoding(BlobSource(ScratchBlob(self.name, packed)), Inflater(self.name, gzip.CODEC))
+                async for block in source.blocks(1 << 20):
                     await copy.append([block])
         if self.size not in (-1, copy.size) or _Version.of(response).differs(self.version):
             raise self._changed()

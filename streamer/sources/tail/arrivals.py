@@ -2,15 +2,12 @@
 
 import logging
 import time
-import zipfile
 from collections.abc import Iterable
 from typing import NamedTuple
 
 from streamer.job import Job
 from streamer.names import display_name
-from streamer.sources.archives.zip import member_name
-from streamer.sources.opening import is_wanted_member
-from streamer.sources.tail.content import UNREADABLE, FoundFile, Stamp, is_packed
+from streamer.sources.tail.content import UNREADABLE, ContentOpener, FoundFile, Stamp
 
 log = logging.getLogger(__name__)
 
@@ -23,7 +20,8 @@ class _Waiting(NamedTuple):
 
 
 class Arrivals:
-    def __init__(self, job: Job) -> None:
+    def __init__(self, job: Job, opener: ContentOpener) -> None:
+        self._opener = opener
         self._job = job
         self._waiting: dict[tuple[int, int], _Waiting] = {}
 
@@ -47,18 +45,15 @@ class Arrivals:
 
     def _look(self, path: str, stamp: Stamp, now: float) -> list[FoundFile]:
         """Nothing, until the file is complete."""
-        waiting = self._waiting.get(stamp[:2])
+        waiting, is_new = self._waiting.get(stamp[:2]), False
         if not waiting or waiting.stamp != stamp:
             waiting = self._waiting[stamp[:2]] = _Waiting(stamp, now)
-            if is_packed(path) and abs(time.time_ns() - stamp.modified) < 1e9:  # It may still be arriving.
-                return []
+            is_new = True
         if waiting.sights is None or (
             not waiting.sights and not waiting.is_reported and now - waiting.since >= self._job.settle
         ):
             try:
-                waiting = waiting._replace(
-                    sights=[FoundFile.of(path, member, stamp) for member in self._members(path)]
-                )
+                waiting = waiting._replace(sights=self._open(path, stamp, is_new))
             except FileNotFoundError:
                 return []
             except UNREADABLE as error:
@@ -69,13 +64,10 @@ class Arrivals:
             self._waiting[stamp[:2]] = waiting
         return [sight._replace(path=path) for sight in waiting.sights or () if sight.size]
 
-    def _members(self, path: str) -> list[str | None]:
-        if not path.lower().endswith(".zip"):
-            return [None]
-        with zipfile.ZipFile(path) as archive:
-            names = [
-                name for name in map(member_name, archive.infolist()) if is_wanted_member(self._job, name)
-            ]
-        if not names:
-            raise ValueError("it has no members to read")
-        return list(names)
+    def _open(self, path: str, stamp: Stamp, is_new: bool) -> list[FoundFile] | None:
+        codec, archive = self._opener.packing_of(path)
+        is_packed = bool(codec or archive)
+        if is_packed and is_new and abs(time.time_ns() - stamp.modified) < 1e9:  # It may still be arriving.
+            return None
+        members = self._opener.members(path) if archive else [None]
+        return [FoundFile.of(self._opener, path, member, is_packed, stamp) for member in members]

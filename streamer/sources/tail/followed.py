@@ -9,9 +9,10 @@ from typing import NamedTuple, Protocol
 
 import msgspec
 
+from streamer.engine.lines import LINE_END, count_lines, last_line_end
 from streamer.engine.records import EXCERPT_BYTES, MAX_RECORD_BYTES
 from streamer.names import display_name
-from streamer.sources.tail.content import HEAD_BYTES, Content, FoundFile, Stamp, is_packed
+from streamer.sources.tail.content import HEAD_BYTES, Content, FoundFile, Stamp
 
 log = logging.getLogger(__name__)
 
@@ -40,6 +41,7 @@ class Checkpoint(msgspec.Struct):
     gone_at: float | None = None
     recent: list[int] = []  # the end times of its last lines
     note: bytes = b""  # for the format
+    is_packed: bool = False  # compressed, or a member of an archive
 
 
 class TailChunk(NamedTuple):
@@ -95,7 +97,7 @@ class FollowedFile:
     def is_intact(self, content: Content) -> bool:
         """Whether this is still our file, with what we have seen of it."""
         mark, stamp = self.mark, content.stamp
-        if is_packed(self.path):
+        if mark.is_packed:
             return stamp == mark.stamp
         if stamp[:2] != mark.stamp[:2] or stamp.size < mark.size:
             return False
@@ -105,15 +107,16 @@ class FollowedFile:
     def follow(self, path: str, content: Content, now: float) -> bool:
         """Takes note of our file's new name or size. Returns False if it is no longer ours."""
         mark, stamp = self.mark, content.stamp
-        head = mark.head if is_packed(self.path) else content.read(0, HEAD_BYTES)
+        head = mark.head if mark.is_packed else content.read(0, HEAD_BYTES)
         if not self.is_intact(content):
             return False
-        self._settle(path, stamp, mark.size if is_packed(self.path) else stamp.size, head, now)
+        self._settle(path, stamp, mark.size if mark.is_packed else stamp.size, head, now)
         return True
 
     def move(self, sight: FoundFile, now: float) -> None:
         """Goes on in another file."""
         self.mark.member, self.mark.gone_at, self._looked_to = sight.member, None, 0
+        self.mark.is_packed = sight.is_packed
         self._settle(sight.path, sight.stamp, sight.size, sight.head, now)
 
     def _settle(self, path: str, stamp: Stamp, size: int, head: bytes, now: float) -> None:
@@ -121,7 +124,7 @@ class FollowedFile:
         if stamp != mark.stamp:
             self.active_at, self.problem = now, None
         self.path, self.is_missing, self._is_checked = path, False, True
-        self.is_final = is_packed(path)
+        self.is_final = mark.is_packed
         mark.path, mark.stamp, mark.size, mark.head = os.fsencode(path), stamp, size, head
 
     def distrust(self) -> None:
@@ -141,9 +144,7 @@ class FollowedFile:
         mark = self.mark
         if sight.size < mark.offset:
             return False
-        is_likely = (
-            is_packed(sight.path) or content.read(mark.offset - len(mark.tail), len(mark.tail)) == mark.tail
-        )
+        is_likely = sight.is_packed or content.read(mark.offset - len(mark.tail), len(mark.tail)) == mark.tail
         return is_likely and content.checksum(mark.offset) == mark.crc
 
     def has_consumed(self, sight: FoundFile, content: Content) -> bool:
@@ -169,7 +170,7 @@ class FollowedFile:
                 self._consume(data[:padding])
                 continue
             # Within the limit no line can be too long, and past it we take only as far as it goes.
-            stop = max(data.rfind(end, 0, MAX_RECORD_BYTES + 1) for end in (b"\n", b"\r")) + 1
+            stop = last_line_end(data, MAX_RECORD_BYTES + 1)
             if not stop and wanted > MAX_RECORD_BYTES:
                 return TailChunk(self, mark.line, data[: 2 * EXCERPT_BYTES], too_long=True)
             if wanted > MAX_RECORD_BYTES + 1:
@@ -195,9 +196,7 @@ class FollowedFile:
         self._consume(data)
         self.active_at = now
         self.mark.is_skipping = piece.too_long
-        self.mark.line += data.count(b"\n") + (
-            data.count(b"\r") - data.count(b"\r\n") if b"\r" in data else 0
-        )
+        self.mark.line += count_lines(data)
         if self.mark.offset + len(self.mark.rest) != self.mark.size:
             self.mark.rest = b""
 
@@ -211,10 +210,10 @@ class FollowedFile:
         """How many of the next bytes belong to no record."""
         mark = self.mark
         if mark.is_skipping:
-            ends = [at for at in (data.find(b"\n"), data.find(b"\r")) if at >= 0]
-            if ends:
-                mark.is_skipping, mark.line = False, mark.line + 1
-            return min(ends, default=len(data) - 1) + 1
+            if not (end := LINE_END.search(data)):
+                return len(data)
+            mark.is_skipping, mark.line = False, mark.line + 1
+            return end.end()
         if not mark.offset and data.startswith(BOM_UTF8):
             return len(BOM_UTF8)
         if data.startswith(b"\0") and mark.line == 1:  # The hole that a writer leaves after a truncation.

@@ -3,6 +3,7 @@
 import os
 import select
 
+from streamer.sources.packing import HEAD_BYTES, refuse_packed
 from streamer.sources.tail.content import Stamp
 from streamer.sources.tail.followed import Checkpoint, FollowedFile, TailChunk
 
@@ -50,6 +51,8 @@ class StdinTailer:
         ):
             data = os.read(0, _AHEAD_BYTES)
             self._buffer += data
+            if not self._at and len(self._buffer) - len(data) < HEAD_BYTES:
+                refuse_packed("stdin", bytes(self._buffer[:HEAD_BYTES]), "--follow needs it unpacked first")
             taken += len(data)
             track.is_final, track.active_at = not data, now
         track.mark.size = self._at + len(self._buffer)
@@ -64,6 +67,9 @@ class StdinTailer:
 
     def is_due(self, track: FollowedFile, now: float) -> bool:
         return track.is_behind or (track.is_final and track.mark.offset < track.mark.size)
+
+    def may_end(self, track: FollowedFile, now: float) -> bool:
+        return track.is_final
 
     def peek(self, track: FollowedFile, size: int, now: float) -> TailChunk | None:
         self.changed.add(track)

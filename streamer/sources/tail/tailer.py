@@ -13,9 +13,9 @@ from contextlib import nullcontext, suppress
 from functools import cache
 
 from streamer.job import Job
-from streamer.outputs.paths import OwnFiles
+from streamer.sources.discovery import OwnFiles
 from streamer.sources.tail.arrivals import Arrivals
-from streamer.sources.tail.content import UNREADABLE, Content, FoundFile, Stamp, is_packed
+from streamer.sources.tail.content import UNREADABLE, Content, ContentOpener, FoundFile, Stamp
 from streamer.sources.tail.followed import Checkpoint, FollowedFile, TailChunk
 from streamer.sources.tail.watch import Watcher, earlier_names, names_in
 
@@ -43,7 +43,8 @@ class Tailer:
         self._began_ns = began_ns
         self._next_survey = now
         self._was_stopped = set(self.tracks)
-        self._arrivals = Arrivals(job)
+        self._opener = ContentOpener(job)
+        self._arrivals = Arrivals(job, self._opener)
         self._open: dict[FollowedFile, Content] = {}  # least recently used first
         self._most_open = max(2, min(128, resource.getrlimit(resource.RLIMIT_NOFILE)[0] // 8))
         # Those that are not idle, or have bytes left.
@@ -71,7 +72,7 @@ class Tailer:
     def is_due(self, track: FollowedFile, now: float) -> bool:
         """Whether `peek` may have something."""
         has_bytes = track.mark.offset < track.mark.size and not (track.problem or track.is_missing)
-        return has_bytes and (track.is_behind or self._may_end(track, now))
+        return has_bytes and (track.is_behind or self.may_end(track, now))
 
     def peek(self, track: FollowedFile, size: int, now: float) -> TailChunk | None:
         mark = track.mark
@@ -79,7 +80,7 @@ class Tailer:
         if mark.gone_at is not None:
             return TailChunk(track, mark.line, mark.rest, is_last=True) if mark.rest else None
         try:
-            return track.peek(self._content(track), size, self._may_end(track, now))
+            return track.peek(self._content(track), size, self.may_end(track, now))
         except UNREADABLE as error:
             self._trouble(track, error)
             return None
@@ -87,9 +88,7 @@ class Tailer:
     def head(self, track: FollowedFile, size: int) -> bytes:
         try:
             with (
-                Content(track.path, track.mark.member)
-                if is_packed(track.path)
-                else nullcontext(self._content(track)) as content
+                self._reopen(track) if track.mark.is_packed else nullcontext(self._content(track)) as content
             ):
                 data = content.read(0, min(size, track.mark.size))
                 return data if track.is_intact(content) else b""
@@ -110,8 +109,9 @@ class Tailer:
     def close(self) -> None:
         while self._open:
             self._open.popitem()[1].close()
+        self._opener.close()
 
-    def _may_end(self, track: FollowedFile, now: float) -> bool:
+    def may_end(self, track: FollowedFile, now: float) -> bool:
         """Whether a last line with no line end is all there will be. A rotated file gets less time."""
         job, mark = self._job, track.mark
         patience = job.expire if mark.path == mark.origin else min(job.wait, job.expire)
@@ -152,13 +152,15 @@ class Tailer:
                 self._release(track)
                 if is_drained:
                     self.active.remove(track)
+        if not any(track.mark.member is not None and track.is_behind for track in self.active):
+            self._opener.close()
 
     def _follow(self, track: FollowedFile, path: str, stamp: Stamp, now: float) -> bool:
         if track.is_current(path, stamp):
             return True
         try:
             if track not in self._open:
-                self._hold(track, Content(path, track.mark.member))
+                self._hold(track, self._reopen(track, path))
             is_ours = stamp[:2] == track.mark.stamp[:2] and track.follow(path, self._open[track], now)
         except PermissionError as error:
             self._trouble(track, error)
@@ -190,7 +192,7 @@ class Tailer:
                 t for earlier in earlier_names(name) for t in by_name.get(earlier, ()) if t.may_be(sight)
             ]
             try:
-                heir, is_read = _find_heir(sight, homeless, relatives)
+                heir, is_read = _find_heir(self._opener, sight, homeless, relatives)
             except UNREADABLE:
                 self.is_unsure = True
                 continue
@@ -229,7 +231,7 @@ class Tailer:
         ):
             return False
         try:
-            with Content(track.path, track.mark.member) as original:
+            with self._reopen(track) as original:
                 is_copy = original.read(sight.size - len(sight.last), len(sight.last)) == sight.last
                 if track.is_intact(original):
                     return is_copy
@@ -259,7 +261,7 @@ class Tailer:
         if lost := mark.size - mark.offset - len(mark.rest):
             self.lost_bytes += lost
             log.error("%s was truncated or removed with at least %d bytes unread", track.name, lost)
-        elif mark.id in self._was_stopped and not is_packed(track.path):
+        elif mark.id in self._was_stopped and not track.mark.is_packed:
             log.warning(
                 "%s was truncated or removed while we were stopped; lines added meanwhile are lost",
                 track.name,
@@ -268,8 +270,11 @@ class Tailer:
         self.changed.add(track)
         self.active.add(track)
 
+    def _reopen(self, track: FollowedFile, path: str | None = None) -> Content:
+        return self._opener.open(path or track.path, track.mark.member, track.mark.is_packed)
+
     def _content(self, track: FollowedFile) -> Content:
-        content = self._open.pop(track, None) or Content(track.path, track.mark.member)
+        content = self._open.pop(track, None) or self._reopen(track)
         self._hold(track, content)
         return content
 
@@ -297,13 +302,13 @@ def _files_in(folder: str) -> dict[tuple[int, int], tuple[str, Stamp]]:
 
 
 def _find_heir(
-    sight: FoundFile, homeless: Iterable[FollowedFile], relatives: list[FollowedFile]
+    opener: ContentOpener, sight: FoundFile, homeless: Iterable[FollowedFile], relatives: list[FollowedFile]
 ) -> tuple[FollowedFile | None, bool]:
     """The track that goes on in this content or, with none, whether a track has already read all of it."""
     if not (likely := [track for track in homeless if track.may_be(sight)]):
         return None, False
     likely.sort(key=lambda track: (-track.mark.offset, track.mark.id))
-    with Content(sight.path, sight.member) as content:
+    with opener.open(sight.path, sight.member, sight.is_packed) as content:
         if content.stamp[:2] != sight.stamp[:2]:
             raise FileNotFoundError(sight.path)
         if heir := next((track for track in likely if track.continues_in(sight, content)), None):

@@ -8,8 +8,8 @@ from collections.abc import Iterator
 from contextlib import suppress
 
 from streamer.job import Job
-from streamer.outputs.paths import OwnFiles
-from streamer.sources.discovery import is_glob, search_now, would_be_input
+from streamer.sources.codecs.codec import without_codec_suffix
+from streamer.sources.discovery import OwnFiles, is_glob, search_now, would_be_input
 
 _ROTATED = re.compile(r"(.+?)(?:[._-]\d[\d._:T-]*|\.old|\.bak)")
 _SEARCH_SECONDS = 30
@@ -18,7 +18,7 @@ _CLOCK_GRAIN_NS = 50_000_000
 
 def earlier_names(name: str) -> set[str]:
     """What a file may have been called before rotation: app.log.1.gz was app.log.1, and app.log."""
-    plain = name[:-3] if name.lower().endswith(".gz") else name
+    plain = without_codec_suffix(name)
     stem, suffix = os.path.splitext(plain)
     names = {plain}
     for text, ending in ((plain, ""), (stem, suffix)):

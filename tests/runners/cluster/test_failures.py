@@ -109,9 +109,9 @@ def test_a_worker_that_freezes_is_named(cluster, caplog):
 
 
 TWICE = """
-import streamer.runners.cluster.dask.stages
-def dask_setup(worker, once=streamer.runners.cluster.dask.stages._run_task):
-    streamer.runners.cluster.dask.stages._run_task = lambda *args: once(*args) and print("again", flush=True) or once(*args)
+import streamer.runners.cluster.dask.tasks
+def dask_setup(worker, once=streamer.runners.cluster.dask.tasks.run_task):
+    streamer.runners.cluster.dask.tasks.run_task = lambda *args: once(*args) and print("again", flush=True) or once(*args)
 """
 
 
@@ -366,7 +366,7 @@ def test_workers_are_not_told_the_password():
     from streamer.runners.cluster.client import _for_workers
 
     job = _for_workers(TracesJob(input="a.log", output="mysql://u:hush@host/db", header="Key: hush"))
-    assert (job.output, job.header) == ("mysql://", ())
+    assert (job.output, job.header) == ("-", ())
 
 
 def test_only_the_cluster_module_imports_dask_and_a_local_run_does_not():

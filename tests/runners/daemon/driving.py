@@ -1,6 +1,5 @@
 """Driving a daemon round by round, on a clock of our own."""
 
-import gzip
 import os
 import time
 from contextlib import asynccontextmanager
@@ -13,6 +12,7 @@ from streamer.job import TracesJob
 from streamer.runners.daemon.job import check_followable, open_follower
 from streamer.runners.daemon.status import Status
 from tests.model import span_line
+from tests.packing import CODECS
 from tests.running import read_jsonl
 
 
@@ -68,9 +68,9 @@ def backdate(path):
     os.utime(path, (time.time(), time.time() + 5))
 
 
-def compress(path):
-    Path(f"{path}.gz").write_bytes(gzip.compress(Path(path).read_bytes()))
-    backdate(f"{path}.gz")
+def compress(path, suffix="gz"):
+    Path(f"{path}.{suffix}").write_bytes(CODECS[suffix](Path(path).read_bytes()))
+    backdate(f"{path}.{suffix}")
     os.unlink(path)
 
 

@@ -8,14 +8,17 @@ import shutil
 from contextlib import suppress
 from pathlib import Path
 
+import polars
 import pytest
 from msgspec.structs import replace
 
 from streamer.job import CsvJob, TracesJob
-from streamer.outputs.publishers import segments as files
-from streamer.runners.daemon import committer, state
+from streamer.outputs.publishers import append as appends
+from streamer.outputs.publishers import segments
+from streamer.runners.daemon import delivering, state
 from tests import model
 from tests.databases import Sqlite
+from tests.packing import CODECS
 from tests.runners.daemon.driving import append, compress, daemon, line
 from tests.running import read_jsonl
 
@@ -47,7 +50,7 @@ def crashes(monkeypatch):
 
         monkeypatch.setattr(owner, name, wrapped)
 
-    async def store(*args, real=committer.Committer._store):
+    async def store(*args, real=delivering.Deliverer._store):
         maybe()
         refusals = await real(*args)
         maybe()
@@ -55,9 +58,11 @@ def crashes(monkeypatch):
 
     maybe.rng = None
     around(state.State, "commit")
-    around(files, "apply")
-    around(files.Segments, "publish")
-    monkeypatch.setattr(committer.Committer, "_store", store)
+    around(appends, "apply")
+    around(segments.Segments, "publish")
+    around(segments, "_pack")
+    around(segments, "sync_folder")
+    monkeypatch.setattr(delivering.Deliverer, "_store", store)
     return maybe
 
 
@@ -90,7 +95,7 @@ class World:
                 shutil.copy(path, old)
                 os.truncate(path, 0)
             if self.rng.random() < 0.4:
-                compress(old)
+                compress(old, list(CODECS)[self.turns % len(CODECS)])
 
 
 async def live_through(world, crashes, watch, **options):
@@ -190,3 +195,47 @@ async def test_rows(seed, crashes, request):
     kept = [(n, value.replace("\n", "\r")) for n, value in rows.items() if value != "refuse" or not database]
     assert sorted(found) == sorted(kept)
     assert len(read_jsonl("rejects.jsonl")) == len(lines) + 5 - len(kept)
+
+
+@pytest.mark.parametrize("seed", range(200, 212))
+async def test_parquet_segments(seed, crashes):
+    rng, seen = random.Random(seed), {}
+
+    def watch():
+        for path in Path("out").rglob("[!.]*"):
+            if path.is_file():
+                assert path not in seen
+                seen[path] = polars.read_parquet(path).rows()
+                path.unlink()
+
+    def column(table):
+        return sorted(row[0] for path, rows in seen.items() if path.parent.name == table for row in rows)
+
+    options, ids = {"output": "out/", "to": "parquet"} | tuning(rng), sorted(map(str, range(100)))
+    if seed % 2:
+        world = World(rng, [line(id).encode() for id in ids], ".log")
+        await live_through(world, crashes, watch, **options)
+        assert column("traces") == column("spans") == ids
+    else:
+        world = World(rng, [f"{id},{'x' * 30}\n".encode() for id in ids + ids[:5]], ".csv", b"id,v\n")
+        await live_through(world, crashes, watch, kind=CsvJob, table="t", key="id", **options)
+        assert (column("t"), len(read_jsonl("rejects.jsonl"))) == (ids, 5)
+    assert [path for path in Path("out").rglob("*") if path.is_file()] == []
+
+
+@pytest.mark.parametrize("seed", range(300, 310))
+async def test_a_key_passes_on_from_refused_rows(seed, crashes):
+    rng, database = random.Random(seed), Sqlite()
+    database.sql("CREATE TABLE t (id TEXT PRIMARY KEY, v TEXT CHECK (v != 'refuse'))")
+    lines = [f"{n},{value}\n".encode() for n in range(50) for value in ("refuse", "refuse", "good", "good")]
+    await live_through(
+        World(rng, lines, ".csv", b"id,v\n"),
+        crashes,
+        list,
+        kind=CsvJob,
+        output=database.url,
+        table="t",
+        **tuning(rng),
+    )
+    assert sorted(database.sql("SELECT * FROM t")) == sorted((str(n), "good") for n in range(50))
+    assert len(read_jsonl("rejects.jsonl")) == 150

@@ -1,6 +1,8 @@
+import json
 import os
 from pathlib import Path
 
+import polars
 import pytest
 
 from streamer.errors import StreamerError
@@ -101,3 +103,25 @@ async def test_new_state_is_refused_a_table_that_has_rows(db):
     with pytest.raises(StreamerError, match="--if-exists"):
         async with daemon(CsvJob, output=db.url) as running:
             await running.catch_up()
+
+
+async def test_a_parquet_segment_never_mixes_two_schemas():
+    for type in ("integer", "string"):
+        Path("schema.json").write_text(json.dumps({"fields": [{"name": "a", "type": type}]}))
+        append("logs/t.csv", "a\n" * (type == "integer"), "1\n")
+        async with daemon(CsvJob, output="out/", to="parquet", schema="schema.json") as running:
+            await running.catch_up(6 if type == "string" else 0)
+            await running.catch_up(6 if type == "string" else 0)
+    assert [polars.read_parquet(path).rows() for path in sorted(Path("out/t").iterdir())] == [
+        [(1,)],
+        [("1",)],
+    ]
+
+
+async def test_reloads_replace_a_parquet_file():
+    async with daemon(CsvJob, output="t.parquet", table="t", if_exists="replace") as running:
+        for day in ("mon", "tue"):
+            append(f"logs/{day}.csv", f"day\n{day}\n")
+            await running.catch_up(2)
+            await running.catch_up(31)
+            assert polars.read_parquet("t.parquet").rows() == [(day,)]

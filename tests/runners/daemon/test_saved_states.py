@@ -5,6 +5,7 @@ import os
 
 import pytest
 
+from streamer.errors import StreamerError
 from tests.databases import Sqlite
 from tests.runners.daemon import saved_states
 from tests.running import FIXTURES
@@ -33,3 +34,13 @@ async def test_a_state_of_format_1_carries_on(path, request):
             assert (
                 saved_states.written(database, [post.body for post in server.requests]) == saved["expected"]
             )
+
+
+@pytest.mark.anyio
+async def test_open_traces_of_format_1_are_never_read_with_other_options():
+    saved = json.loads((FIXTURES / "state-1" / "open-json-traces.json").read_text())
+    saved_states.restore(saved, None, {saved_states.HOME: os.getcwd()})
+    with pytest.raises(StreamerError, match="start once with the earlier options"):
+        await saved_states.carry_on(saved | {"options": {"format": "jsonl"}, "later": {}}, "out.jsonl.gz")
+    await saved_states.carry_on(saved, "out.jsonl.gz")
+    assert saved_states.written(None) == saved["expected"]

@@ -8,6 +8,7 @@ import pytest
 
 from streamer.engine.records import MAX_RECORD_BYTES
 from tests.databases import program
+from tests.logs.test_otlp import request, span
 from tests.runners.daemon.driving import append, backdate, compress, daemon, ids, line
 from tests.running import read_jsonl, rejected
 from tests.sources.test_zip import make_zip
@@ -34,6 +35,14 @@ def into_gzip():
     compress(f"{LOG}.1")
 
 
+def into(suffix):
+    def rotate():
+        by_rename()
+        compress(f"{LOG}.1", suffix)
+
+    return pytest.param(rotate, id=suffix)
+
+
 def by_copy_into_gzip():
     by_copy_and_truncate()
     compress(f"{LOG}.1")
@@ -41,7 +50,10 @@ def by_copy_into_gzip():
 
 @pytest.mark.parametrize("given", ["logs", "logs/*.log", LOG])
 @pytest.mark.parametrize("is_stopped", [False, True])
-@pytest.mark.parametrize("rotate", [by_rename, by_copy_and_truncate, into_gzip, by_copy_into_gzip])
+@pytest.mark.parametrize(
+    "rotate",
+    [by_rename, by_copy_and_truncate, into_gzip, by_copy_into_gzip, *map(into, ("zst", "xz", "bz2"))],
+)
 async def test_rotation(rotate, is_stopped, given):
     def turn():
         append(LOG, lines("cd"))
@@ -206,10 +218,19 @@ async def test_archives_are_read_once_they_are_whole_and_a_corrupt_one_is_set_as
                 backdate(path)
             await running.catch_up(1)
             assert running.status.read == (0 if half.stop else 3)
-        append("logs/bad.gz", "no gzip")
+        append("logs/bad.gz", b"\0\1 no gzip, and no text")
         backdate("logs/bad.gz")
         os.rename("logs/a.gz", "logs/moved.gz")
         append(LOG, line("d"))
         await running.catch_up(60)
     assert (ids(), rejected()) == (list("abcd"), [])
     assert caplog.text.count("set aside logs/bad.gz") == 1
+
+
+async def test_the_format_of_a_file_is_kept_across_restarts_and_after_skipping():
+    append(LOG, request(span(1)))
+    for trace in (2, 3, 4):
+        async with daemon(from_="end") as running:
+            await running.catch_up(60)
+        append(LOG, request(span(trace)), line("plain"))
+    assert (ids(), rejected()) == ([f"{n:032x}" for n in (2, 3)], [(3, "malformed"), (5, "malformed")])

@@ -2,6 +2,7 @@
 
 from collections.abc import Awaitable, Callable, Mapping, Sequence
 
+from streamer.engine.counters import Refusal
 from streamer.outputs.destination import Refuse, TableData
 from streamer.outputs.sql.database import TableLoad
 from streamer.outputs.sql.mysql.connection import ServerError, quote
@@ -12,22 +13,22 @@ _SUBQUERY_HAS_ROWS = 1242
 _PACKET_MARGIN = 64
 
 
-class Writer:
+class Statements:
     def __init__(self, loads: Mapping[str, TableLoad], staging: Mapping[str, str], max_packet: int) -> None:
         self._loads = loads
         self._staging = staging
         self._max_packet = max_packet
 
-    def has_oversized_line(self, steps: Sequence[TableData]) -> bool:
-        for step in steps:
-            room = self._max_packet - _PACKET_MARGIN - sum(map(len, self._frame(step)))
-            if len(step.data) > room and max(map(len, step.data.splitlines())) > room:
+    def has_oversized_line(self, tables: Sequence[TableData]) -> bool:
+        for table_data in tables:
+            room = self._max_packet - _PACKET_MARGIN - sum(map(len, self._frame(table_data)))
+            if len(table_data.data) > room and max(map(len, table_data.data.splitlines())) > room:
                 return True
         return False
 
-    async def store(self, steps: Sequence[TableData], execute: Execute, refuse: Refuse) -> None:
+    async def store(self, tables: Sequence[TableData], execute: Execute, refuse: Refuse) -> None:
         """Splits a batch that is too large or is refused, down to the single units at fault."""
-        frames = list(map(self._frame, steps))
+        frames = list(map(self._frame, tables))
         refused = []
 
         async def attempt(data: Sequence[bytes]) -> str | None:
@@ -50,7 +51,7 @@ class Writer:
 
         async def narrow(start: int, stop: int, why: str) -> None:
             if stop - start == 1:
-                refused.append((start, why))
+                refused.append(Refusal(start, why))
                 return
             size = -((start - stop) // 8)
             for first in range(start, stop, size):
@@ -58,18 +59,18 @@ class Writer:
                 if again := await attempt([b"".join(own[first:last]) for own in lines]):
                     await narrow(first, last, again)
 
-        if why := await attempt([step.data for step in steps]):
-            lines = [step.data.splitlines(keepends=True) for step in steps]
+        if why := await attempt([table_data.data for table_data in tables]):
+            lines = [table_data.data.splitlines(keepends=True) for table_data in tables]
             await narrow(0, len(lines[0]), why)
         if refused:
             await refuse(refused)
 
-    def _frame(self, step: TableData) -> tuple[bytes, bytes]:
+    def _frame(self, table_data: TableData) -> tuple[bytes, bytes]:
         """What comes before and after the rows."""
-        load = self._loads[step.table]
-        table = self._staging.get(step.table) or quote(step.table)
+        load = self._loads[table_data.table]
+        table = self._staging.get(table_data.table) or quote(table_data.table)
         names = [quote(column.name) for column in load.table.columns]
-        if step.deletes:
+        if table_data.deletes:
             return f"DELETE FROM {table} WHERE {names[0]} IN (".encode(), b")"
         head = f"INSERT INTO {table} ({', '.join(names)}) VALUES ".encode()
         if not load.updates:

@@ -2,11 +2,10 @@
 
 import re
 from collections.abc import Sequence
-from decimal import Decimal
 
 from msgspec.structs import replace
 
-from streamer.tables.columns import INT64, Column
+from streamer.tables.columns import Column, needs_over_64_bits
 from streamer.tables.table import Table
 from streamer.tables.values import Field
 
@@ -53,8 +52,7 @@ def _longest(field: Field) -> int | None:
 
 
 def _new_type(field: Field) -> str:
-    bounds = (field.minimum, field.maximum, field.exclusive_minimum, field.exclusive_maximum)
-    if field.type == "integer" and any(b and not INT64[0] <= Decimal(b) <= INT64[1] for b in bounds):
+    if field.type == "integer" and needs_over_64_bits(field):
         return "DECIMAL(65,0)"
     return _NEW_TYPES.get(field.type, "LONGTEXT")
 

@@ -17,12 +17,12 @@ from msgspec.structs import replace
 
 from streamer.engine.scratch import Scratch
 from streamer.errors import StreamerError
-from streamer.job import Job
 from streamer.outputs.destination import Refuse, TableData
 from streamer.outputs.sql.database import (
     RECEIPT_COLUMNS,
     RECEIPTS,
     Database,
+    SqlDestination,
     TableLoad,
     column_clauses,
     key_clauses,
@@ -31,9 +31,10 @@ from streamer.outputs.sql.database import (
 from streamer.outputs.sql.mysql import types
 from streamer.outputs.sql.mysql.address import Address, parse_address
 from streamer.outputs.sql.mysql.connection import Connection, ServerError, literal, quote
-from streamer.outputs.sql.mysql.statements import Writer
+from streamer.outputs.sql.mysql.statements import Statements
 from streamer.outputs.sql.mysql.transaction import Transaction, execute_alone
 from streamer.tables.columns import Column
+from streamer.tables.encoders import SqlTuples
 from streamer.tables.table import Stored, Table
 
 log = logging.getLogger(__name__)
@@ -46,8 +47,9 @@ _NO_SUCH_TABLE, _ROW_TOO_LARGE = 1146, 1118
 class MySql(Database):
     max_name = 64
 
-    def __init__(self, job: Job, cleanup: AsyncExitStack, tasks: TaskGroup) -> None:
-        super().__init__(job)
+    def __init__(self, destination: SqlDestination, cleanup: AsyncExitStack, tasks: TaskGroup) -> None:
+        super().__init__(destination)
+        job = destination.job
         self._address: Address = parse_address(job.output)
         self._cleanup = cleanup
         self._tasks = tasks
@@ -66,7 +68,7 @@ class MySql(Database):
         self._admin = await self._connect()  # for DDL, which would commit a transaction
         [(version, packet)] = await self._admin.rows("SELECT VERSION(), @@max_allowed_packet")
         self._collation = "utf8mb4_nopad_bin" if "mariadb" in version.lower() else "utf8mb4_0900_bin"
-        self._writer = Writer(self._loads, self._staging, packet)
+        self._statements = Statements(self._loads, self._staging, packet)
         journal = self._cleanup.enter_context(Scratch.temporary(self._job.temp_dir))
         self._transaction = Transaction(await self._connect(), journal)
         if not self._job.dry_run:
@@ -101,7 +103,7 @@ class MySql(Database):
                 f"CREATE TABLE IF NOT EXISTS {RECEIPTS} ({RECEIPT_COLUMNS}) ENGINE=InnoDB CHARACTER SET utf8mb4"
             )
 
-    async def claim_batch(self, owner: str, number: int) -> str | None:
+    async def _claim_batch(self, owner: str, number: int) -> str | None:
         # Its lock makes us wait for a commit that a killed process may have left under way.
         sql = f"INSERT INTO {RECEIPTS} VALUES ({literal(owner)}, 0, '') ON DUPLICATE KEY UPDATE batch = batch"
         await self._transaction.execute([sql.encode()])
@@ -115,7 +117,7 @@ class MySql(Database):
         await self._transaction.execute([f"UPDATE {RECEIPTS} SET batch = {number} {where}".encode()])
         return None
 
-    async def keep_receipt(self, owner: str, refused: str) -> None:
+    async def _keep_receipt(self, owner: str, refused: str) -> None:
         sql = f"UPDATE {RECEIPTS} SET refused = {literal(refused)} WHERE job = {literal(owner)}"
         await self._transaction.execute([sql.encode()])
 
@@ -215,31 +217,41 @@ class MySql(Database):
             await self._admin.execute("SET innodb_strict_mode = OFF")
             await self._admin.execute(sql)
 
-    async def _store(self, steps: Sequence[TableData], refuse: Refuse) -> None:
-        if any(step.table not in self._staging for step in steps):
-            for step in steps:  # Once the transaction has touched a new table, that cannot be altered.
-                if sql := self._indexing.pop(step.table, None):
+    async def _store(self, tables: Sequence[TableData], refuse: Refuse) -> None:
+        if any(data.table not in self._staging for data in tables):
+            for data in tables:  # Once the transaction has touched a new table, that cannot be altered.
+                if sql := self._indexing.pop(data.table, None):
                     await self._admin.execute(sql)
-            await self._writer.store(steps, self._transaction.execute, refuse)
-        elif self._writer.has_oversized_line(steps):  # Its refusal must come before later rows are judged.
+            await self._statements.store(tables, self._transaction.execute, refuse)
+        elif self._statements.has_oversized_line(
+            tables
+        ):  # Its refusal must come before later rows are judged.
             await self._free_writers.acquire()
-            await self._store_staged(steps, refuse)
+            await self._store_staged(tables, refuse)
         else:
             await self._free_writers.acquire()
-            self._tasks.start_soon(self._store_staged, steps, refuse)
+            self._tasks.start_soon(self._store_staged, tables, refuse)
 
-    async def _store_staged(self, steps: Sequence[TableData], refuse: Refuse) -> None:
+    async def _store_staged(self, tables: Sequence[TableData], refuse: Refuse) -> None:
         connection = self._idle.pop() if self._idle else await self._connect()
-        await self._writer.store(steps, partial(execute_alone, connection), refuse)
+        await self._statements.store(tables, partial(execute_alone, connection), refuse)
         self._idle.append(connection)
         self._free_writers.release()
 
 
-@asynccontextmanager
-async def open_mysql(job: Job) -> AsyncIterator[MySql]:
-    """Leaving without a commit rolls back and drops the staging tables."""
-    async with AsyncExitStack() as outer, AsyncExitStack() as connections, anyio.create_task_group() as tasks:
-        database = MySql(job, connections, tasks)
-        outer.push_async_callback(database.drop_staging)
-        await database.connect()
-        yield database
+class MySqlDestination(SqlDestination):
+    def _encoder(self, bare: tuple[bool, ...]) -> SqlTuples:
+        return SqlTuples(bare)
+
+    @asynccontextmanager
+    async def open(self, tables: Sequence[str]) -> AsyncIterator[MySql]:
+        """Leaving without a commit rolls back and drops the staging tables."""
+        async with (
+            AsyncExitStack() as outer,
+            AsyncExitStack() as connections,
+            anyio.create_task_group() as tasks,
+        ):
+            database = MySql(self, connections, tasks)
+            outer.push_async_callback(database.drop_staging)
+            await database.connect()
+            yield database

@@ -1,0 +1,60 @@
+"""Grouping without rendering, for output that is encoded a batch of whole groups at a time.
+
+Each group is staged as a *frame*: its number of records and their size, their places, and the records.
+"""
+
+import struct
+from array import array
+from collections.abc import AsyncIterable, AsyncIterator
+from itertools import accumulate, pairwise
+from typing import TYPE_CHECKING, NamedTuple
+
+from streamer.engine.records import ENTRY_WIDTH, KEY, SIZE, Bytes, Grouped, Keyed, Lines
+
+if TYPE_CHECKING:
+    from streamer.engine.protocols import GroupFormat
+
+_HEADER = struct.Struct("=QQ")
+
+
+class Collecting(NamedTuple):
+    """A format that leaves every group as its records. It counts none as written, and judges no group."""
+
+    inner: "GroupFormat"
+
+    def find_keys(self, lines: Lines) -> Keyed:
+        return self.inner.find_keys(lines)
+
+    def group(self, lines: Lines, final: bool) -> Grouped:
+        grouped = self.inner.group(lines, False)
+        records = list(map(lines.data.splitlines(keepends=True).__getitem__, grouped.members))
+        places = array("Q", map(lines.places.__getitem__, grouped.members)).tobytes()
+        frames = []
+        for start, stop in pairwise(grouped.member_bounds):
+            data = b"".join(records[start:stop])
+            frames.append(_HEADER.pack(stop - start, len(data)) + places[8 * start : 8 * stop] + data)
+        entries = array("Q", [0]) * len(grouped.entries)
+        entries[KEY::ENTRY_WIDTH], entries[SIZE::ENTRY_WIDTH] = grouped.keys, array("Q", map(len, frames))
+        bounds = array("Q", accumulate(map(len, frames), initial=0))
+        return grouped._replace(entries=entries, output=b"".join(frames), output_bounds=bounds)
+
+
+async def read_frames(blocks: AsyncIterable[Bytes], size: int) -> AsyncIterator[Lines]:
+    """From frames, in blocks of any size, to the records of whole groups, about `size` bytes at a time."""
+    unread, data, places = bytearray(), bytearray(), array("Q")
+    async for block in blocks:
+        unread += block
+        at = 0
+        while at + _HEADER.size <= len(unread):
+            records, length = _HEADER.unpack_from(unread, at)
+            start = at + _HEADER.size + 8 * records
+            if start + length > len(unread):
+                break
+            places.frombytes(unread[at + _HEADER.size : start])
+            data += unread[start : (at := start + length)]
+            if len(data) >= size:
+                yield Lines(bytes(data), places)
+                data, places = bytearray(), array("Q")
+        del unread[:at]
+    if data:
+        yield Lines(bytes(data), places)

@@ -1,0 +1,32 @@
+"""JSON Lines. Only this type also holds trees, OTLP, groups, and several tables in one file."""
+
+from __future__ import annotations
+
+from typing import TYPE_CHECKING
+
+from streamer.outputs.file_type import FileType
+
+if TYPE_CHECKING:
+    from streamer.tables.encoders import JsonObjects
+    from streamer.tables.table import Table
+
+
+def json_encoder(table: Table, names_table: bool = False) -> JsonObjects:
+    """With `names_table`, each row starts with the table's name."""
+    from streamer.tables.encoders import JsonObjects
+    from streamer.tables.naming import distinct
+    from streamer.tables.values import NUMERIC
+
+    names = [field.name for field in table.fields]
+    bare = tuple(field.type in (*NUMERIC, "boolean") for field in table.fields)
+    if names_table:
+        return JsonObjects(tuple(distinct(["_table", *names])), bare, table.name)
+    return JsonObjects(tuple(names), bare)
+
+
+FILE_TYPE = JSON_LINES = FileType(
+    "jsonl",
+    "JSON Lines",
+    lambda start: start.startswith((b'{"', b"{}")),
+    lambda table: (table, json_encoder(table)),
+)

@@ -1,0 +1,97 @@
+"""The files that a job writes, and the checks that keep it from destroying anything."""
+
+import os
+import re
+import stat
+from collections.abc import Callable, Iterable
+from typing import NamedTuple
+
+from streamer.errors import UsageError, explained
+from streamer.names import display_name
+from streamer.outputs.file_type import any_suffix
+from streamer.outputs.jsonl import JSON_LINES
+from streamer.outputs.paths import descriptor_of, first_bytes, is_folder, is_stream, try_lock
+
+
+class OwnFile(NamedTuple):
+    option: str  # that names it
+    path: str
+    kind: str = JSON_LINES.title
+    starts_like: Callable[[bytes], bool] = JSON_LINES.starts_like
+    is_shared: bool = False  # Others may write it at the same time, as they may a log or a database.
+    guards_itself: bool = False  # Its writer refuses a file of another kind.
+
+    def may_be_ours(self) -> bool:
+        """Whether the file there is empty, or starts as one of this kind does."""
+        start = first_bytes(self.path)
+        return start is not None and (not start or self.starts_like(start))
+
+
+class OwnFiles:
+    """The regular files that a job will write, and its output and state folders."""
+
+    def __init__(self, files: Iterable[OwnFile], folder: str | None = None, state: str | None = None) -> None:
+        self._existing: dict[tuple[int, int], OwnFile] = {}
+        self._by_target: dict[str, OwnFile] = {}  # by real path, or by the number of a descriptor
+        self._folder = folder and os.path.realpath(folder)
+        self._state = state and os.path.realpath(state)
+        for file in files:
+            option, path = file.option, file.path
+            if not path or is_folder(path):
+                raise UsageError(f"{option} needs the name of a file, not '{display_name(path)}'")
+            fd = descriptor_of(path)
+            if fd == 1 or not is_stream(path):
+                other = self._by_target.setdefault(os.path.realpath(path) if fd is None else str(fd), file)
+                if other.option != option:
+                    raise UsageError(
+                        f"{other.option} and {option} are both {display_name(path)}; give each its own file"
+                    )
+            try:
+                status = os.stat(path if fd is None else fd)
+            except OSError:
+                continue
+            if stat.S_ISREG(status.st_mode):
+                self._existing[status.st_dev, status.st_ino] = file
+
+    @property
+    def replaced(self) -> list[str]:
+        """The real paths of the files that two jobs cannot share."""
+        return [path for path, file in self._by_target.items() if os.path.isabs(path) and not file.is_shared]
+
+    def refuse_as_input(self, path: str, status: os.stat_result) -> None:
+        if own := self._existing.get((status.st_dev, status.st_ino)):
+            name = "standard input" if path == "-" else display_name(path)
+            raise UsageError(f"{name} is an input and also the {own.option}; write to another file")
+
+    def holds(self, path: str, status: os.stat_result) -> bool:
+        """Whether a file that a search found is one of ours. It is an error if it cannot have been."""
+        own = self._existing.get((status.st_dev, status.st_ino))
+        if own and not own._replace(path=path).may_be_ours():
+            self.refuse_as_input(path, status)
+        real = os.path.realpath(path)
+        if (
+            own
+            or re.sub("-(journal|wal|shm)$", "", real) in self._by_target
+            or os.path.dirname(real) == self._state
+        ):
+            return True
+        below = os.path.relpath(real, self._folder) if self._folder else ".."
+        return bool(re.fullmatch(r"(?!\.\.)([^/]+|[^/]+/(\d{9,}|part-\d{5,}))" + any_suffix(), below))
+
+    def refuse_followed(self) -> None:
+        """Stops the job if it would replace a file that a daemon is writing."""
+        for own in self._existing.values():
+            if not own.is_shared and not is_stream(own.path):
+                name = display_name(own.path)
+                with explained(f"check {name}"), open(own.path, "rb") as file:
+                    if not try_lock(file, is_shared=True):
+                        raise UsageError(f"a daemon is writing {name}; write to another file")
+
+    def refuse_foreign(self) -> None:
+        """Stops the job if it would overwrite a file that no earlier run can have written."""
+        for own in self._existing.values():
+            if not (is_stream(own.path) or own.guards_itself or own.may_be_ours()):
+                name = display_name(own.path)
+                raise UsageError(
+                    f"{own.option} {name} exists and is not {own.kind}; use --force to write to it anyway"
+                )

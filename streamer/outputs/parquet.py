@@ -1,0 +1,161 @@
+"""Parquet. Workers encode each batch as an Arrow stream, and one writer gathers those into row groups."""
+
+import io
+from collections.abc import Iterator, Sequence
+
+import msgspec
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from streamer.engine.records import Bytes
+from streamer.outputs.file_type import FileType
+from streamer.tables.columns import INT64, Column, needs_over_64_bits
+from streamer.tables.encoders import Columns, JsonArrays, split_rows
+from streamer.tables.table import Table
+from streamer.tables.values import Field
+
+_DIGITS = 38  # the most that DuckDB, Polars and Spark read as a decimal
+_DECIMALS = 18
+_GROUP_ROWS, _GROUP_BYTES = 128 << 10, 32 << 20
+
+
+def _column(field: Field) -> tuple[Column, pa.DataType]:
+    """What the field's values must fit, and their type in the file."""
+    name = field.name
+    match field.type:
+        case "integer" if not needs_over_64_bits(field):
+            return Column(name, "INT64", "integer", range=INT64), pa.int64()
+        case "integer" | "number":
+            whole = max([_DIGITS - _DECIMALS, *(bound.adjusted() + 1 for bound in field.bounds)])
+            scale = 0 if field.type == "integer" else max(0, _DIGITS - whole)
+            column = Column(name, f"DECIMAL({_DIGITS},{scale})", "number", digits=(_DIGITS - scale, scale))
+            return column, pa.decimal128(_DIGITS, scale)
+        case "year":
+            return Column(name, "INT16", "integer"), pa.int16()
+        case "boolean":
+            return Column(name, "BOOLEAN", "integer", is_flag=True), pa.bool_()
+        case "date":
+            return Column(name, "DATE", "date"), pa.date32()
+        case "time":
+            return Column(name, "TIME(MICROS)", "time", fraction=6), pa.time64("us")
+        case "datetime":
+            return Column(name, "TIMESTAMP(MICROS)", "datetime", fraction=6), pa.timestamp("us")
+    return Column(name, "STRING"), pa.string()
+
+
+def _design(table: Table) -> tuple[Table, "ArrowEncoder"]:
+    columns = list(map(_column, table.fields))
+    schema = pa.schema([(column.name, type) for column, type in columns])
+    return table._replace(columns=tuple(column for column, _ in columns)), ArrowEncoder(schema)
+
+
+class ArrowEncoder(msgspec.Struct, frozen=True):
+    schema: pa.Schema
+
+    def encode(self, columns: Columns) -> bytes:
+        arrays = [_typed(columns, at, type) for at, type in enumerate(self.schema.types)]
+        return _stream(pa.Table.from_arrays(arrays, schema=self.schema))
+
+    def select(self, data: bytes, is_kept: Sequence[int]) -> bytes:
+        mask = pa.Array.from_buffers(pa.uint8(), len(is_kept), [None, pa.py_buffer(bytes(is_kept))])
+        return _stream(next(_tables(data)).filter(mask.cast(pa.bool_())))
+
+    def identities(self, columns: Columns, data: bytes) -> list[bytes]:
+        return split_rows(columns.lines(JsonArrays((False,) * len(self.schema))))
+
+    def sample(self, data: bytes, most: int, from_end: bool = False) -> list[bytes]:
+        table = next(_tables(data))
+        table = table.slice(max(0, len(table) - most) if from_end else 0, most)
+        texts = [column.cast(pa.string()).to_pylist() for column in table.columns]
+        return list(map(msgspec.json.encode, zip(*texts, strict=True)))
+
+    def decode(self, row: bytes) -> list[str | None]:
+        return msgspec.json.decode(row, type=list[str | None])
+
+
+def _typed(columns: Columns, at: int, type: pa.DataType) -> pa.Array:
+    """Every value has been found to fit, and a cast that would change one raises all the same."""
+    offsets, data = columns.packed(at)
+    rows, buffers = len(offsets) - 1, [pa.py_buffer(offsets), pa.py_buffer(data)]
+    has_value = pc.binary_length(pa.Array.from_buffers(pa.string(), rows, [None, *buffers])).cast(pa.bool_())
+    texts = pa.Array.from_buffers(pa.string(), rows, [has_value.buffers()[1], *buffers])
+    if pa.types.is_time(type):  # Arrow reads a time only as a part of a timestamp.
+        texts = pc.utf8_replace_slice(texts, 0, 0, "1970-01-01 ").cast(pa.timestamp("us"))
+    return texts.cast(type)
+
+
+def _stream(table: pa.Table) -> bytes:
+    sink = pa.BufferOutputStream()
+    with pa.ipc.new_stream(sink, table.schema) as writer:
+        writer.write_table(table)
+    return bytes(sink.getvalue())
+
+
+def _tables(streams: Bytes) -> Iterator[pa.Table]:
+    """Their columns point into `streams`."""
+    reader = pa.BufferReader(streams)
+    while reader.tell() < len(streams):
+        yield pa.ipc.open_stream(reader).read_all()
+
+
+class _Output(io.RawIOBase):
+    """Takes what the Parquet writer writes."""
+
+    def __init__(self) -> None:
+        self._blocks: list[bytes] = []
+
+    def writable(self) -> bool:
+        return True
+
+    def write(self, data: Bytes, /) -> int:  # type: ignore[override]
+        self._blocks.append(bytes(data))
+        return len(data)
+
+    def close(self) -> None:
+        pass  # An abandoned writer adds its footer when it is collected, which may be after this is.
+
+    def take(self) -> bytes:
+        blocks, self._blocks = self._blocks, []
+        return b"".join(blocks)
+
+
+class _Packer:
+    def __init__(self) -> None:
+        self._output = _Output()
+        self._writer: pa.parquet.ParquetWriter | None = None
+        self._pending: list[pa.Table] = []
+        self._rows = self._bytes = 0
+
+    def add(self, batches: Bytes) -> bytes:
+        for table in _tables(batches):
+            self._pending.append(table)
+            self._rows, self._bytes = self._rows + len(table), self._bytes + table.nbytes
+            if self._rows >= _GROUP_ROWS or self._bytes >= _GROUP_BYTES:
+                self._write_group()
+        return self._output.take()
+
+    def finish(self) -> bytes:
+        if self._pending or not self._writer:
+            self._write_group()
+        assert self._writer is not None
+        self._writer.close()
+        return self._output.take()
+
+    def _write_group(self) -> None:
+        from pyarrow import parquet
+
+        group = pa.concat_tables(self._pending) if self._pending else pa.schema([]).empty_table()
+        self._writer = self._writer or parquet.ParquetWriter(self._output, group.schema)
+        if len(group):
+            self._writer.write_table(group, len(group))
+        self._pending, self._rows, self._bytes = [], 0, 0
+
+
+FILE_TYPE = FileType(
+    "parquet",
+    "Parquet",
+    lambda start: start.startswith(b"PAR1"),
+    _design,
+    _Packer,
+    lambda batches: sum(map(len, _tables(batches))),
+)

@@ -1,0 +1,70 @@
+"""Files that are only ever appended to, in a way that can be repeated after a crash."""
+
+import logging
+import os
+from contextlib import ExitStack
+from typing import BinaryIO
+
+import msgspec
+
+from streamer.errors import OutputError, StreamerError, explained
+from streamer.job import Job
+from streamer.names import display_name
+from streamer.outputs.paths import is_gzipped, is_stream, try_lock
+from streamer.outputs.publishers.atomic import sync_folder
+from streamer.outputs.publishers.single import Gzip
+
+log = logging.getLogger(__name__)
+
+
+class Append(msgspec.Struct):
+    """It is part of the daemon's state format."""
+
+    path: bytes
+    offset: int  # the file's size before it
+    data: bytes
+
+
+def appending(path: str, data: bytes) -> Append:
+    """Call it when every earlier append to the file is done."""
+    offset = 0 if is_stream(path) or not os.path.exists(path) else os.path.getsize(path)
+    if is_gzipped(path):
+        data = (member := Gzip()).add(data) + member.finish()
+    return Append(os.fsencode(path if path == "-" else os.path.abspath(path)), offset, data)
+
+
+def apply(append: Append) -> None:
+    """Writes what the file still lacks of it, so it may run again after a crash."""
+    path = os.fsdecode(append.path)
+    with explained(f"write {display_name(path)}"), open(path, "a+b", buffering=0) as file:
+        is_new = not file.tell()
+        present = os.pread(file.fileno(), len(append.data), append.offset)
+        if file.tell() < append.offset or not append.data.startswith(present):
+            log.warning(
+                "%s was changed by another program, so its last batch is written again", display_name(path)
+            )
+            append.offset, present = file.tell(), b""
+        rest = memoryview(append.data)[len(present) :]
+        while rest:
+            rest = rest[file.write(rest) :]
+        os.fsync(file.fileno())
+        if is_new:
+            sync_folder(os.path.dirname(path))
+
+
+def claim_file(path: str, cleanup: ExitStack) -> BinaryIO:
+    """Holds a lock on the file, which tells other runs not to replace it."""
+    with explained(f"write {display_name(path)}"):
+        file = cleanup.enter_context(open(path, "ab"))  # noqa: SIM115
+    if not try_lock(file):
+        raise StreamerError(f"another daemon is writing {display_name(path)}")
+    return file
+
+
+def refuse_records(job: Job, name: str) -> None:
+    """For an output that has records which this state did not write."""
+    if job.if_exists not in ("append", "replace"):
+        raise OutputError(
+            f"{display_name(name)} already has records, and the state is new; name the old state with --state, "
+            "or choose --if-exists append or replace"
+        )

@@ -1,0 +1,81 @@
+"""A one-shot run's files: one for each table, or one for all."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Mapping, Sequence
+from typing import TYPE_CHECKING
+
+from streamer.engine.protocols import Sink
+from streamer.engine.scratch import Scratch
+from streamer.outputs.destination import Refuse, TableData, Writer
+
+if TYPE_CHECKING:
+    from streamer.tables.encoders import RowEncoder
+    from streamer.tables.table import Table
+
+
+class FileWriter(Writer):
+    """What the writers of files share. A table that gets no rows still has its columns, in `no_rows`."""
+
+    def __init__(self, design: Callable[[Table], tuple[Table, RowEncoder]]) -> None:
+        self._design = design
+        self._opened: dict[str, tuple[Table, RowEncoder]] = {}
+
+    async def open(self, table: Table, may_drop: bool = False) -> tuple[Table, RowEncoder]:
+        self._opened[table.name] = self._design(table)
+        return self._opened[table.name]
+
+    def no_rows(self, name: str) -> bytes:
+        """An empty batch of the table, or nothing if it was never opened."""
+        if name not in self._opened:
+            return b""
+        from streamer.tables.encoders import TextColumns
+
+        table, encoder = self._opened[name]
+        return encoder.encode(TextColumns([[] for _ in table.fields]))
+
+
+class TableFiles(FileWriter):
+    """`paths` gives each table's file. Only the `most_open` files that were begun last can be written."""
+
+    def __init__(
+        self,
+        design: Callable[[Table], tuple[Table, RowEncoder]],
+        paths: Mapping[str, str],
+        open_sink: Callable[[str], Sink],
+        most_open: int,
+    ) -> None:
+        super().__init__(design)
+        self._paths, self._open_sink, self._most_open = paths, open_sink, most_open
+        self._sinks: dict[str, Sink] = {}
+        self._unprepared: list[Sink] = []
+
+    async def staged(self, table: str) -> Scratch | None:
+        return (await self._sink(table)).staged
+
+    async def write(self, tables: Sequence[TableData], refuse: Refuse) -> None:
+        for table, data, _ in tables:
+            await (await self._sink(table)).write([data])
+
+    async def prepare(self) -> None:
+        for table, path in self._paths.items():
+            if path not in self._sinks:
+                await (await self._sink(table)).write([self.no_rows(table)])
+        while self._unprepared:
+            await self._unprepared.pop().prepare()
+
+    async def commit(self) -> None:
+        for sink in self._sinks.values():
+            await sink.commit()
+
+    async def aclose(self) -> None:
+        for sink in self._sinks.values():
+            await sink.close()
+
+    async def _sink(self, table: str) -> Sink:
+        if (path := self._paths[table]) not in self._sinks:
+            if len(self._unprepared) >= self._most_open:  # A prepared file holds no descriptor and no rows.
+                await self._unprepared.pop(0).prepare()
+            self._sinks[path] = self._open_sink(path)
+            self._unprepared.append(self._sinks[path])
+        return self._sinks[path]

@@ -1,0 +1,65 @@
+"""A worker's job on whole traces: link them, and encode them for the destination."""
+
+from array import array
+from typing import NamedTuple
+
+from streamer.engine.counters import Counters, Unit
+from streamer.engine.records import Lines, Reject, original, reject_text
+from streamer.outputs.destination import TableData, TraceEncoder, Trees
+from streamer.traces.linked import LinkedSpans
+from streamer.traces.linking import link, trace_format
+
+
+class TraceUnits(NamedTuple):
+    """The records behind each trace, which are looked at only if it is refused or must be saved."""
+
+    records: Lines
+    record_bounds: "array[int]"
+    members: "array[int]"  # record indexes, trace after trace
+    member_bounds: "array[int]"
+    depths: list[int]
+
+    @classmethod
+    def of(cls, records: Lines, record_bounds: "array[int]", linked: LinkedSpans) -> "TraceUnits":
+        return cls(records, record_bounds, array("I", linked.line), array("I", linked.bounds), linked.depth)
+
+    def at(self, trace: int) -> Unit:
+        own = sorted(self.members[self.member_bounds[trace] : self.member_bounds[trace + 1]])
+        (data, places), bounds = self.records, self.record_bounds
+        texts = [reject_text(original(data[bounds[at] : bounds[at + 1]])) for at in own]
+        return Unit([places[at] for at in own], texts, self.depths[trace])
+
+
+class EncodedTraces(NamedTuple):
+    tables: list[TableData]
+    counters: Counters  # of what is in `tables`
+    rejects: list[Reject]
+    units: TraceUnits | None  # if the destination may refuse
+    trees: bytes  # as JSON, if they are to be shown
+
+
+class TraceEncoding(NamedTuple):
+    encoder: TraceEncoder | Trees
+    may_refuse: bool
+    shows_trees: bool
+
+    def encode(self, records: Lines) -> EncodedTraces:
+        """No trace here may have records elsewhere."""
+        counters = Counters()
+        if isinstance(self.encoder, Trees):
+            grouped = trace_format().group(records, True)
+            counters.count_groups(grouped.entries)
+            trees = bytes(grouped.output)
+            tables = [TableData(self.encoder.table, trees)]
+            return EncodedTraces(tables, counters, grouped.rejects, None, trees if self.shows_trees else b"")
+        grouped, linked = link(records)
+        counters.count_groups(grouped.entries)
+        tables, unfit = self.encoder.encode(linked)
+        rejects, units = grouped.rejects, TraceUnits.of(records, grouped.line_bounds, linked)
+        if unfit:
+            for refusal in unfit:
+                rejects += counters.take_back(refusal, units.at(refusal.unit))
+            linked = linked.without({refusal.unit for refusal in unfit})
+            units = TraceUnits.of(records, grouped.line_bounds, linked)
+        trees = "\n".join([*linked.tree, ""]).encode() if self.shows_trees else b""
+        return EncodedTraces(tables, counters, rejects, units if self.may_refuse else None, trees)

@@ -1,0 +1,50 @@
+"""Which module serves each codec, archive, log format, file type and destination.
+
+To add one, write its module and give it a line here; see docs/architecture.md. A module is imported
+when it is first asked for, so a job pays only for the libraries that it uses.
+"""
+
+from functools import cache
+from importlib import import_module
+from typing import Any
+
+# Each is a `sources.codecs.codec.Codec`.
+CODECS = {
+    "gzip": "streamer.sources.codecs.gzip:CODEC",
+    "zstd": "streamer.sources.codecs.zstd:CODEC",
+    "xz": "streamer.sources.codecs.xz:CODEC",
+    "bzip2": "streamer.sources.codecs.bzip2:CODEC",
+}
+# Each is a `sources.archives.format.ArchiveFormat`.
+ARCHIVES = {
+    "zip": "streamer.sources.archives.zip:ARCHIVE",
+    "tar": "streamer.sources.archives.tar:ARCHIVE",
+}
+# Each is a `logs.format.LogFormat`, by its name for --format. Detection tries them in this order.
+LOG_FORMATS = {
+    "lines": "streamer.logs.lines:FORMAT",
+    "otlp": "streamer.logs.otlp:FORMAT",
+    "jsonl": "streamer.logs.jsonl:FORMAT",
+    "logfmt": "streamer.logs.logfmt:FORMAT",
+}
+# Each is an `outputs.file_type.FileType`, by its name for --to, which is also its files' suffix.
+FILE_TYPES = {
+    "jsonl": "streamer.outputs.jsonl:FILE_TYPE",
+    "parquet": "streamer.outputs.parquet:FILE_TYPE",
+}
+# Each is a subclass of `outputs.destination.Destination`, by a URL's scheme or a file's suffix.
+DESTINATIONS = {
+    "mysql://": "streamer.outputs.sql.mysql.writer:MySqlDestination",
+    "http://": "streamer.outputs.otlp.endpoint:Endpoint",
+    "https://": "streamer.outputs.otlp.endpoint:Endpoint",
+    ".db": "streamer.outputs.sql.sqlite:SqliteDestination",
+    ".sqlite": "streamer.outputs.sql.sqlite:SqliteDestination",
+    ".sqlite3": "streamer.outputs.sql.sqlite:SqliteDestination",
+}
+
+
+@cache
+def load(reference: str) -> Any:
+    """The object that a value of one of these tables names."""
+    module, _, name = reference.partition(":")
+    return getattr(import_module(module), name)

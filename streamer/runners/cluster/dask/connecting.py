@@ -1,0 +1,118 @@
+"""Reaching a scheduler, or starting a private one."""
+
+import logging
+import signal
+import ssl
+from collections.abc import AsyncIterator, Iterator
+from contextlib import AsyncExitStack, ExitStack, asynccontextmanager, contextmanager, suppress
+from multiprocessing import resource_tracker
+from typing import Any
+
+import anyio
+import dask
+import distributed
+
+from streamer.engine.progress import Progress
+from streamer.errors import StreamerError, UsageError
+from streamer.job import Job
+from streamer.runners.cluster.dask.stages import Cluster
+
+log = logging.getLogger(__name__)
+
+_starting = anyio.Lock()  # a local cluster, which changes settings of the whole process meanwhile
+
+
+async def _start_local(job: Job, cleanup: AsyncExitStack) -> distributed.LocalCluster:
+    """A scheduler runs any code that it is sent, so this one has keys of its own and serves no pages."""
+    no_pages: dict[str, object] = {f"distributed.{kind}.http.routes": [] for kind in ("scheduler", "worker")}
+    async with _starting:
+        # Dask cannot close a cluster that is half started.
+        with dask.config.set(no_pages), _deaf_children(), anyio.CancelScope(shield=True):
+            local = distributed.LocalCluster(
+                n_workers=max(1, job.worker_count()),
+                threads_per_worker=1,
+                host="127.0.0.1",
+                dashboard_address="127.0.0.1:0",
+                worker_dashboard_address="127.0.0.1:0",
+                scheduler_kwargs={"dashboard": False},
+                security=True,
+                silence_logs=logging.CRITICAL,
+                local_directory=job.temp_dir,
+                asynchronous=True,
+            )
+            cleanup.push_async_callback(_close, local)
+            try:
+                await local
+            except RuntimeError:
+                raise StreamerError(
+                    "the local cluster's workers did not start. They import the script that starts them, "
+                    'so its work must be under if __name__ == "__main__"'
+                ) from None
+    return local
+
+
+@contextmanager
+def _deaf_children() -> Iterator[None]:
+    """Processes started within do not hear Ctrl-C, which is for the client alone."""
+    resource_tracker.ensure_running()  # Starting it would lift the block.
+    before = signal.pthread_sigmask(signal.SIG_BLOCK, [signal.SIGINT])
+    try:
+        yield
+    finally:
+        signal.pthread_sigmask(signal.SIG_SETMASK, before)
+
+
+@contextmanager
+def _quiet_dask() -> Iterator[None]:
+    """What matters in its log is said in ours, with no traceback."""
+
+    def is_shown(record: logging.LogRecord) -> bool:
+        return log.isEnabledFor(logging.DEBUG)
+
+    with ExitStack() as filters:
+        for handler in logging.getLogger("distributed").handlers:
+            handler.addFilter(is_shown)
+            filters.callback(handler.removeFilter, is_shown)
+        yield
+
+
+async def _close(part: Any) -> None:
+    with anyio.move_on_after(30, shield=True), suppress(OSError):
+        await part.close()
+
+
+async def _connect(job: Job, name: str, cleanup: AsyncExitStack) -> distributed.Client:
+    address = await _start_local(job, cleanup) if job.cluster == "local" else job.cluster
+    keys = "check the files under distributed.comm.tls in Dask's configuration"
+    try:
+        client = distributed.Client(address, asynchronous=True, set_as_default=False, timeout=job.timeout)
+    except (OSError, TypeError, ValueError, RuntimeError) as error:
+        raise UsageError(f"cannot use --cluster {name}: {error}; {keys}") from None
+    cleanup.push_async_callback(_close, client)
+    try:
+        with anyio.fail_after(job.timeout + 1):  # Dask's own limit leaves out the handshake.
+            await client
+    except Exception as error:  # Another kind of server makes it fail in many ways.
+        if "ssl_context" in str(error):
+            raise UsageError(f"--cluster {name} needs keys; {keys}") from None
+        cause = error.__cause__ if isinstance(error.__cause__, ConnectionError | ssl.SSLError) else error
+        why = cause if isinstance(cause, OSError) and str(cause) else "it does not answer as one"
+        remedy = "give the address that dask scheduler prints" + f", and {keys}" * name.startswith("tls:")
+        raise StreamerError(f"cannot reach a Dask scheduler at {name}: {why}; {remedy}") from None
+    for topic in ("print", "warn"):  # Other users' tasks would write on our stdout and stderr.
+        client.unsubscribe_topic(topic)
+    return client
+
+
+@asynccontextmanager
+async def open_cluster(job: Job, progress: Progress) -> AsyncIterator[Cluster]:
+    """Leaving it cancels the tasks, and frees their blobs."""
+    assert job.cluster is not None
+    async with AsyncExitStack() as cleanup:
+        cleanup.enter_context(_quiet_dask())
+        cluster = Cluster(await _connect(job, job.cluster, cleanup), job.cluster, progress)
+        async with anyio.create_task_group() as tasks:
+            tasks.start_soon(cluster.watch, job.timeout)
+            await cluster.admit(job.timeout)
+            yield cluster
+            tasks.cancel_scope.cancel()

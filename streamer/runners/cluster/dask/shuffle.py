@@ -1,0 +1,127 @@
+"""Dask's peer-to-peer shuffle, fitted to blobs of bytes.
+
+It streams to the workers' disks, so a task holds neither all that it sends nor all that it receives.
+Dask publishes it only for frames and arrays, so this module extends the base classes that those two use.
+"""
+
+import os
+import struct
+from collections.abc import Generator, Iterator, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any, BinaryIO, NamedTuple
+
+from distributed.shuffle import _core as p2p
+from distributed.shuffle._exceptions import DataUnavailable
+
+from streamer.errors import StreamerError
+
+BLOB_HEADER = struct.Struct("<QIIQ")  # of a blob: its task's attempt, the task, its place there, its size
+
+Address = tuple[int, ...]  # a slot, and for the client's blobs also the task and place
+Shard = tuple[Address, bytes]
+
+
+class _Run(p2p.ShuffleRun[int, Any]):
+    worker_for: dict[int, str]
+
+    def _get_assigned_worker(self, i: Any) -> str:
+        return self.worker_for[i[0]]
+
+    def _shard_partition(self, data: Sequence[Shard], partition_id: int) -> dict[str, tuple[int, Any]]:
+        shards: dict[str, list[Shard]] = {}
+        for address, blob in data:
+            shards.setdefault(self._get_assigned_worker(address), []).append((address, blob))
+        return {worker: (partition_id, own) for worker, own in shards.items()}
+
+    async def _receive(self, data: list[tuple[int, Any]]) -> None:
+        for _, shards in data:
+            await self._write_to_disk({tuple(address): bytes(blob) for address, blob in shards})
+
+    def _get_output_partition(self, partition_id: Any, key: Any, **kwargs: Any) -> BinaryIO | None:
+        try:
+            file: BinaryIO = self._read_from_disk(partition_id)[0]
+        except DataUnavailable:
+            return None
+        return file
+
+    def read(self, path: Path) -> tuple[Any, int]:
+        return [path.open("rb", buffering=0)], path.stat().st_size
+
+    def deserialize(self, buffer: Any) -> Any:
+        return buffer
+
+
+@dataclass(frozen=True)
+class Spec(p2p.ShuffleSpec[int]):
+    slots: int
+
+    @property
+    def output_partitions(self) -> Generator[int]:
+        yield from range(self.slots)
+
+    def pick_worker(self, partition: int, workers: Sequence[str]) -> str:
+        return workers[partition % len(workers)]
+
+    def create_run_on_worker(
+        self, run_id: int, span_id: Any, worker_for: dict[int, str], plugin: Any
+    ) -> _Run:
+        worker = plugin.worker
+        run = _Run(
+            id=self.id,
+            run_id=run_id,
+            span_id=span_id,
+            local_address=worker.address,
+            directory=os.path.join(worker.local_directory, f"shuffle-{self.id}-{run_id}"),
+            executor=plugin._executor,
+            rpc=worker.rpc,
+            digest_metric=worker.digest_metric,
+            scheduler=worker.scheduler,
+            memory_limiter_disk=plugin.memory_limiter_disk,
+            memory_limiter_comms=plugin.memory_limiter_comms,
+            disk=True,
+            loop=worker.loop,
+        )
+        run.worker_for = worker_for
+        return run
+
+
+class Receipt(NamedTuple):
+    """What one attempt at a task did."""
+
+    run_id: int
+    attempt: int
+    checksum: int
+    sent: int
+    received: int
+    returned: int
+    last: bytes  # one more for the client, unless it is empty
+
+
+class Shuffled(NamedTuple):
+    """A stage that has run."""
+
+    id: p2p.ShuffleId
+    run_id: int
+    slots: int
+    checksum: int
+    receipts: Sequence[Receipt]
+
+    def open(self, address: Address, checksum: int) -> BinaryIO | None:
+        """Moves the calling task to the worker that has this address."""
+        if checksum != self.checksum:
+            raise StreamerError("an input changed while a lost worker's tasks ran again; run the job again")
+        file: BinaryIO | None = p2p.get_worker_plugin().get_output_partition(self.id, self.run_id, address)
+        return file
+
+    def blobs(self, file: BinaryIO | None) -> Iterator[bytes]:
+        """In the order of the tasks and, within each, of sending."""
+        if file:
+            fd, offset, found = file.fileno(), 0, {}
+            while header := os.pread(fd, BLOB_HEADER.size, offset):
+                attempt, task, place, size = BLOB_HEADER.unpack(header)
+                if attempt == self.receipts[task].attempt:
+                    found[task, place] = size, offset + BLOB_HEADER.size
+                offset += BLOB_HEADER.size + size
+            for _, extent in sorted(found.items()):
+                yield os.pread(fd, *extent)

@@ -1,0 +1,52 @@
+"""Bringing state of an earlier format up to date, in one transaction.
+
+Format 2 holds open traces as span records, where format 1 held the lines of their logs. It also notes
+which files are packed, which format 1 told from their names.
+"""
+
+import msgspec
+from msgspec.structs import replace
+
+from streamer.engine.fragments import Fragment, lines_of
+from streamer.errors import StreamerError
+from streamer.job import Job, TracesJob
+from streamer.logs.detection import LogReaders
+from streamer.names import display_name
+from streamer.runners.daemon.state import VERSION, State
+from streamer.sources.tail.followed import Checkpoint
+from streamer.traces.linking import trace_format
+
+_encode = msgspec.msgpack.encode
+
+
+def migrate(job: Job, state: State) -> None:
+    if state.version == VERSION:
+        return
+    for id, saved in list(state.query("SELECT id, mark FROM tracks")):
+        checkpoint = state.decode(saved, Checkpoint)
+        checkpoint.is_packed = checkpoint.path.lower().endswith((b".gz", b".zip"))
+        state.stage("UPDATE tracks SET mark = ? WHERE id = ?", [(_encode(checkpoint), id)])
+    if isinstance(job, TracesJob):
+        _extract_open_traces(LogReaders(job), state)
+    state.commit()
+
+
+def _extract_open_traces(readers: LogReaders, state: State) -> None:
+    extract, format = readers.reader(readers.given or "lines"), trace_format()
+
+    def as_records(fragment: Fragment) -> Fragment:
+        lines = lines_of([fragment])
+        records = extracted.records if (extracted := extract(lines)) else lines
+        if format.find_keys(records).keys.tolist() != [fragment.key] * len(lines.places):
+            raise StreamerError(
+                f"the state in {display_name(state.folder)} has open traces that were read with another "
+                "--format, --pattern or --field; start once with the earlier options"
+            )
+        return replace(fragment, data=records.data)
+
+    for id, saved in state.query("SELECT id, fragments FROM buffered"):
+        fragments = list(map(as_records, state.decode(saved, list[Fragment])))
+        state.stage("UPDATE buffered SET fragments = ? WHERE id = ?", [(_encode(fragments), id)])
+    evicted = state.query("SELECT rowid, fragment FROM evicted")
+    rows = ((_encode(as_records(state.decode(saved, Fragment))), id) for id, saved in evicted)
+    state.stage("UPDATE evicted SET fragment = ? WHERE rowid = ?", rows)

@@ -1,0 +1,67 @@
+"""tar. `tarfile` reads the headers; a member's content lies in the archive as it is."""
+
+import io
+import time
+from contextlib import suppress
+from typing import TYPE_CHECKING, BinaryIO
+
+from streamer.errors import StreamerError
+from streamer.names import display_name
+from streamer.sources.archives.format import ArchiveFormat, Directory, Entry, Member
+from streamer.sources.codecs.codec import Decoder
+
+if TYPE_CHECKING:
+    from tarfile import TarInfo
+
+_BLOCK = 512
+
+
+def _recognises(head: bytes) -> bool:
+    return head[257:265].startswith((b"ustar\0", b"ustar  \0"))
+
+
+def _read_directory(name: str, file: BinaryIO) -> Directory:
+    import tarfile
+
+    file.seek(0)
+    try:
+        with tarfile.open(fileobj=file, mode="r:", encoding="utf-8") as archive:
+            infos, end = archive.getmembers(), archive.offset
+    except (tarfile.TarError, ValueError, OverflowError, RecursionError) as error:
+        raise StreamerError(f"{name} is no tar archive, or is cut short or damaged ({error})") from None
+    _check_end(name, file, end)
+    links = [_member_name(info) for info in infos if info.issym() or info.islnk()]
+    return Directory([_entry(info) for info in infos if info.isfile()], links)
+
+
+def _check_end(name: str, file: BinaryIO, end: int) -> None:
+    """`tarfile` takes a missing or damaged header for the archive's end. A true end is zeros, and only zeros."""
+    if file.seek(0, io.SEEK_END) < end + _BLOCK:
+        raise StreamerError(f"{name} is truncated: it lacks the end of a tar archive")
+    file.seek(end)
+    while block := file.read(1 << 20):
+        if block.strip(b"\0"):
+            raise StreamerError(f"{name} is damaged: at byte {end:,} it has neither a member nor its end")
+
+
+def _member_name(info: "TarInfo") -> str:
+    return display_name(info.name.removeprefix("./"))
+
+
+def _entry(info: "TarInfo") -> Entry:
+    modified = "0000-00-00T00:00:00"
+    with suppress(OverflowError, ValueError, OSError):
+        modified = "{:04}-{:02}-{:02}T{:02}:{:02}:{:02}".format(*time.gmtime(info.mtime))
+    member = Member(_member_name(info), info.size, info.size, modified, encrypted=False)
+    return Entry(
+        member, (info.offset_data, info.offset_data + info.size), _refuse_sparse if info.issparse() else None
+    )
+
+
+def _refuse_sparse(name: str) -> Decoder:
+    raise StreamerError(f"{name} is stored as a sparse file; unpack it first")
+
+
+ARCHIVE = ArchiveFormat(
+    "tar", (".tar", ".tgz", ".tbz", ".tbz2", ".txz", ".tzst"), _recognises, _read_directory
+)

@@ -1,0 +1,12 @@
+"""xz."""
+
+from streamer.sources.codecs.codec import Codec, Decompressor
+
+
+def _new() -> Decompressor:
+    import lzma
+
+    return lzma.LZMADecompressor(lzma.FORMAT_XZ)
+
+
+CODEC = Codec("xz", (".xz",), (b"\xfd7zXZ\0",), _new)

@@ -1,0 +1,113 @@
+"""Whether a file is compressed or is an archive. Its content decides, and its name only shows damage."""
+
+import re
+from collections.abc import Iterable, Iterator
+from functools import partial
+from typing import BinaryIO, NamedTuple
+
+from streamer.errors import StreamerError
+from streamer.sources.archives import zip as zip_format
+from streamer.sources.archives.format import ArchiveFormat, Directory, archive_by_content, archive_by_name
+from streamer.sources.codecs.codec import (
+    Codec,
+    Decoder,
+    Inflater,
+    codec_by_content,
+    codec_by_name,
+    damaged,
+    truncated,
+)
+
+HEAD_BYTES = 512
+_MAX_DIRECTORY_BYTES = 256 << 20
+_has_controls = re.compile("[\0-\x08\x0e-\x19\x1c-\x1f]").search
+
+
+class Packing(NamedTuple):
+    """An archive with a codec is compressed as a whole."""
+
+    codec: Codec | None = None
+    archive: ArchiveFormat | None = None
+
+
+def codec_of(name: str, head: bytes, encoding: str) -> Codec | None:
+    """From a file's first HEAD_BYTES. One that is named as compressed and is not must be text."""
+    if (codec := codec_by_content(head)) or not (named := codec_by_name(name)):
+        return codec
+    if any(magic.startswith(head) for magic in named.magics):
+        raise truncated(name, named)
+    refuse_web_page(name, head)
+    if not _is_text(head, encoding):
+        raise damaged(name, named, "it starts like neither that nor text")
+    return None
+
+
+def packing_of(name: str, file: BinaryIO, encoding: str, may_have_prefix: bool = False) -> Packing:
+    """It blocks. With `may_have_prefix`, it also finds a ZIP archive that other bytes precede."""
+    file.seek(0)
+    head = file.read(HEAD_BYTES)
+    if archive := archive_by_content(head):
+        return Packing(None, archive)
+    named = archive_by_name(name)
+    if codec := codec_by_content(head) if named else codec_of(name, head, encoding):
+        file.seek(0)
+        head = first_bytes(decoded(iter(partial(file.read, 1 << 16), b""), Inflater(name, codec), HEAD_BYTES))
+        return Packing(codec, archive_by_content(head) or (None if _is_text(head, encoding) else named))
+    if named:
+        refuse_web_page(name, head)
+        return Packing(None, named)
+    return Packing(None, zip_format.ARCHIVE if may_have_prefix and zip_format.ends_like_zip(file) else None)
+
+
+def decoded(blocks: Iterable[bytes], decoder: Decoder, size: int) -> Iterator[bytes]:
+    for block in blocks:
+        yield from decoder.feed(block, size)
+    decoder.finish()
+
+
+def read_directory(name: str, format: ArchiveFormat, file: BinaryIO) -> Directory:
+    """It blocks. `file` is the archive, and no longer compressed."""
+    return format.read_directory(name, _Bounded(name, file))  # type: ignore[arg-type]
+
+
+def refuse_packed(name: str, head: bytes, remedy: str) -> None:
+    """For content that is about to be read as text."""
+    if codec_by_content(head) or archive_by_content(head):
+        raise StreamerError(f"{name} is compressed, or is an archive or a workbook; {remedy}")
+
+
+def refuse_web_page(name: str, start: bytes) -> None:
+    if (
+        start.removeprefix(b"\xef\xbb\xbf")
+        .lstrip()
+        .lower()
+        .startswith((b"<!doctype html", b"<html", b"<head", b"<!--"))
+    ):
+        raise StreamerError(
+            f"{name} is a web page, perhaps a login page, and not data; a token can go in --header"
+        )
+
+
+def _is_text(head: bytes, encoding: str) -> bool:
+    return not _has_controls(head.decode(encoding, "replace"))
+
+
+def first_bytes(blocks: Iterator[bytes]) -> bytes:
+    """Takes blocks until they make HEAD_BYTES or more."""
+    head = b""
+    while len(head) < HEAD_BYTES and (block := next(blocks, b"")):
+        head += block
+    return head
+
+
+class _Bounded:
+    """A file that refuses a read too large for a directory, whatever size a damaged archive claims."""
+
+    def __init__(self, name: str, file: BinaryIO) -> None:
+        self._name, self._file = name, file
+        self.seek, self.tell, self.seekable = file.seek, file.tell, file.seekable
+
+    def read(self, size: int = -1) -> bytes:
+        if size > _MAX_DIRECTORY_BYTES:
+            raise StreamerError(f"the directory of {self._name} is over {_MAX_DIRECTORY_BYTES >> 20} MiB")
+        return self._file.read(size)

@@ -1,0 +1,22 @@
+"""Choosing between the kernel and its twin, in the process that parses."""
+
+from typing import NamedTuple
+
+from streamer.engine.records import Lines, Parsed
+from streamer.kernel import kernel_in_use
+from streamer.tables.parser import CsvParser, Rows, Validator
+
+
+class ValidatingParser(NamedTuple):
+    plain: CsvParser[Rows]
+    validator: Validator
+
+    def likely_end(self, data: bytes) -> int:
+        return self.plain.likely_end(data)
+
+    def parse(self, lines: Lines, is_last: bool) -> Parsed[Rows]:
+        if kernel_in_use() == "python":
+            return self.plain.parse(lines, is_last)
+        from streamer.tables.compiled import CompiledCsvParser
+
+        return CompiledCsvParser(*self).parse(lines, is_last)

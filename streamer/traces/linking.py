@@ -1,0 +1,24 @@
+"""Choosing between the kernel and its twin, and linking whole traces with either."""
+
+from streamer.engine.records import DEPTH, ENTRY_WIDTH, Grouped, Lines
+from streamer.kernel import kernel_in_use
+from streamer.traces.format import TraceFormat
+from streamer.traces.linked import LinkedSpans
+
+
+def trace_format() -> TraceFormat:
+    """The fastest that this process has."""
+    if kernel_in_use() == "python":
+        return TraceFormat()
+    from streamer.traces.compiled import CompiledTraceFormat
+
+    return CompiledTraceFormat()
+
+
+def link(records: Lines) -> tuple[Grouped, LinkedSpans]:
+    """No trace here may have records elsewhere."""
+    linked = LinkedSpans()
+    grouped = trace_format().group(records, True, linked)
+    linked.tree = grouped.output.decode().split("\n")[:-1]
+    linked.depth = list(filter(None, grouped.entries[DEPTH::ENTRY_WIDTH]))
+    return grouped, linked
