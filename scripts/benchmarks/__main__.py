@@ -5,7 +5,7 @@ import tempfile
 from pathlib import Path
 
 from benchmarks import archives, cluster, daemon, dashboard, tables, traces
-from benchmarks.bench import KIT, Bench
+from benchmarks.bench import Bench
 
 SUITES = {
     "traces": traces.orders,
@@ -14,6 +14,7 @@ SUITES = {
     "scale": traces.scale,
     "startup": traces.startup,
     "mysql": tables.mysql,
+    "parquet": tables.parquet,
     "csv-memory": tables.memory,
     "feed": archives.feed,
     "http": archives.http,
@@ -31,12 +32,6 @@ parser = argparse.ArgumentParser(prog="scripts/bench", description=__doc__)
 parser.add_argument("suites", nargs="*", metavar="SUITE", help=", ".join(SUITES))
 parser.add_argument("--runs", type=int, default=5, help="timed runs of each command")
 parser.add_argument(
-    "--kit",
-    type=Path,
-    default=KIT,
-    help="the folder with workloads.py and reference.py",
-)
-parser.add_argument(
     "--work",
     type=Path,
     default=Path(tempfile.gettempdir()) / "streamer-bench",
@@ -45,9 +40,7 @@ parser.add_argument(
 args = parser.parse_args()
 if unknown := set(args.suites) - set(SUITES):
     parser.error(f"no such suite: {', '.join(unknown)}")
-if not (args.kit / "workloads.py").exists():
-    parser.error("name the folder that holds workloads.py and reference.py with --kit")
 args.work.mkdir(parents=True, exist_ok=True)
 for name in args.suites or SUITES:
     print(f"\n## {name}", flush=True)
-    SUITES[name](Bench(args.kit.resolve(), args.work.resolve(), args.runs))
+    SUITES[name](Bench(args.work.resolve(), args.runs))

@@ -15,13 +15,13 @@ from typing import Any
 import psutil
 
 Command = Sequence[str | int | Path]
-KIT = Path(__file__).resolve().parents[3] / "shared" / "tools"
+WORKLOADS = [sys.executable, Path(__file__).resolve().with_name("workloads.py")]
+REFERENCE = [sys.executable, Path(__file__).resolve().with_name("reference.py")]
 STREAMER = Path(sys.executable).with_name("streamer")
 
 
 @dataclass
 class Bench:
-    kit: Path
     work: Path
     runs: int
 
@@ -30,7 +30,7 @@ class Bench:
         path = self.work / f"{kind}-{size}{suffix}"
         answer = Path(f"{path}.expected")
         if not answer.exists():
-            run([sys.executable, self.kit / "workloads.py", kind, path, "--rows", size])
+            run([*WORKLOADS, kind, path, "--rows", size])
         return path, json.loads(answer.read_text())
 
     def seconds(

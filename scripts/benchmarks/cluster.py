@@ -34,7 +34,7 @@ def _check(bench: Bench, folder: Path, answer: object) -> None:
     with (bench.work / "out.jsonl").open("wb") as joined:
         for part in json.loads((folder / "manifest.json").read_text())["parts"]:
             joined.write((folder / part["path"]).read_bytes())
-    if (found := traces.digest(bench, bench.work / "out.jsonl")) != answer:
+    if (found := traces.digest(bench.work / "out.jsonl")) != answer:
         raise SystemExit(f"wrong output from the cluster: {found}, not {answer}")
 
 

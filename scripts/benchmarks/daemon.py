@@ -4,7 +4,6 @@ import json
 import shutil
 import statistics
 import subprocess
-import sys
 import threading
 import time
 from collections.abc import Iterator
@@ -14,7 +13,7 @@ from pathlib import Path
 
 import psutil
 
-from benchmarks.bench import STREAMER, Bench
+from benchmarks.bench import REFERENCE, STREAMER, Bench
 from benchmarks.traces import LINES, digest
 from tests.running import wait_for
 
@@ -56,13 +55,13 @@ def backlog(bench: Bench) -> None:
     log, answer = bench.workload("traces", LINES, ".log")
     size, ours, theirs = _one_shot_size(bench, log), [], []
     for _ in range(min(3, bench.runs)):
-        reference = [sys.executable, bench.kit / "reference.py", bench.work / "out.jsonl", log]
+        reference = [*REFERENCE, bench.work / "out.jsonl", log]
         theirs.append(bench.seconds({"": reference}, lambda: None, runs=1)[""])
         with _following(bench, log, "3s") as (_, folder):
             began = time.perf_counter()
             wait_for(lambda: time.sleep(0.05) or (folder / "out.jsonl").stat().st_size >= size, 200)
             ours.append(time.perf_counter() - began)
-    if digest(bench, folder / "out.jsonl") != answer:
+    if digest(folder / "out.jsonl") != answer:
         raise SystemExit("wrong output")
     daemon, script = statistics.median(ours), statistics.median(theirs)
     print(

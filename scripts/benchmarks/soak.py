@@ -12,7 +12,7 @@ import threading
 import time
 from pathlib import Path
 
-from benchmarks.bench import KIT, STREAMER, Bench
+from benchmarks.bench import STREAMER, Bench
 from benchmarks.traces import digest
 from tests.databases import MySql, Server, Sqlite
 from tests.running import wait_for
@@ -100,7 +100,7 @@ def soak(bench: Bench, kills: int, server: Server) -> None:
         tail.kill()
     for name, data in trees().items():
         Path("check.jsonl").write_bytes(data)
-        if (found := digest(bench, Path("check.jsonl"))) != answer:
+        if (found := digest(Path("check.jsonl"))) != answer:
             raise SystemExit(f"{name} has {found}, not {answer}")
     spans = {database.sql("SELECT COUNT(*) FROM spans")[0][0] for database in (sqlite, mysql)}
     if spans != {answer["spans"]} or list(Path().glob("*rejects*")):
@@ -111,11 +111,10 @@ def soak(bench: Bench, kills: int, server: Server) -> None:
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(prog="scripts/soak", description=__doc__)
     parser.add_argument("--kills", type=int, default=200)
-    parser.add_argument("--kit", type=Path, default=KIT, help="the folder with workloads.py")
     args = parser.parse_args()
     folder = tempfile.mkdtemp(prefix="streamer-soak-")
     print(f"working in {folder}, which is kept if the soak fails")
-    bench, server = Bench(args.kit.resolve(), Path(folder), 1), Server(folder, options=[])
+    bench, server = Bench(Path(folder), 1), Server(folder, options=[])
     os.chdir(folder)
     try:
         soak(bench, args.kills, server)

@@ -1,9 +1,11 @@
-"""CSV into MariaDB, beside LOAD DATA and pandas."""
+"""CSV into MariaDB, beside LOAD DATA and pandas, and into Parquet, beside DuckDB."""
 
 import json
 import sys
 import tempfile
 from pathlib import Path
+
+import duckdb
 
 from benchmarks.bench import STREAMER, Bench, Command, peak_megabytes
 from tests.databases import MySql, Server
@@ -34,10 +36,23 @@ with sqlalchemy.create_engine(f"mysql+pymysql://root@127.0.0.1:{port}/bench").be
 """
 
 
+_EMPLOYEE = [
+    ("emp_id", {"type": "integer"}, {"minimum": 1}),
+    ("name_prefix", {}, {"pattern": r"[A-Z][a-z]{1,4}\.?", "maxLength": 8}),
+    ("first_name", {}, {"required": True, "maxLength": 64}),
+    ("middle_initial", {}, {"maxLength": 1}),
+    ("last_name", {}, {"required": True, "maxLength": 64}),
+    ("gender", {}, {"enum": ["F", "M"]}),
+    ("email", {"format": "email"}, {"required": True, "maxLength": 255}),
+    *((f"date_of_{event}", {"type": "date", "format": "%m/%d/%Y"}, {}) for event in ("birth", "joining")),
+    ("salary", {"type": "integer"}, {"minimum": 0}),
+]
+
+
 def schema_file(bench: Bench, keyed: bool) -> Path:
-    document = json.loads((bench.kit.parent / "data" / "employees" / "schema.json").read_text())
-    if not keyed:
-        del document["primaryKey"]
+    """For the workload `employees`."""
+    fields = [{"name": name, **kind, "constraints": constraints} for name, kind, constraints in _EMPLOYEE]
+    document = {"fields": fields, "primaryKey": ["emp_id"] * keyed}
     path = bench.work / f"employees-{keyed}.json"
     path.write_text(json.dumps(document))
     return path
@@ -95,3 +110,28 @@ def memory(bench: Bench) -> None:
         print(
             f"key {keyed}: {small:.0f} MB, and {large:.0f} MB at ten times the rows: {growth:.1f} bytes a row"
         )
+
+
+_DUCKDB_PARQUET = """
+import sys, duckdb
+path, out = sys.argv[1:]
+types = dict.fromkeys(["amount", "lat", "lon"], "DECIMAL(38,18)")
+duckdb.sql(f"COPY (FROM read_csv('{path}', types = {types})) TO '{out}' (FORMAT parquet)")
+"""
+
+
+def parquet(bench: Bench) -> None:
+    path, answer = bench.workload("orders", ROWS, ".csv")
+    out = bench.work / "out.parquet"
+    ours = [STREAMER, "csv", "-q", path, "--schema", f"{path}.schema.json", "-o", out]
+    commands = {"DuckDB": [sys.executable, "-c", _DUCKDB_PARQUET, path, out], "streamer": ours}
+    times = bench.seconds(commands, lambda: out.unlink(missing_ok=True))
+    peak = peak_megabytes(ours)
+    if duckdb.read_parquet(str(out)).aggregate("count(*), sum(qty)").fetchall() != [
+        (ROWS, answer["qty_sum"])
+    ]:
+        raise SystemExit("the file is wrong")
+    ratio = times["DuckDB"] / times["streamer"]
+    print(
+        f"DuckDB {times['DuckDB']:.2f} s; streamer {times['streamer']:.2f} s, {ratio:.2f} times as fast, {peak:.0f} MB"
+    )

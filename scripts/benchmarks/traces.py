@@ -7,7 +7,7 @@ import sys
 from collections import defaultdict
 from pathlib import Path
 
-from benchmarks.bench import STREAMER, Bench, Command, cpu_seconds, peak_megabytes, run
+from benchmarks.bench import REFERENCE, STREAMER, WORKLOADS, Bench, Command, cpu_seconds, peak_megabytes, run
 
 LINES = 4_748_712
 
@@ -20,13 +20,13 @@ def _clear(bench: Bench) -> None:
     (bench.work / "out.jsonl").unlink(missing_ok=True)
 
 
-def digest(bench: Bench, trees: Path) -> object:
-    return json.loads(run([sys.executable, bench.kit / "workloads.py", "digest", trees]))
+def digest(trees: Path) -> object:
+    return json.loads(run([*WORKLOADS, "digest", trees]))
 
 
 def _checked_peak(bench: Bench, command: Command, answer: object) -> float:
     peak = peak_megabytes(command)
-    if (found := digest(bench, bench.work / "out.jsonl")) != answer:
+    if (found := digest(bench.work / "out.jsonl")) != answer:
         raise SystemExit(f"wrong output from {command}: {found}, not {answer}")
     return peak
 
@@ -54,7 +54,7 @@ def orders(bench: Bench) -> None:
         if path == log:
             ours["no workers"] = _streamer(bench, path, "-m", "single")
             ours["no kernel"] = ["env", "STREAMER_KERNEL=python", *ours["streamer"]]
-        reference = [sys.executable, bench.kit / "reference.py", bench.work / "out.jsonl", *files]
+        reference = [*REFERENCE, bench.work / "out.jsonl", *files]
         times = bench.seconds({"reference": reference, **ours}, lambda: _clear(bench))
         print(f"{order}: reference {times['reference']:.2f} s")
         for name, command in ours.items():
@@ -85,7 +85,7 @@ def json_logs(bench: Bench) -> None:
                 template.format(*line.replace("->", " ").split()).replace('"null"', "null") for line in lines
             )
     ours = _streamer(bench, path, "--format", "jsonl")
-    reference = [sys.executable, bench.kit / "reference.py", bench.work / "out.jsonl", log]
+    reference = [*REFERENCE, bench.work / "out.jsonl", log]
     times = bench.seconds(
         {"reference": reference, "streamer": ours}, lambda: _clear(bench), runs=min(3, bench.runs)
     )

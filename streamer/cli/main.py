@@ -1,5 +1,6 @@
 """The commands, and the exit status of each way to end."""
 
+import gc
 import os
 import sys
 from contextlib import suppress
@@ -147,6 +148,7 @@ def _status() -> int:
 
 
 def main() -> NoReturn:
+    gc.set_threshold(20_000)  # Importing makes many objects and no garbage.
     status = _status()
     for stream in (sys.stdout, sys.stderr):
         with suppress(OSError, AttributeError):

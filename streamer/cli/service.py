@@ -101,13 +101,13 @@ async def _serve(
             if ui_root is not None:
                 from streamer.web.dashboard import open_dashboard
 
-                board, url = await cleanup.enter_async_context(
+                registry, url = await cleanup.enter_async_context(
                     open_dashboard(process.listen, ui_root, {}, service.statuses)
                 )
-                runs = {name: board.watch(name, job) for name, job in jobs.items()}
+                runs = {name: registry.watch(name, job) for name, job in jobs.items()}
                 for name, run in runs.items():
                     service.statuses[name].progress = run.samples
-                service.on_end = lambda name: board.finish(
+                service.on_end = lambda name: registry.finish(
                     runs[name], service.results.get(name) or service.failures.get(name)
                 )
                 _announce(url)

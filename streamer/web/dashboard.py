@@ -44,8 +44,8 @@ def _json(value: object, status: int = 200) -> Response:
 
 
 class _Views:
-    def __init__(self, board: RunRegistry, root: Root) -> None:
-        self._board = board
+    def __init__(self, registry: RunRegistry, root: Root) -> None:
+        self._registry = registry
         self._root = root
 
     def routes(self) -> list[Route]:
@@ -89,13 +89,13 @@ class _Views:
         return HTMLResponse(html, headers=_HEADERS | {"Content-Security-Policy": policy})
 
     async def choices(self, request: Request) -> object:
-        return {"jobs": list(self._board.jobs), "files": await to_thread.run_sync(self._root.files)}
+        return {"jobs": list(self._registry.jobs), "files": await to_thread.run_sync(self._root.files)}
 
     async def command(self, request: Request) -> object:
         return {"command": command_line(self._job(await _form(request)))}
 
     async def runs(self, request: Request) -> object:
-        return [{"id": id, **run.summary()} for id, run in self._board.runs.items()]
+        return [{"id": id, **run.summary()} for id, run in self._registry.runs.items()]
 
     async def start(self, request: Request) -> object:
         job = self._job(form := await _form(request))
@@ -103,7 +103,7 @@ class _Views:
             await to_thread.run_sync(self._root.require_inside, job)
         if not form.confirmed and (paths := _at_risk(job)):
             return _json({"confirm": ", ".join(map(display_name, paths))}, 409)
-        return {"id": self._board.start(form.job or display_name(form.input), job)}
+        return {"id": self._registry.start(form.job or display_name(form.input), job)}
 
     async def cancel(self, request: Request) -> object:
         if not (scope := self._run(request).scope):
@@ -157,17 +157,17 @@ class _Views:
         raise UsageError("this trace is no longer kept")
 
     async def logs(self, request: Request) -> object:
-        return list(self._board.log.entries)
+        return list(self._registry.log.entries)
 
     def _run(self, request: Request) -> Run:
-        if not (run := self._board.runs.get(request.path_params["run"])):
+        if not (run := self._registry.runs.get(request.path_params["run"])):
             raise UsageError("this run is no longer kept")
         return run
 
     def _job(self, form: Form) -> TracesJob | CsvJob:
         if not form.job:
             return self._root.job(form)
-        if not isinstance(job := self._board.jobs.get(form.job), TracesJob | CsvJob):
+        if not isinstance(job := self._registry.jobs.get(form.job), TracesJob | CsvJob):
             raise UsageError("there is no such job")
         return replace(job, mode=form.profile)
 
@@ -198,15 +198,15 @@ def _offset(request: Request) -> int:
 async def open_dashboard(
     listen: str | None, root: str, jobs: Mapping[str, Job], statuses: Mapping[str, Status]
 ) -> AsyncIterator[tuple[RunRegistry, str]]:
-    """Gives the board and the URL with its token. Leaving cancels the jobs that the page started."""
+    """Gives the registry and the URL with its token. Leaving cancels the jobs that the page started."""
     listen, token, folder = listen or DEFAULT_LISTEN, secrets.token_urlsafe(24), Root(root)
     async with anyio.create_task_group() as tasks:
-        board = RunRegistry(jobs, tasks)
-        app = Starlette(routes=[*monitor_routes(statuses), *_Views(board, folder).routes()])
-        logging.getLogger("streamer").addHandler(board.log)
+        registry = RunRegistry(jobs, tasks)
+        app = Starlette(routes=[*monitor_routes(statuses), *_Views(registry, folder).routes()])
+        logging.getLogger("streamer").addHandler(registry.log)
         try:
             async with serving(Guard(app, token, parse_listen(listen)[0]), listen) as url:
-                yield board, f"{url}/?token={token}"
+                yield registry, f"{url}/?token={token}"
         finally:
-            logging.getLogger("streamer").removeHandler(board.log)
+            logging.getLogger("streamer").removeHandler(registry.log)
             tasks.cancel_scope.cancel()

@@ -41,8 +41,8 @@ from streamer.tables.table import new_table
 async def load_rows_on_cluster(run: Run) -> dict[str, Any]:
     binder = binder_for(run)
     _refuse_several_keys(run.plan, binder)
-    spread = await ClusterJob.open(run)
-    return await load_rows(run, binder, read=partial(_read, spread, run.plan.tables)) | spread.stats()
+    running = await ClusterJob.open(run)
+    return await load_rows(run, binder, read=partial(_read, running, run.plan.tables)) | running.stats()
 
 
 def _refuse_several_keys(plan: Plan, binder: Binder) -> None:
@@ -58,7 +58,7 @@ def _refuse_several_keys(plan: Plan, binder: Binder) -> None:
 
 
 async def _read(
-    spread: ClusterJob,
+    running: ClusterJob,
     tables: Sequence[str],
     context: Context,
     sources: Sequence[Source],
@@ -66,24 +66,24 @@ async def _read(
     _: int,
 ) -> None:
     """In place of `run_ordered`."""
-    job, cluster, bundles, progress = spread.job, spread.cluster, spread.division.bundles, context.progress
+    job, cluster, bundles, progress = running.job, running.cluster, running.division.bundles, context.progress
     assert isinstance(job, CsvJob)
     consumers: list[Consumer[Any]] = []
     bindings: list[Binding] = []
-    async for head in spread.notes(await cluster.run(find_heads, [(job, bundle) for bundle in bundles])):
+    async for head in running.notes(await cluster.run(find_heads, [(job, bundle) for bundle in bundles])):
         assert isinstance(head, str)
         consumers.append(await begin(sources[len(consumers)], head))
         bindings.append(Binding.of(consumers[-1], head))
     shares = [Share(job, len(bundles), bundle, [bindings[s.source] for s in bundle]) for bundle in bundles]
 
-    if not spread.workers_write:
-        progress.begin("reading", spread.division.size)
+    if not running.workers_write:
+        progress.begin("reading", running.division.size)
         stage = await cluster.run(parse_rows, [(share,) for share in shares])
     else:
         has_key = any(binding.bound and binding.bound.table.keys for binding in bindings)
-        stage = await _write(spread, shares, has_key and len(set(tables)) < len(tables), progress)
+        stage = await _write(running, shares, has_key and len(set(tables)) < len(tables), progress)
     progress.begin("writing", None)
-    async for note in spread.notes(stage):
+    async for note in running.notes(stage):
         match note:
             case ParsedRows(source, lines, rows):
                 await consumers[source].take(lines, rows)
@@ -94,19 +94,19 @@ async def _read(
                 await consumers[source].end()
 
 
-async def _write(spread: ClusterJob, shares: Sequence[Share], shares_key: bool, progress: Progress) -> Stage:
-    cluster, partitions = spread.cluster, spread.division.partitions
+async def _write(running: ClusterJob, shares: Sequence[Share], shares_key: bool, progress: Progress) -> Stage:
+    cluster, partitions = running.cluster, running.division.partitions
     judged: Stage | None = None
     checksums: list[object] = [None] * len(shares)
     if shares_key:
-        progress.begin("claiming keys", spread.division.size)
+        progress.begin("claiming keys", running.division.size)
         claimed = await cluster.run(claim_keys, [(share, partitions) for share in shares], partitions)
-        checksums = [checksum async for checksum in spread.notes(claimed)]
+        checksums = [checksum async for checksum in running.notes(claimed)]
         progress.begin("judging keys", None)
         judged = await cluster.run(judge_keys, [(len(shares),)] * partitions, len(shares), after=claimed)
-    progress.begin("reading", spread.division.size)
+    progress.begin("reading", running.division.size)
     tasks = [
-        (share, spread.staging, checksum, progress.wants_records)
+        (share, running.staging, checksum, progress.wants_records)
         for share, checksum in zip(shares, checksums, strict=True)
     ]
     return await cluster.run(write_rows, tasks, after=judged)

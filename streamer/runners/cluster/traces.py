@@ -34,21 +34,21 @@ _SEVERAL_KEYS = {0, 1}  # It is not known, and bucketing again finds out.
 
 
 async def build_traces_on_cluster(run: Run) -> dict[str, Any]:
-    progress, spread = run.context.progress, await ClusterJob.open(run)
-    encoding, (bundles, partitions) = await open_encoding(run), spread.division
-    progress.begin("reading", spread.division.size)
-    tasks = [(spread.job, len(bundles), bundle, partitions) for bundle in bundles]
-    bucketed = await spread.cluster.run(_bucket, tasks, partitions)
-    progress.begin("joining", sum([size async for size in spread.notes(bucketed) if isinstance(size, int)]))
-    built = await spread.cluster.run(
-        _build, [(spread.job, encoding, spread.staging)] * partitions, after=bucketed
+    progress, running = run.context.progress, await ClusterJob.open(run)
+    encoding, (bundles, partitions) = await open_encoding(run), running.division
+    progress.begin("reading", running.division.size)
+    tasks = [(running.job, len(bundles), bundle, partitions) for bundle in bundles]
+    bucketed = await running.cluster.run(_bucket, tasks, partitions)
+    progress.begin("joining", sum([size async for size in running.notes(bucketed) if isinstance(size, int)]))
+    built = await running.cluster.run(
+        _build, [(running.job, encoding, running.staging)] * partitions, after=bucketed
     )
     progress.begin("writing", None)
-    async for encoded in spread.notes(built):
+    async for encoded in running.notes(built):
         assert isinstance(encoded, EncodedTraces)
         await write_encoded(run.context, run.writer, encoded)
         progress.done += _size(encoded)
-    return spread.stats()
+    return running.stats()
 
 
 async def _bucket(link: TaskLink, job: TracesJob, tasks: int, bundle: Bundle, partitions: int) -> None:

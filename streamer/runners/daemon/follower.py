@@ -34,8 +34,11 @@ class Follower(ABC):
         next_id = state.get("next_track", int, 0)
         self.tailer: Tailer | StdinTailer = StdinTailer(next_id, now)
         if job.input != ("-",):
-            marks = [state.decode(mark, Checkpoint) for (mark,) in state.query("SELECT mark FROM tracks")]
-            self.tailer = Tailer(job, own, marks, next_id, state.get("began_ns", int, 0), now)
+            checkpoints = [
+                state.decode(checkpoint, Checkpoint)
+                for (checkpoint,) in state.query("SELECT mark FROM tracks")
+            ]
+            self.tailer = Tailer(job, own, checkpoints, next_id, state.get("began_ns", int, 0), now)
 
     async def start(self) -> None:
         self.committer.claim_output()
@@ -46,20 +49,27 @@ class Follower(ABC):
         skips_all = self.job.from_ == "end" and not state.get("has_surveyed", bool, False)
         await to_thread.run_sync(tailer.poll, now, skips_all)
         state.set("has_surveyed", not skips_all or not tailer.is_unsure)
-        for track in tailer.changed | tailer.active if len(self.committer.names) < tailer.next_id else ():
-            if track.mark.id not in self.committer.names:
-                self.committer.names[track.mark.id] = track.name
-                state.stage("INSERT INTO sources VALUES (?, ?)", [(track.mark.id, track.name)])
+        for followed in tailer.changed | tailer.active if len(self.committer.names) < tailer.next_id else ():
+            if followed.checkpoint.id not in self.committer.names:
+                self.committer.names[followed.checkpoint.id] = followed.name
+                state.stage("INSERT INTO sources VALUES (?, ?)", [(followed.checkpoint.id, followed.name)])
         state.set("next_track", tailer.next_id)
-        is_busy = await self.process([track for track in tailer.active if tailer.is_due(track, now)], now)
+        is_busy = await self.process(
+            [followed for followed in tailer.active if tailer.is_due(followed, now)], now
+        )
         if isinstance(tailer, Tailer):
-            marks = [(track.mark.id, msgspec.msgpack.encode(track.mark)) for track in tailer.changed]
-            state.stage("INSERT OR REPLACE INTO tracks VALUES (?, ?)", marks)
+            checkpoints = [
+                (followed.checkpoint.id, msgspec.msgpack.encode(followed.checkpoint))
+                for followed in tailer.changed
+            ]
+            state.stage("INSERT OR REPLACE INTO tracks VALUES (?, ?)", checkpoints)
         tailer.changed.clear()
         await self.committer.commit(now)
         if now - self._tidied_at >= min(_TIDY_SECONDS, self.job.expire):
             self._tidy(now)
-        self.status.bytes_behind = sum(track.mark.size - track.mark.offset for track in tailer.active)
+        self.status.bytes_behind = sum(
+            followed.checkpoint.size - followed.checkpoint.offset for followed in tailer.active
+        )
         self.status.bytes_lost = tailer.lost_bytes
         return is_busy
 
@@ -67,8 +77,8 @@ class Follower(ABC):
     def has_ended(self) -> bool:
         return self.tailer.has_ended
 
-    def lines_of(self, piece: TailChunk) -> Lines:
-        return Lines(terminated(self.as_utf8(piece.data)), piece.places)
+    def lines_of(self, chunk: TailChunk) -> Lines:
+        return Lines(terminated(self.as_utf8(chunk.data)), chunk.places)
 
     def as_utf8(self, lines: bytes) -> bytes:
         return lines if self.job.is_utf8 else to_utf8(lines, self.job.encoding)
@@ -78,8 +88,8 @@ class Follower(ABC):
         self.status.read += len(rejects) + good
         self.committer.reject(rejects)
 
-    def reject_too_long(self, piece: TailChunk) -> None:
-        self.reject([too_long(piece.places[0], piece.data)])
+    def reject_too_long(self, chunk: TailChunk) -> None:
+        self.reject([too_long(chunk.places[0], chunk.data)])
 
     @abstractmethod
     async def process(self, due: list[FollowedFile], now: float) -> bool: ...
@@ -96,9 +106,11 @@ class Follower(ABC):
         idle = self.state.get("idle_sources", dict[int, float], {})
         if (since := self.needs_names_since(now)) > -math.inf:
             idle |= {
-                id: now for id in self.committer.names if id not in self.tailer.tracks and id not in idle
+                id: now
+                for id in self.committer.names
+                if id not in self.tailer.followed_files and id not in idle
             }
-            old = [id for id, found in idle.items() if found < since]
+            old = [id for id, at in idle.items() if at < since]
             for id in old:
                 del idle[id], self.committer.names[id]
             self.state.stage("DELETE FROM sources WHERE id = ?", [(id,) for id in old])

@@ -52,55 +52,61 @@ class RowFollower(Follower):
         self._tried: dict[int, int] = {}  # the size at which a file's header was last in doubt
 
     def needs_names_since(self, now: float) -> float:
-        self._bound = {id: bound for id, bound in self._bound.items() if id in self.tailer.tracks}
-        self._tried = {id: size for id, size in self._tried.items() if id in self.tailer.tracks}
+        self._bound = {id: bound for id, bound in self._bound.items() if id in self.tailer.followed_files}
+        self._tried = {id: size for id, size in self._tried.items() if id in self.tailer.followed_files}
         return -math.inf if self.state.get("has_keys", bool, False) else now
 
     async def process(self, due: list[FollowedFile], now: float) -> bool:
         calls: list[tuple[TailChunk, Lines, PoolCall[Parsed[Rows]]]] = []
         room, has_read = self.pool.window * self.job.chunk_size, False
-        for track in sorted(due, key=lambda track: (track.mark.stamp.modified, track.mark.id)):
+        for followed in sorted(
+            due, key=lambda followed: (followed.checkpoint.stamp.modified, followed.checkpoint.id)
+        ):
             try:
-                if not (bound := self._bound.get(track.mark.id) or await self._bind(track, now)):
+                if not (bound := self._bound.get(followed.checkpoint.id) or await self._bind(followed, now)):
                     continue
             except StreamerError as error:
-                self._put_aside(track, error)
+                self._put_aside(followed, error)
                 continue
-            if not (piece := await to_thread.run_sync(self._after_header, track, bound.layout, now)):
+            if not (chunk := await to_thread.run_sync(self._after_header, followed, bound.layout, now)):
                 continue
             has_read = True
-            if piece.too_long:
-                self.reject_too_long(piece)
-                track.advance(piece, now)
+            if chunk.too_long:
+                self.reject_too_long(chunk)
+                followed.advance(chunk, now)
                 continue
-            lines = self.lines_of(piece)
-            call = PoolCall(bound.parser.parse, lines, piece.is_last, size=len(lines.data))
-            calls.append((piece, lines, await self.pool.submit(call)))
+            lines = self.lines_of(chunk)
+            call = PoolCall(bound.parser.parse, lines, chunk.is_last, size=len(lines.data))
+            calls.append((chunk, lines, await self.pool.submit(call)))
             if (room := room - len(lines.data)) <= 0 or len(calls) >= _MOST_FILES:
                 break
-        for piece, lines, call in calls:
-            self._take(piece, lines, await call.result(), now)
-        return has_read and any(self.tailer.is_due(track, now) for track in due)
+        for chunk, lines, call in calls:
+            self._take(chunk, lines, await call.result(), now)
+        return has_read and any(self.tailer.is_due(followed, now) for followed in due)
 
-    def _after_header(self, track: FollowedFile, layout: Layout, now: float) -> TailChunk | None:
-        while (piece := self.tailer.peek(track, self.job.chunk_size, now)) and piece.line <= layout.lines:
-            track.advance(piece, now, layout.lines - piece.line + 1)
-        return piece
+    def _after_header(self, followed: FollowedFile, layout: Layout, now: float) -> TailChunk | None:
+        while (chunk := self.tailer.peek(followed, self.job.chunk_size, now)) and chunk.line <= layout.lines:
+            followed.advance(chunk, now, layout.lines - chunk.line + 1)
+        return chunk
 
-    def _take(self, piece: TailChunk, lines: Lines, parsed: Parsed[Rows], now: float) -> None:
-        track = piece.track
+    def _take(self, chunk: TailChunk, lines: Lines, parsed: Parsed[Rows], now: float) -> None:
+        followed = chunk.followed
         if parsed.is_undecodable:
-            self._put_aside(track, undecodable(track.name, piece.line + parsed.lines, self.job.encoding))
+            self._put_aside(
+                followed, undecodable(followed.name, chunk.line + parsed.lines, self.job.encoding)
+            )
             return
-        track.advance(piece, now, None if parsed.consumed == len(lines.data) else parsed.lines)
+        followed.advance(chunk, now, None if parsed.consumed == len(lines.data) else parsed.lines)
         self.reject(parsed.rejects, parsed.good)
         rows = parsed.result
-        self.committer.write_rows(self._bound[track.mark.id].table, rows, RecordText(lines, rows.stops))
+        self.committer.write_rows(
+            self._bound[followed.checkpoint.id].table, rows, RecordText(lines, rows.stops)
+        )
 
-    async def _bind(self, track: FollowedFile, now: float) -> _BoundFile | None:
+    async def _bind(self, followed: FollowedFile, now: float) -> _BoundFile | None:
         """Finds a file's header and table, unless it has too few lines for that yet."""
-        mark, binder = track.mark, self._binder
-        file = os.path.basename(track.name)
+        checkpoint, binder = followed.checkpoint, self._binder
+        file = os.path.basename(followed.name)
         file = next(
             (name for name in sorted(earlier_names(file)) if is_table(name) and not is_table(file)), file
         )
@@ -108,55 +114,57 @@ class RowFollower(Follower):
         if (
             table in headers and table not in binder.bound
         ):  # Without a schema, the first file set its columns.
-            await binder.bind(track.name, file, table, headers[table])
-        if mark.note:
-            layout = self.state.decode(mark.note, Layout)
-            bound = _BoundFile(layout, *await binder.bind(track.name, file, table, layout))
-        elif found := await self._bind_header(track, file, table, now):
-            bound, mark.note = found, msgspec.msgpack.encode(found.layout)
-            self.tailer.changed.add(track)
+            await binder.bind(followed.name, file, table, headers[table])
+        if checkpoint.note:
+            layout = self.state.decode(checkpoint.note, Layout)
+            bound = _BoundFile(layout, *await binder.bind(followed.name, file, table, layout))
+        elif found := await self._bind_header(followed, file, table, now):
+            bound, checkpoint.note = found, msgspec.msgpack.encode(found.layout)
+            self.tailer.changed.add(followed)
             self.state.set("headers", {table: bound.layout} | headers)
         else:
             return None
-        if ignored := binder.ignored.pop(track.name, None):
-            log.info("left out of %s: %s", track.name, ", ".join(ignored))
+        if ignored := binder.ignored.pop(followed.name, None):
+            log.info("left out of %s: %s", followed.name, ", ".join(ignored))
         self.status.count_rows(table, 0)
-        self._bound[mark.id] = bound
+        self._bound[checkpoint.id] = bound
         return bound
 
-    async def _bind_header(self, track: FollowedFile, file: str, table: str, now: float) -> _BoundFile | None:
+    async def _bind_header(
+        self, followed: FollowedFile, file: str, table: str, now: float
+    ) -> _BoundFile | None:
         """While more lines could change the answer, a header in doubt is no error."""
-        job, is_whole = self.job, self.tailer.may_end(track, now)
-        is_settled = is_whole or self.tailer.surveyed_at - track.active_at >= job.settle
-        if self._tried.get(track.mark.id) == track.mark.size and not is_settled:
+        job, is_whole = self.job, self.tailer.may_end(followed, now)
+        is_settled = is_whole or self.tailer.surveyed_at - followed.active_at >= job.settle
+        if self._tried.get(followed.checkpoint.id) == followed.checkpoint.size and not is_settled:
             return None
-        self._tried[track.mark.id] = track.mark.size
-        head = await to_thread.run_sync(self._read_head, track, is_whole)
-        lines = split_lines(text := head.text(track.name, job.encoding))
+        self._tried[followed.checkpoint.id] = followed.checkpoint.size
+        head = await to_thread.run_sync(self._read_head, followed, is_whole)
+        lines = split_lines(text := head.text(followed.name, job.encoding))
         filled = sum(bool(line.strip()) for line in lines[job.skip_lines or 0 :])
         if filled < (1 if job.no_header or is_whole or head.is_full else 2):
-            if track.is_final and lines:
-                self._skip(track, now)
+            if followed.is_final and lines:
+                self._skip(followed, now)
             return None
         try:
-            layout = await self._binder.layout(track.name, file, table, text)
-            if not layout.names and track.is_final:
-                self._skip(track, now)
+            layout = await self._binder.layout(followed.name, file, table, text)
+            if not layout.names and followed.is_final:
+                self._skip(followed, now)
             if not layout.names or (layout.lines >= len(lines) and not is_settled):
                 return None
-            return _BoundFile(layout, *await self._binder.bind(track.name, file, table, layout))
+            return _BoundFile(layout, *await self._binder.bind(followed.name, file, table, layout))
         except StreamerError as error:
             if isinstance(error, OutputError) or is_settled or filled >= _LINES_THAT_SETTLE_A_HEADER:
                 raise
             return None
 
-    def _read_head(self, track: FollowedFile, is_whole: bool) -> Head:
+    def _read_head(self, followed: FollowedFile, is_whole: bool) -> Head:
         size = HEAD_BYTES
         while True:
             size *= 2
-            start, head, cutter = self.tailer.head(track, size), Head(self.job.skip_lines or 0), Cutter()
+            start, head, cutter = self.tailer.head(followed, size), Head(self.job.skip_lines or 0), Cutter()
             cuts = cutter.feed(start.lstrip(b"\0"))  # A writer leaves such a hole after a truncation.
-            if len(start) == track.mark.size and (is_whole or start.endswith(b"\r")):
+            if len(start) == followed.checkpoint.size and (is_whole or start.endswith(b"\r")):
                 cuts += cutter.finish()
             for cut in cuts:
                 if not head.is_full:
@@ -164,13 +172,13 @@ class RowFollower(Follower):
             if head.is_full or len(start) < size:
                 return head
 
-    def _skip(self, track: FollowedFile, now: float) -> None:
+    def _skip(self, followed: FollowedFile, now: float) -> None:
         """For a file that ended with nothing in it."""
-        while piece := self.tailer.peek(track, self.job.chunk_size, now):
-            track.advance(piece, now)
+        while chunk := self.tailer.peek(followed, self.job.chunk_size, now):
+            followed.advance(chunk, now)
 
-    def _put_aside(self, track: FollowedFile, error: StreamerError) -> None:
+    def _put_aside(self, followed: FollowedFile, error: StreamerError) -> None:
         if isinstance(self.tailer, StdinTailer) or isinstance(error, OutputError):
             raise error
-        track.put_aside(str(error).removeprefix(f"{track.name}: "))
+        followed.put_aside(str(error).removeprefix(f"{followed.name}: "))
         self.status.files_set_aside = self.tailer.set_aside

@@ -21,7 +21,8 @@ from streamer.outputs.paths import try_lock
 T = TypeVar("T")
 
 VERSION = 2  # migrations.py says what has changed
-# Values and marks are MessagePack; keys and places are arrays of little-endian 64-bit numbers.
+# A row of `tracks` is a followed file, and its `mark` a Checkpoint. Values and marks are
+# MessagePack; keys and places are arrays of little-endian 64-bit numbers.
 SCHEMA = """
 CREATE TABLE settings (name TEXT PRIMARY KEY, value BLOB NOT NULL);
 CREATE TABLE tracks (id INTEGER PRIMARY KEY, mark BLOB NOT NULL);

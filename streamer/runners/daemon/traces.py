@@ -60,28 +60,28 @@ class TraceFollower(Follower):
 
     async def process(self, due: list[FollowedFile], now: float) -> bool:
         tailer = self.tailer
-        pieces = await to_thread.run_sync(self._read, due, now) if due and not self._must_pause(now) else []
-        async for piece, (found, _, rejects, _) in self.pool.map(self._parsings(pieces)):
+        chunks = await to_thread.run_sync(self._read, due, now) if due and not self._must_pause(now) else []
+        async for chunk, (found, _, rejects, _) in self.pool.map(self._parsings(chunks)):
             self.reject(rejects, found.good)
-            piece.track.note_times(found.recent_ends)
-            self._reject_late(self._groups.add(decode_fragments(found.encoded), now), piece.track, now)
+            chunk.followed.note_times(found.recent_ends)
+            self._reject_late(self._groups.add(decode_fragments(found.encoded), now), chunk.followed, now)
 
-        is_behind = tailer.is_unsure or any(track.is_behind for track in tailer.active)
+        is_behind = tailer.is_unsure or any(followed.is_behind for followed in tailer.active)
         quiet_until = None if is_behind else math.inf if tailer.has_ended else tailer.surveyed_at
         closing = self._groups.take_due(self._clock(), quiet_until, now)
         async for _, encoded in self.pool.map(self._encodings(closing)):
             self.committer.write_traces(encoded)
         self._groups.save()
         self.status.open_traces = self.status.progress.buffered = len(self._groups)
-        return (bool(pieces) and is_behind) or len(closing) > 5000 or tailer.has_ended
+        return (bool(chunks) and is_behind) or len(closing) > 5000 or tailer.has_ended
 
     def _holding_back(self) -> list[FollowedFile]:
         """The inputs that are not idle, but for those that have shown no span so far."""
         since = self.tailer.surveyed_at - self.job.wait
-        return [t for t in self.tailer.active if t.is_behind or (t.active_at > since and t.mark.recent)]
+        return [t for t in self.tailer.active if t.is_behind or (t.active_at > since and t.checkpoint.recent)]
 
     def _clock(self) -> int | None:
-        clocks = [track.clock for track in self._holding_back()]
+        clocks = [followed.clock for followed in self._holding_back()]
         return None if self.tailer.is_unsure or None in clocks else min(filter(None, clocks), default=None)
 
     def _must_pause(self, now: float) -> bool:
@@ -94,43 +94,49 @@ class TraceFollower(Follower):
 
     def _read(self, due: list[FollowedFile], now: float) -> list[tuple[TailChunk, Extract | None]]:
         """Reads first what is furthest behind in its own time, so that a backlog's files join up."""
-        clocks = {track: -math.inf if (clock := track.clock) is None else clock for track in due}
+        clocks = {followed: -math.inf if (clock := followed.clock) is None else clock for followed in due}
         horizon = min(clocks.values()) + self.job.wait * 1e6
-        chosen = [t for t in due if clocks[t] <= horizon or t.mark.size - t.mark.offset < _SMALL_BYTES]
-        chosen.sort(key=lambda track: (clocks[track], track.mark.id))
-        pieces: list[tuple[TailChunk, Extract | None]] = []
+        chosen = [
+            t for t in due if clocks[t] <= horizon or t.checkpoint.size - t.checkpoint.offset < _SMALL_BYTES
+        ]
+        chosen.sort(key=lambda followed: (clocks[followed], followed.checkpoint.id))
+        chunks: list[tuple[TailChunk, Extract | None]] = []
         room = max(self.pool.window - 1, 2) * self.job.chunk_size
-        while chosen and room > 0 and len(pieces) < _MOST_PIECES:
-            track = chosen.pop(0)
-            if piece := self.tailer.peek(track, self.job.chunk_size, now):
-                piece, extract = self._choose_format(piece)
-                track.advance(piece, now)
-                pieces.append((piece, extract))
-                room -= len(piece.data)
-                if track.is_behind and (len(due) == 1 or track.mark.size - track.mark.offset < _SMALL_BYTES):
-                    chosen.append(track)
-        return pieces
+        while chosen and room > 0 and len(chunks) < _MOST_PIECES:
+            followed = chosen.pop(0)
+            if chunk := self.tailer.peek(followed, self.job.chunk_size, now):
+                chunk, extract = self._choose_format(chunk)
+                followed.advance(chunk, now)
+                chunks.append((chunk, extract))
+                room -= len(chunk.data)
+                if followed.is_behind and (
+                    len(due) == 1 or followed.checkpoint.size - followed.checkpoint.offset < _SMALL_BYTES
+                ):
+                    chosen.append(followed)
+        return chunks
 
-    def _choose_format(self, piece: TailChunk) -> tuple[TailChunk, Extract | None]:
+    def _choose_format(self, chunk: TailChunk) -> tuple[TailChunk, Extract | None]:
         """As many of the chunk's lines as one format reads, and what reads them."""
-        if piece.too_long:
-            return piece, None
-        mark = piece.track.mark
-        detector = self._readers.detector(self.state.decode(mark.note, Detection) if mark.note else None)
-        extract, size = detector.choose(piece.data)
+        if chunk.too_long:
+            return chunk, None
+        checkpoint = chunk.followed.checkpoint
+        detector = self._readers.detector(
+            self.state.decode(checkpoint.note, Detection) if checkpoint.note else None
+        )
+        extract, size = detector.choose(chunk.data)
         if not self._readers.given:
-            mark.note = msgspec.msgpack.encode(detector.detection)
-        return piece._replace(data=piece.data[:size]), extract
+            checkpoint.note = msgspec.msgpack.encode(detector.detection)
+        return chunk._replace(data=chunk.data[:size]), extract
 
     async def _parsings(
-        self, pieces: list[tuple[TailChunk, Extract | None]]
+        self, chunks: list[tuple[TailChunk, Extract | None]]
     ) -> AsyncIterator[tuple[TailChunk, PoolCall[Scanned[Fragments]]]]:
         find = partial(find_fragments, self._format)
-        for piece, extract in pieces:
-            if piece.too_long:
-                self.reject_too_long(piece)
+        for chunk, extract in chunks:
+            if chunk.too_long:
+                self.reject_too_long(chunk)
             else:
-                yield piece, PoolCall(scan, extract, self.lines_of(piece), find, size=len(piece.data))
+                yield chunk, PoolCall(scan, extract, self.lines_of(chunk), find, size=len(chunk.data))
 
     async def _encodings(
         self, groups: list[list[Fragment]]
@@ -151,7 +157,7 @@ class TraceFollower(Follower):
                 yield None, PoolCall(self._encoding.encode, lines_of(fragments), size=size)
                 fragments, size = [], 0
 
-    def _reject_late(self, late: list[Fragment], track: FollowedFile, now: float) -> None:
+    def _reject_late(self, late: list[Fragment], followed: FollowedFile, now: float) -> None:
         if not late:
             return
         data, places = lines_of(late)
@@ -168,5 +174,5 @@ class TraceFollower(Follower):
             lag = (max(clocks, default=0) - median_low(fragment.last_end for fragment in late)) / 1e6
             wait = math.ceil(max(2 * self.job.wait, min(1.5 * lag, self.job.expire)))
             log.warning(
-                "%s has lines that came after their trace was written; try --wait %ds", track.name, wait
+                "%s has lines that came after their trace was written; try --wait %ds", followed.name, wait
             )

@@ -1,4 +1,4 @@
-"""Files that no track stands for yet: waiting until each is complete, and looking at it once."""
+"""Files that are not followed yet: waiting until each is complete, and looking at it once."""
 
 import logging
 import time
@@ -15,7 +15,7 @@ log = logging.getLogger(__name__)
 class _Waiting(NamedTuple):
     stamp: Stamp
     since: float
-    sights: list[FoundFile] | None = None
+    found_files: list[FoundFile] | None = None
     is_reported: bool = False
 
 
@@ -32,16 +32,16 @@ class Arrivals:
     @property
     def has_unseen(self) -> bool:
         """Whether one of them could not be looked at yet."""
-        return any(waiting.sights is None for waiting in self._waiting.values())
+        return any(waiting.found_files is None for waiting in self._waiting.values())
 
-    def unchanged_since(self, sight: FoundFile) -> float:
-        return self._waiting[sight.stamp[:2]].since
+    def unchanged_since(self, found: FoundFile) -> float:
+        return self._waiting[found.stamp[:2]].since
 
     def look(self, files: Iterable[tuple[str, Stamp]], now: float) -> list[FoundFile]:
         """Forgets any file that is not among these."""
         by_inode = {stamp[:2]: (path, stamp) for path, stamp in files if stamp.size}
         self._waiting = {inode: waiting for inode, waiting in self._waiting.items() if inode in by_inode}
-        return [sight for path, stamp in by_inode.values() for sight in self._look(path, stamp, now)]
+        return [found for path, stamp in by_inode.values() for found in self._look(path, stamp, now)]
 
     def _look(self, path: str, stamp: Stamp, now: float) -> list[FoundFile]:
         """Nothing, until the file is complete."""
@@ -49,20 +49,20 @@ class Arrivals:
         if not waiting or waiting.stamp != stamp:
             waiting = self._waiting[stamp[:2]] = _Waiting(stamp, now)
             is_new = True
-        if waiting.sights is None or (
-            not waiting.sights and not waiting.is_reported and now - waiting.since >= self._job.settle
+        if waiting.found_files is None or (
+            not waiting.found_files and not waiting.is_reported and now - waiting.since >= self._job.settle
         ):
             try:
-                waiting = waiting._replace(sights=self._open(path, stamp, is_new))
+                waiting = waiting._replace(found_files=self._open(path, stamp, is_new))
             except FileNotFoundError:
                 return []
             except UNREADABLE as error:
                 is_settled = now - waiting.since >= self._job.settle or isinstance(error, PermissionError)
                 if is_settled:
                     log.error("set aside %s, until it changes: %s", display_name(path), error)
-                waiting = waiting._replace(sights=[], is_reported=is_settled)
+                waiting = waiting._replace(found_files=[], is_reported=is_settled)
             self._waiting[stamp[:2]] = waiting
-        return [sight._replace(path=path) for sight in waiting.sights or () if sight.size]
+        return [found._replace(path=path) for found in waiting.found_files or () if found.size]
 
     def _open(self, path: str, stamp: Stamp, is_new: bool) -> list[FoundFile] | None:
         codec, archive = self._opener.packing_of(path)

@@ -17,11 +17,11 @@ class StdinTailer:
     is_unsure = False
 
     def __init__(self, next_id: int, now: float) -> None:
-        self._track = FollowedFile(
+        self._followed = FollowedFile(
             Checkpoint(next_id, b"stdin", b"stdin", None, Stamp(0, 0, 0, 0), 0, b""), now
         )
-        self.tracks = {next_id: self._track}
-        self.active = {self._track}
+        self.followed_files = {next_id: self._followed}
+        self.active = {self._followed}
         self.changed: set[FollowedFile] = set()
         self.next_id = next_id + 1
         self.surveyed_at = now
@@ -30,50 +30,54 @@ class StdinTailer:
 
     @property
     def has_ended(self) -> bool:
-        return self._track.is_final and not (self.has_bytes or self._is_stopped)
+        return self._followed.is_final and not (self.has_bytes or self._is_stopped)
 
     @property
     def has_bytes(self) -> bool:
-        return self._track.mark.offset < self._track.mark.size
+        return self._followed.checkpoint.offset < self._followed.checkpoint.size
 
     def stop(self) -> None:
         """Takes no more, and lets an unfinished line be read. Open traces wait for the next start."""
-        self._is_stopped, self._track.is_final = not self._track.is_final, True
+        self._is_stopped, self._followed.is_final = not self._followed.is_final, True
 
     def poll(self, now: float, skips_all: bool = False) -> None:
-        track, taken = self._track, 0
-        if track.mark.offset > 4:  # Until then, `head` may be wanted.
-            del self._buffer[: track.mark.offset - self._at]
-            self._at = track.mark.offset
-        is_full = track.is_behind and len(self._buffer) > 4 * _AHEAD_BYTES
+        followed, taken = self._followed, 0
+        if followed.checkpoint.offset > 4:  # Until then, `head` may be wanted.
+            del self._buffer[: followed.checkpoint.offset - self._at]
+            self._at = followed.checkpoint.offset
+        is_full = followed.is_behind and len(self._buffer) > 4 * _AHEAD_BYTES
         while (
-            not (track.is_final or is_full) and taken < _AHEAD_BYTES and select.select([0], [], [], 0.002)[0]
+            not (followed.is_final or is_full)
+            and taken < _AHEAD_BYTES
+            and select.select([0], [], [], 0.002)[0]
         ):
             data = os.read(0, _AHEAD_BYTES)
             self._buffer += data
             if not self._at and len(self._buffer) - len(data) < HEAD_BYTES:
                 refuse_packed("stdin", bytes(self._buffer[:HEAD_BYTES]), "--follow needs it unpacked first")
             taken += len(data)
-            track.is_final, track.active_at = not data, now
-        track.mark.size = self._at + len(self._buffer)
+            followed.is_final, followed.active_at = not data, now
+        followed.checkpoint.size = self._at + len(self._buffer)
         self.is_unsure = taken >= _AHEAD_BYTES
         self.surveyed_at = now
 
     def read(self, offset: int, size: int) -> bytes:
         return bytes(self._buffer[offset - self._at : offset - self._at + size])
 
-    def head(self, track: FollowedFile, size: int) -> bytes:
+    def head(self, followed: FollowedFile, size: int) -> bytes:
         return self.read(0, size)
 
-    def is_due(self, track: FollowedFile, now: float) -> bool:
-        return track.is_behind or (track.is_final and track.mark.offset < track.mark.size)
+    def is_due(self, followed: FollowedFile, now: float) -> bool:
+        return followed.is_behind or (
+            followed.is_final and followed.checkpoint.offset < followed.checkpoint.size
+        )
 
-    def may_end(self, track: FollowedFile, now: float) -> bool:
-        return track.is_final
+    def may_end(self, followed: FollowedFile, now: float) -> bool:
+        return followed.is_final
 
-    def peek(self, track: FollowedFile, size: int, now: float) -> TailChunk | None:
-        self.changed.add(track)
-        return track.peek(self, size, track.is_final)
+    def peek(self, followed: FollowedFile, size: int, now: float) -> TailChunk | None:
+        self.changed.add(followed)
+        return followed.peek(self, size, followed.is_final)
 
     def forget(self, before: float) -> list[int]:
         return []

@@ -1,7 +1,7 @@
-"""Keeping tracks on their files.
+"""Keeping up with files as they grow, rotate and vanish.
 
-A file continues a known track when it starts with the bytes that the track has consumed, and the
-track's own file has shrunk or gone. Neither names nor inodes are trusted without the content.
+A file continues a followed one when it starts with the bytes consumed from that, and that has
+shrunk or gone. Neither names nor inodes are trusted without the content.
 """
 
 import logging
@@ -26,41 +26,51 @@ _LONGEST_SURVEY_GAP = 5.0
 
 
 class Tailer:
-    """Call `poll`, then `peek` and `advance`, and save `changed` and `dropped` with what was read."""
+    """Call `poll`, then `peek` and `advance`, and save `changed` with what was read."""
 
     def __init__(
-        self, job: Job, own: OwnFiles, marks: Iterable[Checkpoint], next_id: int, began_ns: int, now: float
+        self,
+        job: Job,
+        own: OwnFiles,
+        checkpoints: Iterable[Checkpoint],
+        next_id: int,
+        began_ns: int,
+        now: float,
     ) -> None:
-        self.tracks = {mark.id: FollowedFile(mark, now) for mark in marks}
+        self.followed_files = {checkpoint.id: FollowedFile(checkpoint, now) for checkpoint in checkpoints}
         self.next_id = next_id
         self.changed: set[FollowedFile] = set()
         self.lost_bytes = 0
         self.surveyed_at = now
-        self.is_unsure = True  # There may be input that no track stands for yet.
+        self.is_unsure = True  # There may be input that is not followed yet.
         self.has_ended = False
         self._job = job
         self._watcher = Watcher(job, own)
         self._began_ns = began_ns
         self._next_survey = now
-        self._was_stopped = set(self.tracks)
+        self._was_stopped = set(self.followed_files)
         self._opener = ContentOpener(job)
         self._arrivals = Arrivals(job, self._opener)
         self._open: dict[FollowedFile, Content] = {}  # least recently used first
         self._most_open = max(2, min(128, resource.getrlimit(resource.RLIMIT_NOFILE)[0] // 8))
         # Those that are not idle, or have bytes left.
-        self.active = {track for track in self.tracks.values() if track.mark.offset < track.mark.size}
+        self.active = {
+            followed
+            for followed in self.followed_files.values()
+            if followed.checkpoint.offset < followed.checkpoint.size
+        }
 
     @property
     def set_aside(self) -> int:
-        return self._arrivals.set_aside + sum(bool(t.problem) for t in self.tracks.values())
+        return self._arrivals.set_aside + sum(bool(t.problem) for t in self.followed_files.values())
 
     def poll(self, now: float, skips_all: bool = False) -> None:
         """Looks at the open files, and from time to time at all."""
         if not self.is_unsure and now < self._next_survey:
-            for track in list(self._open):
-                stamp = Stamp.of(track.path)
-                self.is_unsure |= not track.is_final and not (
-                    stamp and self._follow(track, track.path, stamp, now)
+            for followed in list(self._open):
+                stamp = Stamp.of(followed.path)
+                self.is_unsure |= not followed.is_final and not (
+                    stamp and self._follow(followed, followed.path, stamp, now)
                 )
             if not self.is_unsure:
                 return
@@ -69,41 +79,51 @@ class Tailer:
         self.surveyed_at = now
         self._next_survey = now + min(_LONGEST_SURVEY_GAP, (time.thread_time() - began) / SURVEY_SHARE)
 
-    def is_due(self, track: FollowedFile, now: float) -> bool:
+    def is_due(self, followed: FollowedFile, now: float) -> bool:
         """Whether `peek` may have something."""
-        has_bytes = track.mark.offset < track.mark.size and not (track.problem or track.is_missing)
-        return has_bytes and (track.is_behind or self.may_end(track, now))
+        has_bytes = followed.checkpoint.offset < followed.checkpoint.size and not (
+            followed.problem or followed.is_missing
+        )
+        return has_bytes and (followed.is_behind or self.may_end(followed, now))
 
-    def peek(self, track: FollowedFile, size: int, now: float) -> TailChunk | None:
-        mark = track.mark
-        self.changed.add(track)
-        if mark.gone_at is not None:
-            return TailChunk(track, mark.line, mark.rest, is_last=True) if mark.rest else None
+    def peek(self, followed: FollowedFile, size: int, now: float) -> TailChunk | None:
+        checkpoint = followed.checkpoint
+        self.changed.add(followed)
+        if checkpoint.gone_at is not None:
+            return (
+                TailChunk(followed, checkpoint.line, checkpoint.rest, is_last=True)
+                if checkpoint.rest
+                else None
+            )
         try:
-            return track.peek(self._content(track), size, self.may_end(track, now))
+            return followed.peek(self._content(followed), size, self.may_end(followed, now))
         except UNREADABLE as error:
-            self._trouble(track, error)
+            self._trouble(followed, error)
             return None
 
-    def head(self, track: FollowedFile, size: int) -> bytes:
+    def head(self, followed: FollowedFile, size: int) -> bytes:
         try:
             with (
-                self._reopen(track) if track.mark.is_packed else nullcontext(self._content(track)) as content
+                self._reopen(followed)
+                if followed.checkpoint.is_packed
+                else nullcontext(self._content(followed)) as content
             ):
-                data = content.read(0, min(size, track.mark.size))
-                return data if track.is_intact(content) else b""
+                data = content.read(0, min(size, followed.checkpoint.size))
+                return data if followed.is_intact(content) else b""
         except UNREADABLE as error:
-            self._trouble(track, error)
+            self._trouble(followed, error)
             return b""
 
     def forget(self, before: float) -> list[int]:
-        """Drops the tracks that had gone by then."""
+        """Forgets the files that had gone by then."""
         old = [
-            t.mark.id for t in self.tracks.values() if t.mark.gone_at is not None and t.mark.gone_at < before
+            t.checkpoint.id
+            for t in self.followed_files.values()
+            if t.checkpoint.gone_at is not None and t.checkpoint.gone_at < before
         ]
         for id in old:
-            self.changed.discard(track := self.tracks.pop(id))
-            self.active.discard(track)
+            self.changed.discard(followed := self.followed_files.pop(id))
+            self.active.discard(followed)
         return old
 
     def close(self) -> None:
@@ -111,188 +131,209 @@ class Tailer:
             self._open.popitem()[1].close()
         self._opener.close()
 
-    def may_end(self, track: FollowedFile, now: float) -> bool:
+    def may_end(self, followed: FollowedFile, now: float) -> bool:
         """Whether a last line with no line end is all there will be. A rotated file gets less time."""
-        job, mark = self._job, track.mark
-        patience = job.expire if mark.path == mark.origin else min(job.wait, job.expire)
-        return track.is_final or mark.gone_at is not None or self.surveyed_at - track.active_at >= patience
+        job, checkpoint = self._job, followed.checkpoint
+        patience = job.expire if checkpoint.path == checkpoint.origin else min(job.wait, job.expire)
+        return (
+            followed.is_final
+            or checkpoint.gone_at is not None
+            or self.surveyed_at - followed.active_at >= patience
+        )
 
     def _survey(self, now: float, skips_all: bool) -> None:
-        live = [track for track in self.tracks.values() if track.mark.gone_at is None]
+        live = [followed for followed in self.followed_files.values() if followed.checkpoint.gone_at is None]
         files = self._watcher.files(self.is_unsure)
         self.is_unsure = False
-        found: dict[tuple[int, int], tuple[str, Stamp]] = {}
+        on_disk: dict[tuple[int, int], tuple[str, Stamp]] = {}
         for path in files:
             if stamp := Stamp.of(path):
-                found.setdefault(stamp[:2], (path, stamp))
-        owned, adrift, files_in = set(), [], cache(_files_in)
-        for track in live:
-            inode = track.mark.stamp[:2]
-            if inode not in found and (stamp := Stamp.of(track.path)) and stamp[:2] == inode:
-                found[inode] = track.path, stamp
-            place = found.get(inode) or files_in(os.path.dirname(track.path)).get(inode)
-            if place and self._follow(track, *place, now):
+                on_disk.setdefault(stamp[:2], (path, stamp))
+        owned, missing, files_in = set(), [], cache(_files_in)
+        for followed in live:
+            inode = followed.checkpoint.stamp[:2]
+            if inode not in on_disk and (stamp := Stamp.of(followed.path)) and stamp[:2] == inode:
+                on_disk[inode] = followed.path, stamp
+            place = on_disk.get(inode) or files_in(os.path.dirname(followed.path)).get(inode)
+            if place and self._follow(followed, *place, now):
                 owned.add(inode)
             else:
-                adrift.append(track)
-        sights = self._arrivals.look(
-            (place for inode, place in found.items() if inode not in owned and place[0] in files), now
+                missing.append(followed)
+        found_files = self._arrivals.look(
+            (place for inode, place in on_disk.items() if inode not in owned and place[0] in files), now
         )
         self.is_unsure |= self._arrivals.has_unseen
-        if sights:
-            self._place(sights, adrift, files, now, skips_all)
-        for track in adrift:
-            self._drift(track, now)
-        self._was_stopped &= {track.mark.id for track in adrift}
-        for track in list(self.active):
-            is_drained = track.mark.offset >= track.mark.size
-            if not track.is_behind and (
-                now - track.active_at >= self._job.wait or (track.is_final and is_drained)
+        if found_files:
+            self._place(found_files, missing, files, now, skips_all)
+        for followed in missing:
+            self._note_missing(followed, now)
+        self._was_stopped &= {followed.checkpoint.id for followed in missing}
+        for followed in list(self.active):
+            is_drained = followed.checkpoint.offset >= followed.checkpoint.size
+            if not followed.is_behind and (
+                now - followed.active_at >= self._job.wait or (followed.is_final and is_drained)
             ):
-                self._release(track)
+                self._release(followed)
                 if is_drained:
-                    self.active.remove(track)
-        if not any(track.mark.member is not None and track.is_behind for track in self.active):
+                    self.active.remove(followed)
+        if not any(followed.checkpoint.member is not None and followed.is_behind for followed in self.active):
             self._opener.close()
 
-    def _follow(self, track: FollowedFile, path: str, stamp: Stamp, now: float) -> bool:
-        if track.is_current(path, stamp):
+    def _follow(self, followed: FollowedFile, path: str, stamp: Stamp, now: float) -> bool:
+        if followed.is_current(path, stamp):
             return True
         try:
-            if track not in self._open:
-                self._hold(track, self._reopen(track, path))
-            is_ours = stamp[:2] == track.mark.stamp[:2] and track.follow(path, self._open[track], now)
+            if followed not in self._open:
+                self._hold(followed, self._reopen(followed, path))
+            is_ours = stamp[:2] == followed.checkpoint.stamp[:2] and followed.follow(
+                path, self._open[followed], now
+            )
         except PermissionError as error:
-            self._trouble(track, error)
+            self._trouble(followed, error)
             return True
         except UNREADABLE:
             return False
         if is_ours:
-            self.changed.add(track)
-            self.active.add(track)
+            self.changed.add(followed)
+            self.active.add(followed)
         return is_ours
 
     def _place(
         self,
-        sights: list[FoundFile],
-        adrift: list[FollowedFile],
+        found_files: list[FoundFile],
+        missing: list[FollowedFile],
         files: dict[str, bool],
         now: float,
         skips_all: bool,
     ) -> None:
-        """Gives each sight to the track that it continues, or to a new one."""
-        homeless = {*adrift, *(track for track in self.tracks.values() if track.mark.gone_at is not None)}
+        """Matches each file found on disk to the followed file that it continues, or else starts to follow it."""
+        without_file = {
+            *missing,
+            *(
+                followed
+                for followed in self.followed_files.values()
+                if followed.checkpoint.gone_at is not None
+            ),
+        }
         by_name: dict[str, set[FollowedFile]] = {}
-        for track in self.tracks.values():
-            for path in (track.mark.origin, track.mark.path):
-                by_name.setdefault(os.path.basename(os.fsdecode(path)), set()).add(track)
-        for sight in sorted(sights, key=_originals_first):
-            name = os.path.basename(sight.path)
+        for followed in self.followed_files.values():
+            for path in (followed.checkpoint.origin, followed.checkpoint.path):
+                by_name.setdefault(os.path.basename(os.fsdecode(path)), set()).add(followed)
+        for found in sorted(found_files, key=_originals_first):
+            name = os.path.basename(found.path)
             relatives = [
-                t for earlier in earlier_names(name) for t in by_name.get(earlier, ()) if t.may_be(sight)
+                t for earlier in earlier_names(name) for t in by_name.get(earlier, ()) if t.may_be(found)
             ]
             try:
-                heir, is_read = _find_heir(self._opener, sight, homeless, relatives)
+                continued, is_read = _find_continued(self._opener, found, without_file, relatives)
             except UNREADABLE:
                 self.is_unsure = True
                 continue
-            if heir:
-                homeless.remove(heir)
+            if continued:
+                without_file.remove(continued)
                 with suppress(ValueError):
-                    adrift.remove(heir)
-                self._release(heir)
+                    missing.remove(continued)
+                self._release(continued)
             elif not is_read and any(
-                self._is_being_copied(t, sight, now) for t in relatives if t not in homeless
+                self._is_being_copied(t, found, now) for t in relatives if t not in without_file
             ):
                 continue
-            track = heir or self._new_track(sight, now)
-            track.move(sight, now)
-            by_name.setdefault(name, set()).add(track)
-            self.changed.add(track)
-            self.active.add(track)
+            followed = continued or self._follow_new(found, now)
+            followed.move(found, now)
+            by_name.setdefault(name, set()).add(followed)
+            self.changed.add(followed)
+            self.active.add(followed)
             if len(self._open) < self._most_open:  # so that it can be read even if it is deleted
                 with suppress(*UNREADABLE):
-                    self._content(track)
-            is_history = not files.get(sight.path) and sight.stamp.modified < self._began_ns
-            if not heir and (skips_all or is_read or is_history):
-                self._skip(track, now, may_end=is_read or is_history)
+                    self._content(followed)
+            is_history = not files.get(found.path) and found.stamp.modified < self._began_ns
+            if not continued and (skips_all or is_read or is_history):
+                self._skip(followed, now, may_end=is_read or is_history)
 
-    def _skip(self, track: FollowedFile, now: float, may_end: bool) -> None:
+    def _skip(self, followed: FollowedFile, now: float, may_end: bool) -> None:
         """It is read all the same, to know the file again and to number its later lines."""
         with suppress(*UNREADABLE):
-            while piece := track.peek(self._content(track), 1 << 20, may_end or track.is_final):
-                track.advance(piece, now)
+            while chunk := followed.peek(self._content(followed), 1 << 20, may_end or followed.is_final):
+                followed.advance(chunk, now)
 
-    def _is_being_copied(self, track: FollowedFile, sight: FoundFile, now: float) -> bool:
+    def _is_being_copied(self, followed: FollowedFile, found: FoundFile, now: float) -> bool:
         """Whether rotation may be about to truncate or remove a file that this is a copy of."""
         if (
-            now - self._arrivals.unchanged_since(sight) >= max(self._job.settle, 1)
-            or sight.member is not None
+            now - self._arrivals.unchanged_since(found) >= max(self._job.settle, 1)
+            or found.member is not None
         ):
             return False
         try:
-            with self._reopen(track) as original:
-                is_copy = original.read(sight.size - len(sight.last), len(sight.last)) == sight.last
-                if track.is_intact(original):
+            with self._reopen(followed) as original:
+                is_copy = original.read(found.size - len(found.last), len(found.last)) == found.last
+                if followed.is_intact(original):
                     return is_copy
         except UNREADABLE:
             pass
         self.is_unsure = True  # It has just happened.
         return True
 
-    def _new_track(self, sight: FoundFile, now: float) -> FollowedFile:
-        path = os.fsencode(sight.path)
-        mark = Checkpoint(self.next_id, path, path, sight.member, sight.stamp, sight.size, sight.head)
+    def _follow_new(self, found: FoundFile, now: float) -> FollowedFile:
+        path = os.fsencode(found.path)
+        checkpoint = Checkpoint(self.next_id, path, path, found.member, found.stamp, found.size, found.head)
         self.next_id += 1
-        track = self.tracks[mark.id] = FollowedFile(mark, now)
-        return track
+        followed = self.followed_files[checkpoint.id] = FollowedFile(checkpoint, now)
+        return followed
 
-    def _drift(self, track: FollowedFile, now: float) -> None:
-        """Deals with a track whose file has shrunk or gone, and that nothing continues."""
-        mark, content = track.mark, self._open.get(track)
-        if content and track.follow(track.path, content, now) and mark.offset < mark.size:
-            track.is_final |= now - track.active_at >= min(self._job.wait, 1)
+    def _note_missing(self, followed: FollowedFile, now: float) -> None:
+        """Deals with a followed file that has shrunk or gone, and that nothing continues."""
+        checkpoint, content = followed.checkpoint, self._open.get(followed)
+        if content and followed.follow(followed.path, content, now) and checkpoint.offset < checkpoint.size:
+            followed.is_final |= now - followed.active_at >= min(self._job.wait, 1)
             return  # It was deleted, and we still have it open.
         # A rename can slip past one survey, and an archive that is still arriving may continue it.
-        if not track.is_missing or (self._arrivals.has_unseen and now - track.active_at < self._job.settle):
-            track.is_missing = self.is_unsure = True
+        if not followed.is_missing or (
+            self._arrivals.has_unseen and now - followed.active_at < self._job.settle
+        ):
+            followed.is_missing = self.is_unsure = True
             return
-        self._release(track)
-        if lost := mark.size - mark.offset - len(mark.rest):
+        self._release(followed)
+        if lost := checkpoint.size - checkpoint.offset - len(checkpoint.rest):
             self.lost_bytes += lost
-            log.error("%s was truncated or removed with at least %d bytes unread", track.name, lost)
-        elif mark.id in self._was_stopped and not track.mark.is_packed:
+            log.error("%s was truncated or removed with at least %d bytes unread", followed.name, lost)
+        elif checkpoint.id in self._was_stopped and not followed.checkpoint.is_packed:
             log.warning(
                 "%s was truncated or removed while we were stopped; lines added meanwhile are lost",
-                track.name,
+                followed.name,
             )
-        mark.gone_at, mark.size, track.is_missing = now, mark.offset + len(mark.rest), False
-        self.changed.add(track)
-        self.active.add(track)
+        checkpoint.gone_at, checkpoint.size, followed.is_missing = (
+            now,
+            checkpoint.offset + len(checkpoint.rest),
+            False,
+        )
+        self.changed.add(followed)
+        self.active.add(followed)
 
-    def _reopen(self, track: FollowedFile, path: str | None = None) -> Content:
-        return self._opener.open(path or track.path, track.mark.member, track.mark.is_packed)
+    def _reopen(self, followed: FollowedFile, path: str | None = None) -> Content:
+        return self._opener.open(
+            path or followed.path, followed.checkpoint.member, followed.checkpoint.is_packed
+        )
 
-    def _content(self, track: FollowedFile) -> Content:
-        content = self._open.pop(track, None) or self._reopen(track)
-        self._hold(track, content)
+    def _content(self, followed: FollowedFile) -> Content:
+        content = self._open.pop(followed, None) or self._reopen(followed)
+        self._hold(followed, content)
         return content
 
-    def _hold(self, track: FollowedFile, content: Content) -> None:
+    def _hold(self, followed: FollowedFile, content: Content) -> None:
         if len(self._open) >= self._most_open:  # A deleted file could not be opened again.
             self._release(next((t for t in self._open if os.path.exists(t.path)), next(iter(self._open))))
-        self._open[track] = content
+        self._open[followed] = content
 
-    def _release(self, track: FollowedFile) -> None:
-        if content := self._open.pop(track, None):
+    def _release(self, followed: FollowedFile) -> None:
+        if content := self._open.pop(followed, None):
             content.close()
 
-    def _trouble(self, track: FollowedFile, error: Exception) -> None:
+    def _trouble(self, followed: FollowedFile, error: Exception) -> None:
         if isinstance(error, FileNotFoundError):
-            track.distrust()
+            followed.distrust()
             self.is_unsure = True
         else:
-            track.put_aside(str(error))
+            followed.put_aside(str(error))
 
 
 def _files_in(folder: str) -> dict[tuple[int, int], tuple[str, Stamp]]:
@@ -301,20 +342,27 @@ def _files_in(folder: str) -> dict[tuple[int, int], tuple[str, Stamp]]:
     return {stamp[:2]: (path, stamp) for path in paths if (stamp := Stamp.of(path))}
 
 
-def _find_heir(
-    opener: ContentOpener, sight: FoundFile, homeless: Iterable[FollowedFile], relatives: list[FollowedFile]
+def _find_continued(
+    opener: ContentOpener,
+    found: FoundFile,
+    without_file: Iterable[FollowedFile],
+    relatives: list[FollowedFile],
 ) -> tuple[FollowedFile | None, bool]:
-    """The track that goes on in this content or, with none, whether a track has already read all of it."""
-    if not (likely := [track for track in homeless if track.may_be(sight)]):
+    """The followed file that this one continues or, with none, whether all its content has been read already."""
+    if not (likely := [followed for followed in without_file if followed.may_be(found)]):
         return None, False
-    likely.sort(key=lambda track: (-track.mark.offset, track.mark.id))
-    with opener.open(sight.path, sight.member, sight.is_packed) as content:
-        if content.stamp[:2] != sight.stamp[:2]:
-            raise FileNotFoundError(sight.path)
-        if heir := next((track for track in likely if track.continues_in(sight, content)), None):
-            return heir, False
-        return None, any(track.has_consumed(sight, content) for track in likely if track in relatives)
+    likely.sort(key=lambda followed: (-followed.checkpoint.offset, followed.checkpoint.id))
+    with opener.open(found.path, found.member, found.is_packed) as content:
+        if content.stamp[:2] != found.stamp[:2]:
+            raise FileNotFoundError(found.path)
+        if continued := next(
+            (followed for followed in likely if followed.continues_in(found, content)), None
+        ):
+            return continued, False
+        return None, any(
+            followed.has_consumed(found, content) for followed in likely if followed in relatives
+        )
 
 
-def _originals_first(sight: FoundFile) -> tuple[bool, int, str]:
-    return bool(earlier_names(os.path.basename(sight.path))), len(sight.path), sight.path
+def _originals_first(found: FoundFile) -> tuple[bool, int, str]:
+    return bool(earlier_names(os.path.basename(found.path))), len(found.path), found.path
