@@ -63,7 +63,7 @@ def summary(job: Job, stats: Stats) -> list[str]:
         lines.append(f"left out of {source}: {', '.join(columns)}")
     if stats.rejected:
         reasons = ", ".join(f"{count:,} {reason}" for reason, count in stats.rejected.items())
-        where = "" if stats.rejects_file in (None, os.devnull) else f": see {stats.rejects_file}"
+        where = "" if stats.rejects_file in (None, os.devnull, "-") else f": see {stats.rejects_file}"
         lines.append(f"rejected {reasons}{where}")
     return lines
 

@@ -14,7 +14,7 @@ from streamer.errors import UsageError
 from streamer.logs.fields import attributes_of
 from streamer.logs.format import Found, LogFormat
 from streamer.traces.otlp_ids import SPAN_ID, TRACE_ID, IdKind
-from streamer.traces.spans import NO_CALLER, Fields
+from streamer.traces.spans import NO_CALLER, Fields, has_five_fields
 from streamer.traces.times import spelled
 
 if TYPE_CHECKING:
@@ -22,6 +22,7 @@ if TYPE_CHECKING:
 
 _UNKNOWN_SERVICE = "unknown_service"  # what an SDK calls a service that has no name
 _starts_like_a_request = re.compile(rb'\s*\{\s*"(resource(Spans|Metrics|Logs)|batches)"\s*:').match
+_mentions_a_trace = re.compile(rb"(?i)trace_?id").search
 _is_hex = re.compile("[0-9a-fA-F]*").fullmatch
 # A reject shows its span as a request of its own, which can be mended and read again.
 _OPENING = (
@@ -82,7 +83,11 @@ class OtlpReader(msgspec.Struct, frozen=True):
                 request = _decode_request(line)
                 spans = list(_spans_of(request))
             except (ValueError, RecursionError) as error:
-                if line.decode(errors="replace").strip():
+                if not line.decode(errors="replace").strip():
+                    continue
+                if not (line.lstrip().startswith(b'{"') or _mentions_a_trace(line) or has_five_fields(line)):
+                    found.rejects.append(Reject(place, "unrelated", "the line has no spans", excerpt(line)))
+                else:
                     message = f"the line is not an OTLP/JSON request ({error})"
                     found.rejects.append(Reject(place, "malformed", message, reject_text(line)))
                 continue
@@ -149,7 +154,7 @@ def _spans_of(request: _Request) -> Iterator[tuple[_Service, msgspec.Raw]]:
 
 def _without_spans(request: _Request, place: int, line: bytes) -> Reject:
     """A line is merely counted only if it cannot be part of a trace."""
-    if request.resource_metrics or not re.search(rb"(?i)trace_?id", line):
+    if request.resource_metrics or not _mentions_a_trace(line):
         return Reject(place, "unrelated", "the line has no spans", excerpt(line))
     message = (
         "the line has log records, and no spans" if request.resource_logs else "the line has no resourceSpans"

@@ -12,10 +12,8 @@ from streamer.outputs.file_type import FileType
 from streamer.tables.columns import INT64, Column, needs_over_64_bits
 from streamer.tables.encoders import Columns, JsonArrays, split_rows
 from streamer.tables.table import Table
-from streamer.tables.values import Field
+from streamer.tables.values import DEFAULT_SCALE, FIXED_DIGITS, Field
 
-_DIGITS = 38  # the most that DuckDB, Polars and Spark read as a decimal
-_DECIMALS = 18
 _GROUP_ROWS, _GROUP_BYTES = 128 << 10, 32 << 20
 
 
@@ -26,10 +24,14 @@ def _column(field: Field) -> tuple[Column, pa.DataType]:
         case "integer" if not needs_over_64_bits(field):
             return Column(name, "INT64", "integer", range=INT64), pa.int64()
         case "integer" | "number":
-            whole = max([_DIGITS - _DECIMALS, *(bound.adjusted() + 1 for bound in field.bounds)])
-            scale = 0 if field.type == "integer" else max(0, _DIGITS - whole)
-            column = Column(name, f"DECIMAL({_DIGITS},{scale})", "number", digits=(_DIGITS - scale, scale))
-            return column, pa.decimal128(_DIGITS, scale)
+            whole = max([FIXED_DIGITS - DEFAULT_SCALE, *(bound.adjusted() + 1 for bound in field.bounds)])
+            scale = max(0, FIXED_DIGITS - whole) if field.scale is None else field.scale
+            scale *= field.type == "number"
+            sql, digits = f"DECIMAL({FIXED_DIGITS},{scale})", (FIXED_DIGITS - scale, scale)
+            remedy = '; "scale" in its schema sets the decimals' * (field.type == "number")
+            return Column(name, sql, "number", digits=digits, remedy=remedy), pa.decimal128(
+                FIXED_DIGITS, scale
+            )
         case "year":
             return Column(name, "INT16", "integer"), pa.int16()
         case "boolean":

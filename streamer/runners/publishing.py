@@ -57,6 +57,8 @@ async def publish(
                 raise
             await rejects.publish_alone()
             progress.rejects_path = rejects.path
+            if rejects.path == "-":
+                raise
             raise RejectedError(f"{error}. The rejects are in {display_name(rejects.path)}") from None
     return stats
 

@@ -20,6 +20,15 @@ from streamer.sources.codecs.codec import (
 
 HEAD_BYTES = 512
 _MAX_DIRECTORY_BYTES = 256 << 20
+_BINARY_KINDS = {
+    b"PAR1\x15": "a Parquet file",
+    b"SQLite format 3\0": "a SQLite database",
+    b"\xd0\xcf\x11\xe0": "an old Office file, such as an .xls workbook",
+    b"%PDF-": "a PDF",
+    b"]\0\0\x80\0": "compressed as .lzma",
+    b"\x04\x22\x4d\x18": "compressed with LZ4",
+    b"7z\xbc\xaf\x27\x1c": "a 7z archive",
+}
 _has_controls = re.compile("[\0-\x08\x0e-\x19\x1c-\x1f]").search
 
 
@@ -32,6 +41,9 @@ class Packing(NamedTuple):
 
 def codec_of(name: str, head: bytes, encoding: str) -> Codec | None:
     """From a file's first HEAD_BYTES. One that is named as compressed and is not must be text."""
+    for magic, kind in _BINARY_KINDS.items():
+        if head.startswith(magic):
+            raise StreamerError(f"{name} is {kind}, and not text")
     if (codec := codec_by_content(head)) or not (named := codec_by_name(name)):
         return codec
     if any(magic.startswith(head) for magic in named.magics):

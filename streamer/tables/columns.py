@@ -36,6 +36,7 @@ class Column(msgspec.Struct, frozen=True, cache_hash=True):
     is_set: bool = False  # takes several choices, with commas between
     trims: bool = False  # drops trailing spaces
     coerces: bool = False  # turns text that looks like a number into one
+    remedy: str = ""  # follows the message for a number with too many digits
 
     @property
     def is_plain_text(self) -> bool:
@@ -105,9 +106,9 @@ def _fit_number(column: Column, number: Decimal) -> str:
     number = number.normalize(EXACT) or Decimal(0)
     decimals = max(0, -int(number.as_tuple().exponent))
     if column.digits and decimals > column.digits[1]:
-        raise InvalidError(f"has more decimals than {column.sql} keeps")
+        raise InvalidError(f"has more decimals than {column.sql} keeps{column.remedy}")
     if column.digits and number and number.adjusted() >= column.digits[0]:
-        raise InvalidError(f"is out of the range of {column.sql}")
+        raise InvalidError(f"is out of the range of {column.sql}{column.remedy}")
     if not column.float_bits or (column.keeps_integers and not decimals and INT64[0] <= number <= INT64[1]):
         return f"{number:f}"
     stored = float(number)

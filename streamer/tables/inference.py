@@ -9,7 +9,7 @@ from streamer.tables.cells import Cells
 from streamer.tables.checks import Rule, check
 from streamer.tables.columns import INT64, Column
 from streamer.tables.patterns import mismatches
-from streamer.tables.values import Field
+from streamer.tables.values import DEFAULT_SCALE, FIXED_DIGITS, Field
 
 
 class _Guess(NamedTuple):
@@ -33,10 +33,13 @@ _DAY = "[0-9]{4}-[0-9]{2}-[0-9]{2}"
 _CLOCK = r"[0-9]{2}:[0-9]{2}:[0-9]{2}(?:\.[0-9]{1,6})?"
 _GUESSES = (
     _Guess("0|-?[1-9][0-9]*", Field("", "integer"), Column("", "", "integer", range=INT64)),
-    _Guess(
-        r"0|-?[1-9][0-9]{0,14}|-?(?:0|[1-9][0-9]*)\.[0-9]+",
-        Field("", "number"),
-        Column("", "", "number", digits=(35, 30), float_bits=64),
+    *(
+        _Guess(
+            r"0|-?[1-9][0-9]{0,14}|-?(?:0|[1-9][0-9]*)\.[0-9]+",
+            Field("", "number", scale=None if scale == DEFAULT_SCALE else scale),
+            Column("", "", "number", digits=(FIXED_DIGITS - scale, scale), float_bits=64),
+        )
+        for scale in (DEFAULT_SCALE, 24, 30, 3)
     ),
     _Guess("(?i:true|false)", Field("", "boolean")),
     _Guess(_DAY, Field("", "date")),
@@ -78,4 +81,5 @@ def propose(name: str, fits: Fits) -> dict[str, Any]:
         formats = " or ".join(str(field.format) for field in fields)
         note = f"Day and month could be swapped. To read it as a {best.type}, set the format to {formats}."
         return {"name": name, "type": "string", "description": note}
-    return {"name": name, "type": best.type} | ({"format": best.format} if best.format else {})
+    details = {"format": best.format, "scale": best.scale}
+    return {"name": name, "type": best.type} | {key: value for key, value in details.items() if value}

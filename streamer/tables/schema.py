@@ -5,7 +5,7 @@ import re
 from collections.abc import Callable, Mapping
 from datetime import UTC, datetime
 from decimal import Decimal
-from typing import Any, Literal, NamedTuple, get_args
+from typing import Annotated, Any, Literal, NamedTuple, get_args
 
 import msgspec
 from pydantic_core import SchemaError
@@ -13,7 +13,16 @@ from pydantic_core import SchemaError
 from streamer.errors import UsageError
 from streamer.tables import patterns
 from streamer.tables.naming import loosely
-from streamer.tables.values import NUMERIC, STRING_FORMATS, Field, InvalidError, Type, canonical, identity
+from streamer.tables.values import (
+    FIXED_DIGITS,
+    NUMERIC,
+    STRING_FORMATS,
+    Field,
+    InvalidError,
+    Type,
+    canonical,
+    identity,
+)
 
 FieldsMatch = Literal["exact", "equal", "subset", "superset", "partial"]
 
@@ -60,6 +69,7 @@ class _Field(msgspec.Struct, rename="camel"):
     decimal_char: str = "."
     group_char: str | None = None
     bare_number: bool = True
+    scale: Annotated[int, msgspec.Meta(ge=0, le=FIXED_DIGITS)] | None = None
     constraints: _Constraints = msgspec.field(default_factory=_Constraints)
 
 
@@ -83,7 +93,7 @@ _RULES = {
     loosely(name)
     for kind in (_Constraints, _Field, _Schema)
     for name in (*kind.__struct_encode_fields__, "foreignKeys", "categories", "constraint", "primaryKeys")
-} - {"name", "type", "format"}
+} - {"name", "type", "format", "scale"}
 _USUAL_DIALECT = {"header": True, "quoteChar": '"', "doubleQuote": True, "headerRows": [1]}
 _HARMLESS_DIALECT = {"delimiter", "lineTerminator", "skipInitialSpace", "csvddfVersion", "$schema"}
 
@@ -189,6 +199,7 @@ def _field(given: _Field, missing: list[str | _Missing], is_key: bool) -> Field:
         pattern=rules.pattern,
         min_length=rules.min_length,
         max_length=rules.max_length,
+        scale=given.scale,
     )
     bounds = {
         bound: _constant(field, value)

@@ -17,6 +17,7 @@ STRING_FORMATS = {
     "uuid": r"[0-9A-Fa-f]{8}(?:-[0-9A-Fa-f]{4}){3}-[0-9A-Fa-f]{12}",
 }
 MAX_DIGITS = 1000
+FIXED_DIGITS, DEFAULT_SCALE = 38, 18  # 38 is the most that DuckDB, Polars and Spark read as a decimal.
 EXACT = Context(prec=MAX_PREC)
 
 _NUMBER = re.compile(r"([+-]?)(?=\.?\d)(\d*)(?:\.(\d*))?([eE][+-]?\d{1,4})?", re.ASCII)
@@ -50,6 +51,7 @@ class Field(msgspec.Struct, frozen=True, cache_hash=True):
     exclusive_maximum: str | None = None
     min_length: int | None = None
     max_length: int | None = None
+    scale: int | None = None  # the decimals that a file of fixed-point numbers keeps
 
     @property
     def bounds(self) -> list[Decimal]:

@@ -148,3 +148,7 @@ def test_the_api_reads_it():
     run_traces(FIXTURES / "shop.log", output="otlp.jsonl", emit="otlp")
     traces = streamer.iter_traces(streamer.TracesJob(input="otlp.jsonl"))
     assert [trace.id for trace in traces] == ["checkout-1", "search-1", "health-1"]
+
+
+def test_plain_text_among_requests_is_unrelated():
+    assert run(request(span()), "app stopped\n").rejected == {"unrelated": 1}

@@ -209,3 +209,17 @@ def test_stdout_takes_it_unless_that_is_a_terminal():
 def test_other_outputs_do_not_import_arrow():
     command = [sys.executable, "-X", "importtime", *COMMAND[1:], "csv", FIXTURES / "people.csv", "-o", "out/"]
     assert "pyarrow" not in subprocess.run(command, check=True, capture_output=True, text=True).stderr
+
+
+@pytest.mark.parametrize("value", ["0.0013436424411240122", f"0.{'0' * 25}12", f"{10**30}.5", "1.5"])
+def test_a_proposed_schema_takes_every_row_of_its_file(value):
+    Path("t.csv").write_text(f"p\n{value}\n0.5\n")
+    Path("t.json").write_bytes(cli("schema", "t.csv").stdout)
+    run_csv("t.csv", schema="t.json", output="t.parquet")
+    assert [Decimal(p) for (p,) in read("t.parquet")[1]] == [Decimal(value), Decimal("0.5")]
+
+
+@pytest.mark.parametrize("command", ["csv", "traces"])
+def test_parquet_as_input_is_named(command):
+    load("a\n1\n", output="t.parquet")
+    assert "t.parquet is a Parquet file" in cli(command, "t.parquet", status=1).stderr

@@ -112,3 +112,10 @@ def test_a_followed_pipe_that_is_compressed_is_refused():
         "stdin is compressed"
         in cli("--follow", "--state", "state", input=gzip.compress(SHOP), status=1).stderr
     )
+
+
+def test_a_zstd_window_past_the_limit_is_not_called_damage():
+    command = [program("zstd", hint="install zstd"), "--long=28"]
+    Path("t.csv.zst").write_bytes(subprocess.run(command, input=TABLE, capture_output=True).stdout)
+    with pytest.raises(StreamerError, match="window of over 128 MiB"):
+        run_csv("t.csv.zst")

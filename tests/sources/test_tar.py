@@ -120,3 +120,12 @@ def test_what_is_not_read_as_an_archive():
     assert "book.xlsx is a workbook; save it as CSV" in cli("csv", "book.xlsx", status=1).stderr
     Path("a.zip").write_bytes(make_zip({"inner.csv": GOOD}))
     assert "one inside another is not opened" in cli("csv", "a.zip", status=1).stderr
+
+
+def test_the_last_version_of_a_member_counts():
+    for text, mode in (("a\nold\n", "w"), ("a\nnew\n", "a")):
+        Path("t.csv").write_text(text)
+        with tarfile.open("up.tar", mode) as archive:
+            archive.add("t.csv")
+    run_csv("up.tar")
+    assert read_jsonl("out.jsonl") == [{"a": "new"}]

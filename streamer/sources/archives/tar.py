@@ -31,7 +31,12 @@ def _read_directory(name: str, file: BinaryIO) -> Directory:
         raise StreamerError(f"{name} is no tar archive, or is cut short or damaged ({error})") from None
     _check_end(name, file, end)
     links = [_member_name(info) for info in infos if info.issym() or info.islnk()]
-    return Directory([_entry(info) for info in infos if info.isfile()], links)
+    # `tar r` and `tar u` add a new version of a member after the old.
+    latest = {info.name.removeprefix("./"): info for info in infos}
+    return Directory(
+        [_entry(info) for info in infos if info.isfile() and latest[info.name.removeprefix("./")] is info],
+        links,
+    )
 
 
 def _check_end(name: str, file: BinaryIO, end: int) -> None:

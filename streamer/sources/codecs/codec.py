@@ -94,6 +94,10 @@ class Inflater:
         try:
             return self._stream.decompress(data, size)
         except Exception as error:
+            if "too much memory" in str(error):  # zstd --long=28 and up
+                raise StreamerError(
+                    f"{self._name} needs a window of over 128 MiB to decompress; unpack it first"
+                ) from None
             raise damaged(self._name, self._codec, error) from None
 
 
