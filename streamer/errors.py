@@ -1,5 +1,6 @@
 """Failures, sorted by what happens next. A message gives the place, the cause and the remedy."""
 
+import errno
 from collections.abc import Iterator
 from contextlib import contextmanager
 
@@ -16,6 +17,10 @@ class UsageError(StreamerError):
 
 class OutputError(StreamerError):
     """The output cannot be written, whatever the input."""
+
+
+class DeferredError(OutputError):
+    """A database has turned down a whole transaction at its end, for a rule that some row breaks."""
 
 
 class RejectedError(StreamerError):
@@ -46,3 +51,14 @@ def first_failure() -> Iterator[None]:
         while isinstance(error, BaseExceptionGroup):
             error = error.exceptions[0]
         raise error from error.__cause__
+
+
+def shortage(error: BaseException) -> str | None:
+    """The message for having run out of memory or threads, if that is the error."""
+    if isinstance(error, MemoryError) or (isinstance(error, OSError) and error.errno == errno.ENOMEM):
+        return "ran out of memory; try fewer --workers, or a smaller --buffer-size or --chunk-size"
+    if isinstance(error, RuntimeError) and "start new thread" in str(error):
+        return "cannot start a thread; raise the limit on processes (ulimit -u) or memory, or try fewer --workers"
+    if isinstance(error, ImportError) and "failed to map segment" in str(error):
+        return "ran out of memory while loading a library; raise the limit on memory"
+    return None

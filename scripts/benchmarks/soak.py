@@ -1,123 +1,166 @@
-"""Kills the daemon with SIGKILL under load and rotation, with a job for each kind of sink."""
+"""Kills the daemon with SIGKILL while files are written, rotated, copied and sent again, with a job for each sink."""
 
 import argparse
-import gzip
 import json
 import os
 import random
 import shutil
 import subprocess
 import tempfile
-import threading
 import time
+from collections import Counter
 from pathlib import Path
 
-from benchmarks.bench import STREAMER, Bench
-from benchmarks.traces import digest
+import httpx
+
+from benchmarks.bench import STREAMER
+from tests import model
 from tests.databases import MySql, Server, Sqlite
-from tests.running import wait_for
+from tests.runners.daemon.driving import line
+from tests.runners.daemon.world import LONG, READ, World
+from tests.running import read_jsonl, wait_for
 
-LOG = Path("logs/app.log")
-
-
-def write_and_rotate(lines: list[bytes], progress: threading.Semaphore, steps: int) -> None:
-    rng, size = random.Random(1), -(-len(lines) // (10 * steps))
-    for number, first in enumerate(range(0, len(lines), size)):
-        if number % 10 == 0:
-            progress.acquire()
-        data = b"".join(lines[first : first + size])
-        cut = rng.randrange(len(data))
-        for part in (data[:cut], data[cut:]):
-            with LOG.open("ab") as file:
-                file.write(part)
-            time.sleep(0.03)
-        if rng.random() < 0.05:
-            old = Path(f"{LOG}.{number}")
-            if rng.random() < 0.5:
-                LOG.rename(old)
-            else:
-                shutil.copy(LOG, old)
-                os.truncate(LOG, 0)
-            if rng.random() < 0.5:
-                Path(f"{old}.gz").write_bytes(gzip.compress(old.read_bytes(), 1))
-                old.unlink()
+_JOB = """
+[jobs.{0}]
+command = "{1}"
+input = "{2}"
+output = "{3}"
+state = "state/{0}"
+rejects = "{0}.rejects.jsonl"
+follow = true
+wait = "20s"
+settle = "15s"
+expire = "60s"
+buffer-size = 200
+"""
 
 
-def soak(bench: Bench, kills: int, server: Server) -> None:
-    log, answer = bench.workload("traces", 1000 * kills, ".log")
-    mysql, sqlite, rng = MySql(server.url, "soak"), Sqlite(), random.Random(2)
+class Daemon:
+    def __init__(self) -> None:
+        self.kills = 0
+        self._process: subprocess.Popen[bytes] | None = None
+
+    def start(self) -> None:
+        if not self._process:
+            with open("daemon.log", "ab") as log:
+                self._process = subprocess.Popen([STREAMER, "run", "--listen", "127.0.0.1:0"], stderr=log)
+
+    def kill(self) -> None:
+        if self._process:
+            if self._process.poll() is not None:
+                raise SystemExit("the daemon stopped by itself")
+            self._process.kill()
+            self._process.wait()
+            self._process, self.kills = None, self.kills + 1
+
+    def catch_up(self) -> None:
+        """Returns once every job has saved all that is there now."""
+        self.start()
+        began = time.monotonic()
+
+        def has_caught_up() -> bool:
+            time.sleep(0.1)
+            urls = [word for word in Path("daemon.log").read_text().split() if word.endswith("/healthz")]
+            try:
+                text = httpx.get(urls[-1].replace("healthz", "metrics")).text
+            except (IndexError, httpx.TransportError):
+                return False
+            ages = [
+                float(row.split()[-1]) for row in text.splitlines() if row.startswith("streamer_input_age")
+            ]
+            return max(ages) < time.monotonic() - began - 0.3
+
+        wait_for(has_caught_up, 120)
+
+
+def _trace(number: int) -> bytes:
+    calls = [line(f"t{number}", number / 100, "a", f"s{k}") for k in range(number % 4)]
+    return "".join([*calls, line(f"t{number}", number / 100)]).encode()
+
+
+def soak(kills: int, server: Server) -> None:
+    mysql, sqlite, rng, daemon = MySql(server.url, "soak"), Sqlite(), random.Random(2), Daemon()
     outputs = {"file": "out.jsonl", "folder": "out/", "sqlite": sqlite.url, "mysql": mysql.url}
-    job = '[jobs.{0}]\ninput = "logs"\noutput = "{1}"\nstate = "state/{0}"\n'
-    job += 'follow = true\nwait = "8s"\nbuffer-size = 200\n'
-    Path("streamer.toml").write_text("".join(job.format(*output) for output in outputs.items()))
-    LOG.parent.mkdir()
-    progress = threading.Semaphore(0)
-    writer = threading.Thread(
-        target=write_and_rotate, args=(log.read_bytes().splitlines(True), progress, kills), daemon=True
-    )
-    writer.start()
+    jobs = [_JOB.format(name, "traces", "logs", output) for name, output in outputs.items()]
+    jobs += [
+        _JOB.format(f"rows-{name}", "csv", "rows", output) + 'table = "t"\n'
+        for name, output in (("file", "rows.jsonl"), ("mysql", mysql.url))
+    ]
+    Path("streamer.toml").write_text("".join(jobs))
+    logs = World(rng, "logs", ".log", _trace, batch=100)
+    rows = World(rng, "rows", ".csv", lambda n: b"%d,v%d\n" % (n, n), b"id,v\n", b"0,same\n", 100)
     with open("tailed.jsonl", "wb") as tailed:
         tail = subprocess.Popen(
             ["tail", "-F", "-n", "+1", "out.jsonl"], stdout=tailed, stderr=subprocess.DEVNULL
         )
-    command, restarts = [STREAMER, "run", "--log-level", "error"], 0
+    steps, operations, restarts = [logs.steps(), rows.steps()], 0, 0
+
+    def found() -> dict[str, Counter[bytes]]:
+        files = {
+            "file": [Path("out.jsonl")],
+            "tail -F": [Path("tailed.jsonl")],
+            "folder": Path("out").glob("[0-9]*"),
+        }
+        trees = {name: b"".join(map(Path.read_bytes, paths)).splitlines() for name, paths in files.items()}
+        for name, database in (("sqlite", sqlite), ("mysql", mysql)):
+            trees[name] = [tree.encode() for (tree,) in database.sql("SELECT tree FROM traces")]
+        pairs = {
+            "rows-file": map(dict.values, read_jsonl("rows.jsonl")),
+            "rows-mysql": mysql.sql("SELECT * FROM t"),
+        }
+        trees |= {name: [",".join(row).encode() + b"\n" for row in own] for name, own in pairs.items()}
+        return {name: Counter(own) for name, own in trees.items()}
+
     try:
-        for kill in range(kills):
-            progress.release()
-            with subprocess.Popen(command) as process:
-                time.sleep(rng.uniform(0.35, 1.0))
-                if kill % 25 == 12:
-                    server.stop()
-                    server.start()
-                    restarts += 1
-                    time.sleep(rng.uniform(0, 0.5))
-                if process.poll() is not None:
-                    raise SystemExit("the daemon stopped by itself")
-                process.kill()
-        writer.join()
-
-        def trees() -> dict[str, bytes]:
-            found = {"file": Path("out.jsonl").read_bytes(), "tail -F": Path("tailed.jsonl").read_bytes()}
-            found["folder"] = b"".join(path.read_bytes() for path in Path("out").glob("[0-9]*.jsonl"))
-            for name, database in (("sqlite", sqlite), ("mysql", mysql)):
-                found[name] = "".join(
-                    f"{tree}\n" for (tree,) in database.sql("SELECT tree FROM traces")
-                ).encode()
-            return found
-
-        with subprocess.Popen(command) as process:
-            try:
-                wait_for(
-                    lambda: (
-                        time.sleep(2)
-                        or all(data.count(b"\n") >= answer["traces"] for data in trees().values())
-                    ),
-                    90,
-                )
-            finally:
-                process.terminate()
+        while daemon.kills < kills:
+            for need in rng.choice(steps):
+                if need == "whole":
+                    break
+                if need in (READ, LONG):
+                    daemon.catch_up()
+                daemon.start()
+                time.sleep(rng.uniform(0, 0.45))
+                if rng.random() < 0.5:
+                    time.sleep(rng.uniform(0.1, 0.5))
+                    daemon.kill()
+            operations += 1
+            if daemon.kills // 50 > restarts:
+                server.stop()
+                server.start()
+                restarts += 1
+        trees = Counter(model.expected({"": b"".join(logs.written)})[0])
+        right = {name: Counter(rows.written) if name.startswith("rows") else trees for name in found()}
+        daemon.start()
+        deadline = time.monotonic() + 90
+        while (now := found()) != right and time.monotonic() < deadline:
+            time.sleep(3)
     finally:
+        daemon.kill()
         tail.kill()
-    for name, data in trees().items():
-        Path("check.jsonl").write_bytes(data)
-        if (found := digest(Path("check.jsonl"))) != answer:
-            raise SystemExit(f"{name} has {found}, not {answer}")
-    spans = {database.sql("SELECT COUNT(*) FROM spans")[0][0] for database in (sqlite, mysql)}
-    if spans != {answer["spans"]} or list(Path().glob("*rejects*")):
-        raise SystemExit("there are rejects, or the spans are wrong")
-    print(f"{kills} kills, {restarts} server restarts: all four sinks and tail -F have {json.dumps(answer)}")
+    for name, own in now.items():
+        if own != right[name]:
+            raise SystemExit(
+                f"{name} lacks {list(right[name] - own)[:3]}, and has too many {list(own - right[name])[:3]}"
+            )
+    for path in Path().glob("*.rejects.jsonl"):
+        if wrong := [r for r in read_jsonl(path) if r["text"].encode() not in logs.cut + rows.cut]:
+            raise SystemExit(f"{path} has {json.dumps(wrong[0])}")
+    print(
+        f"{daemon.kills} kills, {restarts} server restarts, {operations} operations on files: "
+        f"every sink has exactly the {trees.total():,} traces or {len(rows.written):,} rows"
+    )
 
 
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(prog="scripts/soak", description=__doc__)
-    parser.add_argument("--kills", type=int, default=200)
+    parser.add_argument("--kills", type=int, default=1000)
     args = parser.parse_args()
     folder = tempfile.mkdtemp(prefix="streamer-soak-")
     print(f"working in {folder}, which is kept if the soak fails")
-    bench, server = Bench(Path(folder), 1), Server(folder, options=[])
+    server = Server(folder, options=[])
     os.chdir(folder)
     try:
-        soak(bench, args.kills, server)
+        soak(args.kills, server)
     finally:
         server.stop()
     shutil.rmtree(folder)

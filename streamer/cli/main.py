@@ -25,7 +25,7 @@ from streamer.cli.options import (
     with_options,
 )
 from streamer.cli.terminal import printable, say
-from streamer.errors import OutputClosedError, StreamerError, UsageError
+from streamer.errors import OutputClosedError, StreamerError, UsageError, shortage
 from streamer.kernel import kernel_in_use
 from streamer.version import VERSION
 
@@ -145,6 +145,11 @@ def _status() -> int:
     except StreamerError as error:
         say(f"error: {error}")
         return 2 if isinstance(error, UsageError) else 1
+    except Exception as error:
+        if not (message := shortage(error)):
+            raise
+        say(f"error: {message}")
+        return 1
 
 
 def main() -> NoReturn:

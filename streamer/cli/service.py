@@ -1,10 +1,11 @@
 """Running followed jobs and the dashboard from the command line."""
 
 import logging
+import resource
 import signal
 import sys
 from collections.abc import AsyncIterator, Mapping
-from contextlib import AsyncExitStack
+from contextlib import AsyncExitStack, suppress
 from typing import Any
 
 import anyio
@@ -14,7 +15,7 @@ from streamer.cli.logs import log_to_file, log_to_terminal
 from streamer.cli.report import summary
 from streamer.config import Config, Process, read_config
 from streamer.engine.memory import keep_freed_memory
-from streamer.errors import StreamerError, first_failure
+from streamer.errors import first_failure, shortage
 from streamer.job import Job
 from streamer.runners.daemon.job import check_followable
 from streamer.runners.plan import plan
@@ -56,6 +57,9 @@ def _announce(url: str) -> None:
 
 def _prepare(jobs: Mapping[str, Job], process: Process) -> None:
     keep_freed_memory()
+    with suppress(ValueError, OSError):  # A followed file that is held open cannot be lost by being moved.
+        soft, hard = resource.getrlimit(resource.RLIMIT_NOFILE)
+        resource.setrlimit(resource.RLIMIT_NOFILE, (max(soft, min(hard, 65_536)), hard))
     if process.log_file:
         for job in jobs.values():  # It must be known to be no input before it is written.
             check_followable(job, process.log_file) if job.follow else plan(job, process.log_file)
@@ -72,8 +76,7 @@ def serve(jobs: Mapping[str, Job], process: Process, ui_root: str | None = None)
             log.info("%s%s", f"{name}: " * (len(jobs) > 1), line)
     if len(jobs) == 1:
         for error in service.failures.values():
-            if isinstance(error, StreamerError):
-                log.critical("%s", error)
+            log.critical("%s", shortage(error) or error)
             raise error
     cut_short = [name for name in jobs if name not in service.results and name not in service.failures]
     for name in cut_short:
@@ -86,6 +89,7 @@ async def _serve(
     jobs: Mapping[str, Job], process: Process, ui_root: str | None
 ) -> tuple[Service, signal.Signals]:
     service, stopped_by = Service(jobs, process.log_file), signal.SIGINT
+    service.outlives_jobs = ui_root is not None
 
     async def stop_on(signals: AsyncIterator[signal.Signals]) -> None:
         nonlocal stopped_by

@@ -9,9 +9,9 @@ from streamer.engine.index import new_index
 from streamer.engine.records import ENTRY_WIDTH, Bytes, Grouped, Lines
 
 MAX_BYTES = 128 << 20
-# An eviction ends early once it has gathered this many lines, and leaves a larger group to the
+# An eviction ends early once it has gathered this much, and leaves a larger group to the
 # second pass. That bounds what one call to the pool holds, and how long the event loop is busy.
-MAX_JOINED_LINES = 50_000
+MAX_JOINED_LINES, MAX_JOINED_BYTES = 50_000, 8 << 20
 
 
 class _HeldChunk:
@@ -28,6 +28,10 @@ class _HeldChunk:
         bounds = self.grouped.member_bounds
         return self.grouped.members[bounds[index] : bounds[index + 1]]
 
+    def size_of(self, members: "array[int]") -> int:
+        bounds = self.grouped.line_bounds
+        return sum([bounds[line + 1] - bounds[line] for line in members])
+
 
 class Eviction:
     """Ids that left the buffer, oldest first, with their entries and output.
@@ -42,6 +46,7 @@ class Eviction:
         self._gaps: list[tuple[int, int]] = []  # into entries and pieces
         self._lines: list[bytes] = []
         self._places = array("Q")
+        self._size = 0
 
     @property
     def joined(self) -> Lines:
@@ -49,7 +54,7 @@ class Eviction:
 
     @property
     def is_full(self) -> bool:
-        return len(self._lines) >= MAX_JOINED_LINES
+        return len(self._lines) >= MAX_JOINED_LINES or self._size >= MAX_JOINED_BYTES
 
     def add_single(self, batch: _HeldChunk, start: int, stop: int) -> None:
         entries, output, bounds = batch.grouped[:3]
@@ -58,7 +63,9 @@ class Eviction:
 
     def add_joined(self, key: int, fragments: list[tuple[_HeldChunk, int]]) -> None:
         parts = [(batch, batch.members(index)) for batch, index in fragments]
-        if sum(len(members) for _, members in parts) <= MAX_JOINED_LINES:
+        size = sum(batch.size_of(members) for batch, members in parts)
+        if sum(len(members) for _, members in parts) <= MAX_JOINED_LINES and size <= MAX_JOINED_BYTES:
+            self._size += size
             self._gaps.append((len(self.entries), len(self.pieces)))
             self.pieces.append(b"")
             for batch, members in parts:

@@ -11,14 +11,14 @@ from streamer.engine.records import Lines, Reject
 if TYPE_CHECKING:
     from streamer.engine.protocols import TimedFormat
 
-_RECENT_LINES = 128
+_MOST_SAMPLES = 960
 
 
 class Fragment(msgspec.Struct, array_like=True, gc=False):
     """The records that one id has in one piece of input. It is part of the daemon's state format."""
 
     key: int
-    last_end: int  # microseconds since 1970
+    last_end: int  # microseconds since 1970; the daemon corrects it by its log's clock
     has_root: bool
     data: bytes
     places: bytes
@@ -30,7 +30,8 @@ class Fragment(msgspec.Struct, array_like=True, gc=False):
 class Fragments(NamedTuple):
     encoded: bytes  # a list of Fragment, as MessagePack, which builds them without Python
     good: int
-    recent_ends: list[int]
+    samples: list[int]  # the ends of evenly spaced records
+    positions: "array[int]"  # for each fragment, the sample at or before its last record
     lines: int
     rejects: list[Reject]
 
@@ -58,9 +59,32 @@ def find_fragments(format: "TimedFormat", lines: Lines) -> Fragments:
         )
         for key, members in groups.items()
     ]
+    stride = len(ends) // _MOST_SAMPLES + 1
+    positions = array("H", [members[-1] // stride for members in groups.values()])
     return Fragments(
-        msgspec.msgpack.encode(fragments), len(good), ends[-_RECENT_LINES:].tolist(), count, rejects
+        msgspec.msgpack.encode(fragments), len(good), ends[::stride].tolist(), positions, count, rejects
     )
+
+
+class Sighting(NamedTuple):
+    """When each id was last seen in some lines. `samples` and `positions` are as in Fragments."""
+
+    keys: "array[int]"
+    ends: "array[int]"
+    samples: list[int]
+    positions: "array[int]"
+    lines: int
+    rejects: list[Reject]
+
+
+def sight_ids(format: "TimedFormat", lines: Lines) -> Sighting:
+    (count, _, keys, _), ends, _ = format.find_times(lines)
+    last, stride = dict(zip(keys, range(len(keys)), strict=True)), len(ends) // _MOST_SAMPLES + 1
+    own_ends, positions = (
+        array("q", map(ends.__getitem__, last.values())),
+        array("H", [at // stride for at in last.values()]),
+    )
+    return Sighting(array("Q", last), own_ends, ends[::stride].tolist(), positions, count, [])
 
 
 def lines_of(fragments: list[Fragment]) -> Lines:

@@ -7,7 +7,15 @@ from itertools import compress
 from typing import TYPE_CHECKING, NamedTuple
 
 from streamer.engine.index import new_index
-from streamer.engine.records import MAX_GROUP_RECORDS, Grouped, Lines, Reject, excerpt, original
+from streamer.engine.records import (
+    MAX_GROUP_BYTES,
+    MAX_GROUP_RECORDS,
+    Grouped,
+    Lines,
+    Reject,
+    excerpt,
+    original,
+)
 
 if TYPE_CHECKING:
     from streamer.engine.protocols import GroupFormat
@@ -84,7 +92,7 @@ def repeated_keys(keys: "array[int]") -> list[int]:
 
 def reject_too_many(lines: Lines) -> Grouped:
     """Rejects some of the lines of a group that is past the limit."""
-    message = f"more than {MAX_GROUP_RECORDS:,} records have this id"
+    message = f"more than {MAX_GROUP_RECORDS:,} records, or {MAX_GROUP_BYTES >> 20} MiB of them, have this id"
     records = zip(lines.places, lines.data.splitlines(), strict=True)
     rejects = [Reject(place, "too_long", message, excerpt(original(line))) for place, line in records]
     return Grouped(array("Q"), b"", array("Q", [0]), array("Q", [0]), array("I"), array("I", [0]), rejects)

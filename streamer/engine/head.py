@@ -33,10 +33,17 @@ class Head:
 
     def text(self, source: str, encoding: str) -> str:
         """Raises if it cannot hold a header. `encoding` is the one that the cuts were converted from."""
+        text, bad_line = self.lenient_text(source)
+        if bad_line:
+            raise undecodable(source, bad_line, encoding)
+        return text
+
+    def lenient_text(self, source: str) -> tuple[str, int | None]:
+        """With U+FFFD for what does not decode, and the number of the first line that has any."""
         data = b"".join(cut.data for cut in self.cuts if not cut.too_long)
         if self.cuts and self.cuts[-1].too_long and not data.strip():
             raise StreamerError(f"the first line of {source} is longer than {MAX_RECORD_BYTES >> 20} MiB")
         try:
-            return data.decode()
+            return data.decode(), None
         except UnicodeDecodeError as error:
-            raise undecodable(source, count_lines(data[: error.start]) + 1, encoding) from None
+            return data.decode(errors="replace"), count_lines(data[: error.start]) + 1

@@ -9,6 +9,10 @@ from streamer.engine.protocols import Source
 from streamer.engine.records import EXCERPT_BYTES, MAX_RECORD_BYTES, PLACE_BITS, Extract, Lines
 
 LINE_END = re.compile(rb"\r\n?|\n")
+MAX_CHUNK_LINES = (
+    100_000  # Each line may become a reject, which takes far more memory than a short line does.
+)
+_STRIDE = 251
 
 
 class Cut(NamedTuple):
@@ -55,7 +59,11 @@ class Cutter:
                 block, self._offset = block[len(BOM_UTF8) :], len(BOM_UTF8)
         if block.endswith(b"\r"):
             block, self._held = block[:-1], b"\r"
-        return self._cut(block)
+        cuts = []
+        while (size := size_of_few_lines(block)) < len(block):
+            cuts += self._cut(block[:size])
+            block = block[size:]
+        return cuts + self._cut(block)
 
     def finish(self) -> list[Cut]:
         cuts = self._cut(self._held)
@@ -103,6 +111,16 @@ def last_line_end(block: bytes, within: int) -> int:
     after_lf = block.rfind(b"\n", 0, within) + 1
     stop = max(after_lf, block.rfind(b"\r", after_lf, within) + 1)
     return stop + (stop > after_lf and block[stop : stop + 1] == b"\n")
+
+
+def size_of_few_lines(data: bytes) -> int:
+    """How much of the data to take at once: all of it, unless that is far more than MAX_CHUNK_LINES."""
+    size = len(data)
+    if size <= MAX_CHUNK_LINES or count_lines(data[::_STRIDE]) * _STRIDE <= MAX_CHUNK_LINES:
+        return size
+    while size > MAX_CHUNK_LINES and count_lines(data[:size]) > MAX_CHUNK_LINES:
+        size = last_line_end(data, size // 2) or next(LINE_END.finditer(data)).end()
+    return size
 
 
 async def cut_lines(blocks: AsyncIterable[bytes], limit: int = MAX_RECORD_BYTES) -> AsyncIterator[Cut]:

@@ -18,7 +18,7 @@ from collections.abc import Callable, Sequence
 from typing import Any, Generic, Literal, NamedTuple, TypeVar
 
 MAX_RECORD_BYTES = 16 << 20
-MAX_GROUP_RECORDS = 1_000_000
+MAX_GROUP_RECORDS, MAX_GROUP_BYTES = 1_000_000, 96 << 20
 EXCERPT_BYTES = 4096
 PLACE_BITS = 32
 EXTRACTED = b"\0["

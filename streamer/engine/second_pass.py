@@ -18,7 +18,7 @@ from streamer.engine.lines import Chunk
 from streamer.engine.partitions import MAX_PART_BYTES, Partition, partition
 from streamer.engine.pool import PoolCall
 from streamer.engine.protocols import GroupFormat
-from streamer.engine.records import MAX_GROUP_RECORDS, Grouped
+from streamer.engine.records import MAX_GROUP_BYTES, MAX_GROUP_RECORDS, Grouped
 from streamer.engine.scratch import Scratch
 
 
@@ -81,7 +81,9 @@ async def render_buckets(
 
     async def renderings(parts: AsyncIterable[Partition]) -> AsyncIterator[tuple[int, PoolCall[Grouped]]]:
         async for part in parts:
-            if part.size > MAX_PART_BYTES and part.records > MAX_GROUP_RECORDS:
+            if part.size > MAX_PART_BYTES and (
+                part.records > MAX_GROUP_RECORDS or part.size > MAX_GROUP_BYTES
+            ):
                 async for block in part.blocks():
                     yield block.size, PoolCall(reject_too_many, block.lines, size=block.size)
             else:

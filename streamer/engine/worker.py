@@ -47,7 +47,8 @@ def _answer(shared_buffer: SharedBuffer) -> None:
 def main() -> None:
     keep_freed_memory()
     bell, buffer_fd = map(int, sys.argv[1:3])
-    threading.Thread(target=_exit_with_parent, daemon=True).start()
+    with suppress(RuntimeError):  # With no thread to spare, it ends when it next waits for the bell.
+        threading.Thread(target=_exit_with_parent, daemon=True).start()
     shared_buffer = SharedBuffer(buffer_fd)
     with suppress(ConnectionError):
         while os.read(bell, 1):

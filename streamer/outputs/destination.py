@@ -2,10 +2,13 @@
 
 from __future__ import annotations
 
+import copy
 from abc import ABC, abstractmethod
 from collections.abc import Awaitable, Callable, Sequence
-from contextlib import AbstractAsyncContextManager, AsyncExitStack
-from typing import TYPE_CHECKING, NamedTuple, Protocol
+from contextlib import AbstractAsyncContextManager, AsyncExitStack, ExitStack
+from typing import TYPE_CHECKING, Any, NamedTuple, Protocol, Self
+
+from msgspec.structs import replace
 
 from streamer.engine.counters import Refusal
 from streamer.errors import UsageError
@@ -99,6 +102,9 @@ class Writer:
     def assume(self, table: str, columns: Sequence[str], key: Sequence[int] | None) -> None:
         """In place of `open`, for rows that were checked against the table earlier. `key` is to update by."""
 
+    async def check_at_once(self, table: str) -> None:
+        """Has rows refused as they are written, for rules that would otherwise wait for the commit."""
+
     async def make_receipts(self) -> None:
         pass
 
@@ -142,6 +148,15 @@ class Destination(ABC):
 
     def reserve(self, cleanup: AsyncExitStack) -> None:  # noqa: B027
         """Makes ready for a one-shot run, until `cleanup` ends."""
+
+    def keep_open(self, cleanup: ExitStack) -> None:  # noqa: B027
+        """Lets it keep a connection from one transaction to the next, until `cleanup` ends."""
+
+    def varied(self, **options: Any) -> Self:
+        """For the same job with these options, which do not change where it writes. It shares any connection."""
+        other = copy.copy(self)
+        other.job = replace(self.job, **options)
+        return other
 
     @abstractmethod
     async def trace_encoder(self, tables: Tables) -> TraceEncoder | Trees:

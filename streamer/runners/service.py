@@ -10,7 +10,7 @@ import anyio
 
 from streamer.engine.pool import Pool, open_pool
 from streamer.engine.stats import Stats
-from streamer.errors import StreamerError, UsageError, first_failure
+from streamer.errors import StreamerError, UsageError, first_failure, shortage
 from streamer.job import Job
 from streamer.names import display_name
 from streamer.outputs.own_files import OwnFiles
@@ -31,6 +31,7 @@ class Service:
         self.results: dict[str, Stats] = {}
         self.statuses = {name: Status(name) for name in jobs}
         self.on_end: Callable[[str], None] = lambda name: None
+        self.outlives_jobs = False  # Otherwise its caller reports the failure of a lone job.
         self._jobs = jobs
         self._log_file = log_file
         self._one_shots: list[anyio.CancelScope] = []
@@ -70,9 +71,10 @@ class Service:
                     stats = self.results[name] = await run(request, status.progress, pool=pool)
                     status.add_run(stats)
         except Exception as error:
-            self.failures[name], status.problem = error, f"failed: {error}"
-            if len(self._jobs) > 1:
-                log.error("%s %s", name, status.problem, exc_info=not isinstance(error, StreamerError))
+            self.failures[name], status.problem = error, f"failed: {shortage(error) or error}"
+            if len(self._jobs) > 1 or self.outlives_jobs:
+                is_a_bug = not (isinstance(error, StreamerError) or shortage(error))
+                log.error("%s %s", name, status.problem, exc_info=is_a_bug)
         finally:
             self.on_end(name)
 

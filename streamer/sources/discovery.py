@@ -91,7 +91,7 @@ def search_now(job: Job, own: OwnFiles) -> list[str]:
 
 def would_be_input(job: Job, own: OwnFiles, path: str) -> bool:
     """Whether a search would find a file at this path."""
-    return any(_Search(job, own).covers(given, os.path.normpath(path)) for given in job.input)
+    return any(_Search(job, own).covers(given, os.path.abspath(path)) for given in job.input)
 
 
 def is_glob(given: str) -> bool:
@@ -133,7 +133,7 @@ class _Search:
 
     def match(self, pattern: str) -> Iterator[tuple[str, os.stat_result]]:
         self._takes_any = not pattern.endswith(("*", "/"))  # as in *.dat
-        base = os.path.dirname(re.split(r"[*?[]", pattern)[0]) or "."
+        base = _base_of(pattern)
         for path in sorted(glob.glob(pattern, recursive=True)):
             relative = os.path.relpath(path, base)
             if not any(
@@ -144,14 +144,15 @@ class _Search:
     def covers(self, given: str, path: str) -> bool:
         if is_glob(given):
             self._takes_any = not given.endswith(("*", "/"))
-            pattern = os.path.normpath(given)
+            pattern = os.path.normpath(os.path.join(glob.escape(os.getcwd()), given))
             depth_fits = "**" in pattern or pattern.count("/") == path.count("/")
             is_named = depth_fits and any(fnmatchcase(path, p) for p in (pattern, pattern.replace("**/", "")))
-        elif os.path.isdir(given):
+            path = os.path.relpath(path, _base_of(given))
+        elif path == os.path.abspath(given):
+            return True
+        else:
             path = os.path.relpath(path, given)
             is_named = not path.startswith("../")
-        else:
-            return path == os.path.normpath(given)
         parts = PurePath(path).parts
         is_left_out = _is_never_read(parts[-1]) or any(_matches(p, self._job.exclude) for p in (path, *parts))
         return is_named and not is_left_out and self._is_wanted(path)
@@ -204,6 +205,10 @@ class _Search:
             or self._takes_any
             or not isinstance(self._job, CsvJob)
         )
+
+
+def _base_of(pattern: str) -> str:
+    return os.path.dirname(re.split(r"[*?[]", pattern)[0]) or "."
 
 
 def _matches(path: str, patterns: Sequence[str]) -> bool:

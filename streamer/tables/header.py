@@ -133,6 +133,24 @@ def find_layout(
     return Layout(reading.dialect, distinct(header.cells[:width]), skipped + header.stop, titles)
 
 
+def continues_rows(layout: Layout, last_row: str, head: str, is_same_writer: bool) -> bool:
+    """Whether a file has no header, and goes on with the rows of one that had this layout and last row."""
+    reading = _Reading(_sample(split_lines(head)), layout.dialect)
+    names = set(map(loosely, layout.names))
+    records = reading.records[: layout.lines + 1]
+    if not records or any(2 * len(names & set(map(loosely, own.cells))) >= len(names) for own in records):
+        return False
+    # Its very first line may be the rest of a row that the truncation cut.
+    fitting = [record for record in reading.records[:2] if len(record.cells) == len(layout.names)]
+    if not fitting:
+        return False
+    had_values = any(
+        _HAS_DIGIT(cell) for own in _Reading([last_row + "\n"], layout.dialect).records for cell in own.cells
+    )
+    cells = fitting[0].cells
+    return any(map(_IS_VALUE, cells)) or (is_same_writer and had_values == any(map(_HAS_DIGIT, cells)))
+
+
 def _open_quote(index: int) -> StreamerError:
     return StreamerError(f"a quote on line {index + 1} is not properly closed; mend it, or use --skip-lines")
 

@@ -28,6 +28,7 @@ _GAUGES = {
     "open_traces": ("open_traces", "Traces that are waiting for more lines"),
     "bytes_behind": ("bytes_behind", "Input that has not been read yet"),
     "files_set_aside": ("files_set_aside", "Files that could not be read"),
+    "input_age_seconds": ("input_age", "All input that is older than this has been read and saved"),
     "checkpoint_age_seconds": ("checkpoint_age", "Time since all that was read was last known to be saved"),
 }
 
@@ -57,8 +58,8 @@ def monitor_routes(statuses: Mapping[str, Status]) -> list[Route]:
     registry.register(_Collector(statuses))
 
     async def health(request: Request) -> Response:
-        jobs = {name: without_secrets(status.problem or "ok") for name, status in statuses.items()}
-        is_well = not any(status.problem for status in statuses.values())
+        jobs = {name: without_secrets(status.trouble or "ok") for name, status in statuses.items()}
+        is_well = not any(status.trouble for status in statuses.values())
         return JSONResponse({"ok": is_well, "jobs": jobs}, 200 if is_well else 503)
 
     async def metrics(request: Request) -> Response:

@@ -1,5 +1,7 @@
 """Every runner reads every way of packing a file, and tells it by content."""
 
+import itertools
+
 import pytest
 
 from streamer import CsvJob, TracesJob
@@ -11,20 +13,20 @@ from tests.sources.test_zip import ROWS, TABLE, make_zip
 
 
 def packings(data, suffix):
-    """{file name: content}, each of which holds the data under a stem of its own."""
-    files = {f"{own}{suffix}.{own}": compress(data) for own, compress in CODECS.items()}
+    """{file name: content}, each of which holds the result of `data` under a stem of its own."""
+    files = {f"{own}{suffix}.{own}": compress(data()) for own, compress in CODECS.items()}
     files |= {
-        f"unnamed{suffix}": CODECS["zst"](data),
-        f"inflated{suffix}.gz": data,
-        f"misnamed{suffix}.xz": CODECS["bz2"](data),
+        f"unnamed{suffix}": CODECS["zst"](data()),
+        f"inflated{suffix}.gz": data(),
+        f"misnamed{suffix}.xz": CODECS["bz2"](data()),
     }
-    files["a.zip"] = make_zip({f"d/zipped{suffix}": data, f"twice{suffix}.zst": CODECS["zst"](data)})
-    files["a.tar"] = make_tar({f"./tarred{suffix}": data, f"inner{suffix}.gz": CODECS["gz"](data)})
+    files["a.zip"] = make_zip({f"d/zipped{suffix}": data(), f"twice{suffix}.zst": CODECS["zst"](data())})
+    files["a.tar"] = make_tar({f"./tarred{suffix}": data(), f"inner{suffix}.gz": CODECS["gz"](data())})
     files |= {
-        f"{own}.tar.{own}": compress(make_tar({f"{own}{n}{suffix}": data for n in "12"}))
+        f"{own}.tar.{own}": compress(make_tar({f"{own}{n}{suffix}": data() for n in "12"}))
         for own, compress in CODECS.items()
     }
-    files[f"tar-as-text{suffix}"] = make_tar({f"hidden{suffix}": data})
+    files[f"tar-as-text{suffix}"] = make_tar({f"hidden{suffix}": data()})
     return files
 
 
@@ -34,7 +36,7 @@ STEMS += [own + n for own in CODECS for n in "12"]
 
 @each("folder")
 def test_tables(runner, destination):
-    for name, data in packings(TABLE, ".csv").items():
+    for name, data in packings(lambda: TABLE, ".csv").items():
         put(name, data)
     outcome = runner.run(CsvJob, destination, chunk_size=20_000)
     assert (outcome.tables, outcome.rejects) == (dict.fromkeys(STEMS, ROWS), [])
@@ -42,17 +44,18 @@ def test_tables(runner, destination):
 
 @each("folder")
 def test_logs(runner, destination):
-    for name, data in packings(f"{span_line()}junk".encode(), ".log").items():
+    numbers = itertools.count()
+    for name, data in packings(lambda: f"{span_line(f't{next(numbers)}')}junk".encode(), ".log").items():
         put(name, data)
     outcome = runner.run(TracesJob, destination)
-    assert outcome.counts["rejected"] == {"duplicate": len(STEMS) - 1, "malformed": len(STEMS)}
+    assert (outcome.counts["traces"], outcome.counts["rejected"]) == (len(STEMS), {"malformed": len(STEMS)})
     assert ("in/xz.tar.xz/xz2.log", 2) in outcome.rejected("source", "line")
 
 
 @each("folder")
 @pytest.mark.parametrize("name", [*(f"{own}.csv.{own}" for own in CODECS), "a.zip", "a.tar", "zst.tar.zst"])
 def test_a_file_that_is_cut_short_gives_no_rows(runner, destination, name, caplog):
-    data = packings(TABLE, ".csv")[name]
+    data = packings(lambda: TABLE, ".csv")[name]
     put(name, data[: len(data) * 2 // 3])
     message = runner.fails(CsvJob, destination, caplog)
     assert f"in/{name} is " in message

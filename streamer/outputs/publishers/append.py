@@ -2,7 +2,9 @@
 
 import logging
 import os
-from contextlib import ExitStack
+import secrets
+from contextlib import ExitStack, suppress
+from pathlib import Path
 from typing import BinaryIO
 
 import msgspec
@@ -23,17 +25,56 @@ class Append(msgspec.Struct):
     path: bytes
     offset: int  # the file's size before it
     data: bytes
+    inode: tuple[int, int] | None = None  # the file's device and number before it, if there was one
+    token: int = 0  # for its receipt, if others may move the file
+
+
+class Receipts:
+    """The last few appends that were written whole, for a restart that finds their file gone.
+
+    A receipt is kept before the data is synced, so it counts only until the machine stops.
+    """
+
+    def __init__(self, folder: str, cleanup: ExitStack) -> None:
+        with explained(f"keep state in {display_name(folder)}"):
+            self._fd = os.open(os.path.join(folder, "receipts"), os.O_RDWR | os.O_CREAT, 0o600)
+        cleanup.callback(os.close, self._fd)
+        try:
+            self._boot = Path("/proc/sys/kernel/random/boot_id").read_bytes().split()
+        except OSError:
+            self._boot = []
+        saved = os.pread(self._fd, 256, 0).split()
+        self._tokens = saved[1:] if self._boot and saved[:1] == self._boot else []
+
+    def __contains__(self, append: Append) -> bool:
+        return b"%d" % append.token in self._tokens
+
+    def add(self, append: Append) -> None:
+        if append.token:
+            self._tokens = [*self._tokens[-3:], b"%d" % append.token]
+            with suppress(OSError):
+                os.pwrite(self._fd, b" ".join(self._boot + self._tokens).ljust(256), 0)
 
 
 def appending(path: str, data: bytes) -> Append:
     """Call it when every earlier append to the file is done."""
-    offset = 0 if is_stream(path) or not os.path.exists(path) else os.path.getsize(path)
+    offset, inode = 0, None
+    with suppress(OSError):
+        if not is_stream(path):
+            status = os.stat(path)
+            offset, inode = status.st_size, (status.st_dev, status.st_ino)
     if is_gzipped(path):
         data = (member := Gzip()).add(data) + member.finish()
-    return Append(os.fsencode(path if path == "-" else os.path.abspath(path)), offset, data)
+    return Append(
+        os.fsencode(path if path == "-" else os.path.abspath(path)),
+        offset,
+        data,
+        inode,
+        secrets.randbits(62) + 1,
+    )
 
 
-def apply(append: Append) -> None:
+def apply(append: Append, receipts: Receipts) -> None:
     """Writes what the file still lacks of it, so it may run again after a crash."""
     path = os.fsdecode(append.path)
     with explained(f"write {display_name(path)}"), open(path, "a+b", buffering=0) as file:
@@ -47,6 +88,7 @@ def apply(append: Append) -> None:
         rest = memoryview(append.data)[len(present) :]
         while rest:
             rest = rest[file.write(rest) :]
+        receipts.add(append)
         os.fsync(file.fileno())
         if is_new:
             sync_folder(os.path.dirname(path))

@@ -4,7 +4,7 @@ import os
 import re
 import sqlite3
 from collections.abc import AsyncIterator, Callable, Sequence
-from contextlib import asynccontextmanager, suppress
+from contextlib import ExitStack, asynccontextmanager, suppress
 from typing import Any, TypeVar
 
 import msgspec
@@ -12,7 +12,7 @@ from anyio import to_thread
 from msgspec.structs import replace
 
 from streamer.engine.counters import Refusal
-from streamer.errors import OutputError, StreamerError
+from streamer.errors import DeferredError, OutputError, StreamerError
 from streamer.job import Job
 from streamer.names import display_name
 from streamer.outputs.destination import Refuse, TableData
@@ -36,6 +36,10 @@ T = TypeVar("T")
 
 _BUSY_SECONDS = 10
 _TYPES = {"string": "TEXT", "number": "REAL", "year": "INTEGER"}  # The others go by their own names.
+# What a function in a check, an index or a trigger says of a value that it cannot take.
+_is_about_a_value = re.compile(
+    "malformed JSON|integer overflow|JSON cannot hold|non-deterministic use"
+).search
 _decode_rows = msgspec.json.Decoder(list[tuple[Any, ...]]).decode
 
 
@@ -71,9 +75,43 @@ class Sqlite(Database):
     def __init__(self, destination: SqlDestination, connection: sqlite3.Connection) -> None:
         super().__init__(destination)
         self._connection = connection
+        self._checked: set[str] = set()  # the tables that have triggers of ours
+        self._triggers: list[str] = []
 
     async def commit(self) -> None:
-        await self._query("COMMIT")
+        for trigger in self._triggers:
+            await self._query(f"DROP TRIGGER temp.{trigger}")
+        try:
+            await self._query("COMMIT")
+        except OutputError as error:
+            if isinstance(error.__cause__, sqlite3.IntegrityError):
+                raise DeferredError(*error.args) from error.__cause__
+            raise
+
+    async def check_at_once(self, table: str) -> None:
+        """SQLite cannot make a deferred foreign key immediate, so a trigger stands in for each."""
+        if table in self._checked:
+            return
+        self._checked.add(table)
+        keys: dict[tuple[int, str], list[tuple[str, str | None]]] = {}
+        listing = 'SELECT id, "table", "from", "to" FROM pragma_foreign_key_list(?) ORDER BY id, seq'
+        for id, parent, own, theirs in await self._query(listing, table):
+            keys.setdefault((id, parent), []).append((own, theirs))
+        for (_, parent), pairs in keys.items():
+            primary = await self._query("SELECT name FROM pragma_table_info(?) WHERE pk ORDER BY pk", parent)
+            names = [
+                (f"new.{quote(own)}", quote(theirs or primary[at][0]))
+                for at, (own, theirs) in enumerate(pairs)
+            ]
+            is_set = " AND ".join(f"{own} IS NOT NULL" for own, _ in names)
+            is_parent = " AND ".join(f"{theirs} = {own}" for own, theirs in names)
+            for event in ("INSERT", "UPDATE"):
+                self._triggers.append(trigger := f"streamer_check_{len(self._triggers)}")
+                await self._query(
+                    f"CREATE TEMP TRIGGER {trigger} AFTER {event} ON main.{quote(table)} "
+                    f"WHEN {is_set} AND NOT EXISTS (SELECT 1 FROM {quote(parent)} WHERE {is_parent}) "
+                    "BEGIN SELECT RAISE(ABORT, 'FOREIGN KEY constraint failed'); END"
+                )
 
     async def connect(self) -> None:
         await self._query("PRAGMA foreign_keys = ON")
@@ -153,7 +191,12 @@ class Sqlite(Database):
 
     async def _create(self, load: TableLoad) -> None:
         clauses = column_clauses(load.table, quote) + key_clauses(load.table, quote)
-        await self._query(f"CREATE TABLE {quote(load.table.name)} ({', '.join(clauses)})")
+        try:
+            await self._query(f"CREATE TABLE {quote(load.table.name)} ({', '.join(clauses)})")
+        except OutputError as error:
+            if not _is_about_the_statement(error.__cause__):
+                raise
+            raise StreamerError(f'SQLite cannot make table "{load.table.name}": {error.__cause__}') from None
 
     async def _store(self, tables: Sequence[TableData], refuse: Refuse) -> None:
         if refused := await self._in_thread(lambda: self._store_all(tables)):
@@ -179,8 +222,9 @@ class Sqlite(Database):
                 rows = _decode_rows(b"[" + lines.rstrip(b",\n") + b"]")
                 if connection.executemany(statement, rows).rowcount < len(rows) and not table_data.deletes:
                     why = "a trigger ignored it, or its key differs from a stored one only by collation"
-        except (sqlite3.IntegrityError, sqlite3.DataError) as error:
-            if not connection.in_transaction:
+        except (sqlite3.IntegrityError, sqlite3.DataError, sqlite3.OperationalError) as error:
+            is_operational = isinstance(error, sqlite3.OperationalError)
+            if not connection.in_transaction or (is_operational and not _is_about_a_value(str(error))):
                 raise
             why = str(error)
         if why:
@@ -212,6 +256,10 @@ class Sqlite(Database):
             raise _failure(self._job, error) from error
 
 
+def _is_about_the_statement(error: BaseException | None) -> bool:
+    return isinstance(error, sqlite3.Error) and error.sqlite_errorname in ("SQLITE_ERROR", "SQLITE_TOOBIG")
+
+
 def _failure(job: Job, error: sqlite3.Error) -> StreamerError:
     return OutputError(f"cannot write {display_name(job.output)}: {error}")
 
@@ -221,6 +269,16 @@ class SqliteDestination(SqlDestination):
         super().__init__(job)
         self._refuse_cluster()
         self.path = job.output
+        self._kept: dict[int, sqlite3.Connection] | None = None  # by its file's inode
+
+    def keep_open(self, cleanup: ExitStack) -> None:
+        """Each new connection reads the definitions of all tables."""
+        self._kept = {}
+        cleanup.callback(self._close_kept)
+
+    def _close_kept(self) -> None:
+        while self._kept:
+            self._kept.popitem()[1].close()
 
     def _encoder(self, bare: tuple[bool, ...]) -> JsonArrays:
         return JsonArrays(bare)
@@ -239,20 +297,30 @@ class SqliteDestination(SqlDestination):
         job = self.job
         is_new = not os.path.exists(job.output)
         path = ":memory:" if is_new and job.dry_run else os.path.abspath(job.output)
+        connection = self._kept.pop(os.stat(path).st_ino, None) if self._kept and not is_new else None
+        self._close_kept()
         try:
-            connection = sqlite3.connect(
+            connection = connection or sqlite3.connect(
                 path, timeout=_BUSY_SECONDS, isolation_level=None, check_same_thread=False
             )
         except sqlite3.Error as error:
             raise _failure(job, error) from error
-        has_lock = False
+        was_empty = has_lock = False
         try:
             database = Sqlite(self, connection)
             await database.connect()
-            has_lock = True
+            has_lock, was_empty = True, not job.dry_run and not os.path.getsize(path)
             yield database
+            # So that readers and our writes never wait for each other. A first load is quicker without it.
+            if was_empty and not connection.in_transaction:
+                with suppress(sqlite3.Error):
+                    connection.execute("PRAGMA journal_mode = WAL")
+            if self._kept is not None and os.path.exists(path) and os.path.getsize(path):
+                connection.rollback()
+                self._kept[os.stat(path).st_ino] = connection
         finally:
-            connection.close()
+            if not self._kept:
+                connection.close()
             with suppress(OSError):
                 if is_new and has_lock and not os.path.getsize(path):
                     os.unlink(os.path.realpath(path))

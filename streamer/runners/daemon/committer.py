@@ -32,6 +32,7 @@ from streamer.runners.daemon.appending import Appender
 from streamer.runners.daemon.batch import Batch
 from streamer.runners.daemon.claims import ClaimStore
 from streamer.runners.daemon.delivering import Deliverer
+from streamer.runners.daemon.recovery import remainder
 from streamer.runners.daemon.state import State
 from streamer.runners.daemon.status import Status
 from streamer.sources.tail.followed import LINE_BITS
@@ -44,6 +45,7 @@ class Committer:
 
     def __init__(self, destination: Destination, state: State, status: Status, cleanup: ExitStack) -> None:
         self.destination = destination
+        destination.keep_open(cleanup)
         self.names: dict[int, str] = dict(state.query("SELECT id, name FROM sources"))
         self.claims = ClaimStore(state)
         self.output = (
@@ -52,6 +54,7 @@ class Committer:
             else Deliverer(destination, state, self.claims, status)
         )
         self._state, self._status, self._cleanup = state, status, cleanup
+        self._job, self._receipts = destination.job, appends.Receipts(state.folder, cleanup)
         self._appended = Counters()  # what the next batch's appends hold
         self._rejects: list[bytes] = []
         self._has_claimed_rejects = False
@@ -97,6 +100,7 @@ class Committer:
 
     def reject(self, rejects: Sequence[Reject]) -> None:
         self._status.count_rejects(rejects)
+        self._status.health.saw_rejects(rejects, self.locate)
         self._status.progress.saw_rejects(rejects, self.locate)
         self.add_rejects(encode_rejects(rejects, self.locate))
 
@@ -112,6 +116,10 @@ class Committer:
     async def recover(self) -> None:
         """Applies a batch that a crash has left. The next `commit` completes that."""
         if batch := self._state.get("batch", Batch | None, None):  # type: ignore[arg-type]
+            left = (remainder(self._job, append, self._receipts) for append in batch.appends)
+            batch.appends = [append for append in left if append]
+            self._state.set("batch", batch)
+            await self._in_thread(self._state.commit)
             await self._apply(batch)
 
     async def commit(self, now: float, is_last: bool = False) -> None:
@@ -143,6 +151,7 @@ class Committer:
         return batch
 
     async def _apply(self, batch: Batch) -> None:
+        written = self._status.written
         for append in batch.appends:
             await self._append(append)
         self._status.add(self._appended)
@@ -151,6 +160,8 @@ class Committer:
             counters, rejects = await self.output.deliver(batch)
             self._status.add(counters)
             self.reject(rejects)
+        if self._status.written > written:
+            self._status.health.saw_written()
         self._state.unset("batch")
 
     async def _append(self, append: appends.Append) -> None:
@@ -162,7 +173,7 @@ class Committer:
             finally:
                 await stream.close()
             return
-        await self._in_thread(partial(appends.apply, append))
+        await self._in_thread(partial(appends.apply, append, self._receipts))
         if not self._has_claimed_rejects and path == os.path.abspath(self.rejects_path):
             self._has_claimed_rejects = True
             with suppress(StreamerError):

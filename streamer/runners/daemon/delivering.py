@@ -7,9 +7,9 @@ from msgspec.structs import replace
 
 from streamer.engine.counters import Counters, Refusal, Unit
 from streamer.engine.records import Reject
+from streamer.errors import DeferredError
 from streamer.job import CsvJob
 from streamer.outputs.destination import Destination, TableData
-from streamer.outputs.resolving import destination_of
 from streamer.runners.daemon.batch import Batch, Delivery, Losers, SavedRows, SavedUnit
 from streamer.runners.daemon.claims import ClaimStore, key_names
 from streamer.runners.daemon.state import State
@@ -34,20 +34,18 @@ class Deliverer:
 
     async def stored_names(self, table: str) -> Sequence[str]:
         async def attempt() -> Sequence[str]:
-            async with destination_of(replace(self._job, dry_run=True)).open([table]) as writer:
+            async with self._destination.varied(dry_run=True).open([table]) as writer:
                 return await writer.stored_names(table)
 
         return await self._status.persist(attempt, may_pass)
 
     async def open(self, table: Table, may_drop: bool = False) -> tuple[Table, RowEncoder]:
         """Makes the table if need be. `--if-exists` applies the first time that this state meets it."""
-        owned, policy = self._state.get("tables", list[str], []), self._job.if_exists
-        policy = "append" if table.name in owned and policy != "update" else policy
+        is_owned, policy = self._state.get(f"owns {table.name}", bool, False), self._job.if_exists
+        policy = "append" if is_owned and policy != "update" else policy
 
         async def attempt() -> tuple[Table, RowEncoder]:
-            async with destination_of(replace(self._job, if_exists=policy, force=True)).open(
-                [table.name]
-            ) as writer:
+            async with self._destination.varied(if_exists=policy, force=True).open([table.name]) as writer:
                 await writer.make_receipts()
                 opened = await writer.open(table, may_drop)
                 await writer.prepare()
@@ -55,7 +53,7 @@ class Deliverer:
             return opened
 
         self._tables[table.name], encoder = await self._status.persist(attempt, may_pass)
-        self._state.set("tables", sorted({*owned, table.name}))
+        self._state.set(f"owns {table.name}", True)
         return self._tables[table.name], encoder
 
     def add_traces(self, tables: Sequence[TableData], units: Sequence[Unit]) -> None:
@@ -98,6 +96,12 @@ class Deliverer:
 
     async def _store(self, batch: Batch) -> list[tuple[int, Refusal]]:
         """Returns the refusals, each with the index of its delivery."""
+        try:
+            return await self._transact(batch, defers=True)
+        except DeferredError:
+            return await self._transact(batch, defers=False)
+
+    async def _transact(self, batch: Batch, defers: bool) -> list[tuple[int, Refusal]]:
         owner = self._state.get("id", str, "")
         refusals: list[tuple[int, Refusal]] = []
 
@@ -110,6 +114,8 @@ class Deliverer:
             for index, delivery in enumerate(batch.deliveries):
                 for rows in delivery.tables:
                     writer.assume(rows.table, rows.columns, rows.key)
+                    if not defers:
+                        await writer.check_at_once(rows.table)
                 tables = [TableData(rows.table, rows.data, rows.deletes) for rows in delivery.tables]
                 await writer.write(tables, partial(refuse, index))
             await writer.keep_receipt(owner, refusals)

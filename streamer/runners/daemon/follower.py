@@ -1,6 +1,7 @@
 """What following traces and following rows share: a round reads, processes and commits."""
 
 import math
+import time
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
 
@@ -9,14 +10,16 @@ from anyio import to_thread
 
 from streamer.engine.lines import terminated
 from streamer.engine.pool import Pool
-from streamer.engine.records import Lines, Reject, too_long
+from streamer.engine.records import Lines, Reject
 from streamer.job import Job
 from streamer.outputs.own_files import OwnFiles
 from streamer.runners.daemon.committer import Committer
 from streamer.runners.daemon.state import State
 from streamer.runners.daemon.status import Status
 from streamer.sources.filters import to_utf8
-from streamer.sources.tail.followed import Checkpoint, FollowedFile, TailChunk
+from streamer.sources.tail.checkpoint import Checkpoint
+from streamer.sources.tail.followed import FollowedFile, TailChunk
+from streamer.sources.tail.stamps import Inode
 from streamer.sources.tail.stdin import StdinTailer
 from streamer.sources.tail.tailer import Tailer
 
@@ -31,6 +34,7 @@ class Follower(ABC):
     ) -> None:
         self.job, self.state, self.committer, self.pool, self.status = job, state, committer, pool, status
         now = self._tidied_at = state.get("now", float, 0.0)
+        self._surveyed_at = -math.inf  # by the system's clock
         next_id = state.get("next_track", int, 0)
         self.tailer: Tailer | StdinTailer = StdinTailer(next_id, now)
         if job.input != ("-",):
@@ -39,6 +43,8 @@ class Follower(ABC):
                 for (checkpoint,) in state.query("SELECT mark FROM tracks")
             ]
             self.tailer = Tailer(job, own, checkpoints, next_id, state.get("began_ns", int, 0), now)
+            is_first = job.from_ == "end" and not state.get("has_surveyed", bool, False)
+            self.tailer.to_skip = None if is_first else state.get("to_skip", set[Inode], set())
 
     async def start(self) -> None:
         self.committer.claim_output()
@@ -46,30 +52,30 @@ class Follower(ABC):
     async def round(self, now: float) -> bool:
         """Says whether there is more to do at once."""
         tailer, state = self.tailer, self.state
-        skips_all = self.job.from_ == "end" and not state.get("has_surveyed", bool, False)
-        await to_thread.run_sync(tailer.poll, now, skips_all)
-        state.set("has_surveyed", not skips_all or not tailer.is_unsure)
-        for followed in tailer.changed | tailer.active if len(self.committer.names) < tailer.next_id else ():
+        began = time.monotonic()
+        await to_thread.run_sync(tailer.poll, now)
+        if tailer.surveyed_at == now:
+            self._surveyed_at = began
+        if isinstance(tailer, Tailer):
+            state.set("has_surveyed", True)
+            state.set("to_skip", sorted(tailer.to_skip or ()))
+        for followed in tailer.changed if isinstance(tailer, Tailer) else tailer.active:
             if followed.checkpoint.id not in self.committer.names:
                 self.committer.names[followed.checkpoint.id] = followed.name
                 state.stage("INSERT INTO sources VALUES (?, ?)", [(followed.checkpoint.id, followed.name)])
         state.set("next_track", tailer.next_id)
-        is_busy = await self.process(
-            [followed for followed in tailer.active if tailer.is_due(followed, now)], now
-        )
-        if isinstance(tailer, Tailer):
-            checkpoints = [
-                (followed.checkpoint.id, msgspec.msgpack.encode(followed.checkpoint))
-                for followed in tailer.changed
-            ]
-            state.stage("INSERT OR REPLACE INTO tracks VALUES (?, ?)", checkpoints)
-        tailer.changed.clear()
+        is_busy = await self.process([own for own in tailer.active if tailer.is_due(own, now)], now)
+        saved = [(own.id, msgspec.msgpack.encode(own)) for own in tailer.take_changes()]
+        state.stage("INSERT OR REPLACE INTO tracks VALUES (?, ?)", saved)
+        if tailer.is_timing and now - state.get("now", float, 0.0) >= 1:
+            state.set("now", now)
         await self.committer.commit(now)
+        if not (tailer.is_unsure or any(own.is_behind and tailer.is_due(own, now) for own in tailer.active)):
+            self.status.caught_up_at = self._surveyed_at
+        self.status.health.check(now, self.job.wait)
         if now - self._tidied_at >= min(_TIDY_SECONDS, self.job.expire):
             self._tidy(now)
-        self.status.bytes_behind = sum(
-            followed.checkpoint.size - followed.checkpoint.offset for followed in tailer.active
-        )
+        self.status.bytes_behind = sum(followed.unread for followed in tailer.active)
         self.status.bytes_lost = tailer.lost_bytes
         return is_busy
 
@@ -87,9 +93,8 @@ class Follower(ABC):
         """For lines that have just been read."""
         self.status.read += len(rejects) + good
         self.committer.reject(rejects)
-
-    def reject_too_long(self, chunk: TailChunk) -> None:
-        self.reject([too_long(chunk.places[0], chunk.data)])
+        if good:
+            self.status.health.saw_read()
 
     @abstractmethod
     async def process(self, due: list[FollowedFile], now: float) -> bool: ...
@@ -101,14 +106,14 @@ class Follower(ABC):
     def _tidy(self, now: float) -> None:
         self._tidied_at = now
         self.status.files_set_aside = self.tailer.set_aside
-        forgotten = self.tailer.forget(now - max(self.job.expire, self.job.settle))
+        forgotten = self.tailer.forget(now)
         self.state.stage("DELETE FROM tracks WHERE id = ?", [(id,) for id in forgotten])
         idle = self.state.get("idle_sources", dict[int, float], {})
         if (since := self.needs_names_since(now)) > -math.inf:
             idle |= {
                 id: now
                 for id in self.committer.names
-                if id not in self.tailer.followed_files and id not in idle
+                if not (id in self.tailer.followed_files or id in self.tailer.dormant or id in idle)
             }
             old = [id for id, at in idle.items() if at < since]
             for id in old:

@@ -1,7 +1,8 @@
 """Bringing state of an earlier format up to date, in one transaction.
 
 Format 2 holds open traces as span records, where format 1 held the lines of their logs. It also notes
-which files are packed, which format 1 told from their names.
+which files are packed, which format 1 told from their names, has a setting for each table, and keeps an
+Export for each file that was reloaded, where format 1 kept its Stamp.
 """
 
 import msgspec
@@ -12,8 +13,11 @@ from streamer.errors import StreamerError
 from streamer.job import Job, TracesJob
 from streamer.logs.detection import LogReaders
 from streamer.names import display_name
+from streamer.runners.daemon.exports import Export
 from streamer.runners.daemon.state import VERSION, State
-from streamer.sources.tail.followed import Checkpoint
+from streamer.sources.tail.checkpoint import Checkpoint
+from streamer.sources.tail.stamps import Stamp
+from streamer.tables.header import Layout
 from streamer.traces.linking import trace_format
 
 _encode = msgspec.msgpack.encode
@@ -26,6 +30,17 @@ def migrate(job: Job, state: State) -> None:
         checkpoint = state.decode(saved, Checkpoint)
         checkpoint.is_packed = checkpoint.path.lower().endswith((b".gz", b".zip"))
         state.stage("UPDATE tracks SET mark = ? WHERE id = ?", [(_encode(checkpoint), id)])
+    for table, layout in state.get("headers", dict[str, Layout], {}).items():
+        state.set(f"header {table}", layout)
+    for table in state.get("tables", list[str], []):
+        state.set(f"owns {table}", True)
+    state.unset("headers")
+    state.unset("tables")
+    loaded = [
+        (_encode(Export(state.decode(stamp, Stamp))), path)
+        for path, stamp in state.query("SELECT * FROM loaded")
+    ]
+    state.stage("UPDATE loaded SET stamp = ? WHERE path = ?", loaded)
     if isinstance(job, TracesJob):
         _extract_open_traces(LogReaders(job), state)
     state.commit()

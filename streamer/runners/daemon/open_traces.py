@@ -6,7 +6,8 @@ keys that it closed are one row of `closed`. Only fragments that are evicted get
 
 from array import array
 from collections import OrderedDict
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
+from itertools import islice
 from statistics import median_low
 from typing import NamedTuple
 
@@ -15,13 +16,21 @@ from sortedcontainers import SortedList
 
 from streamer.engine.buffer import MAX_BYTES
 from streamer.engine.fragments import Fragment
-from streamer.engine.records import MAX_GROUP_RECORDS
+from streamer.engine.records import MAX_GROUP_BYTES, MAX_GROUP_RECORDS
 from streamer.job import Job
+from streamer.runners.daemon.closed_ids import ClosedKeys
 from streamer.runners.daemon.state import State
 
 _KEY_BITS = 64
 _SIGN = 1 << 63  # SQLite's integers are signed.
 _CLOSING_BYTES = 16 << 20  # in one round
+
+
+class Passed(NamedTuple):
+    """The times after which every input has gone on for --wait, and for --expire."""
+
+    wait: int
+    expire: int
 
 
 class _Round(msgspec.Struct, gc=False):
@@ -38,8 +47,9 @@ class _Group(msgspec.Struct, gc=False):
     held: list[tuple[_Round, Fragment]]
     has_root: bool = False
     records: int = 0
+    size: int = 0
     is_evicted: bool = False  # in part or whole
-    entry: int | None = None  # in the schedule, where it may be too early but is never too late
+    entry: int | None = None  # in its schedule, where it may be too early but is never too late
 
 
 class _Closed(NamedTuple):
@@ -49,20 +59,21 @@ class _Closed(NamedTuple):
 
 
 class OpenTraces:
-    """Each round calls `add`, then `take_due`, then `save`."""
+    """Each round calls `add`, then `take_due`, then `save`. Saved fragments that are `parked` stay on disk."""
 
-    def __init__(self, job: Job, state: State) -> None:
+    def __init__(self, job: Job, state: State, is_parked: Callable[[Fragment], bool]) -> None:
         self._job, self._state = job, state
-        self._wait, self._expire = round(job.wait * 1e6), round(job.expire * 1e6)
+        self._wait = round(job.wait * 1e6)
         self._rooted: OrderedDict[int, _Group] = OrderedDict()  # longest without a line first
         self._rootless: OrderedDict[int, _Group] = OrderedDict()
-        self._schedule = SortedList()  # each group's deadline and key, as one integer
+        # Each group's last end and key, as one integer, without and with a root.
+        self._schedules = SortedList(), SortedList()
         self._oversized: set[int] = set()
         self._rounds: dict[int, _Round] = {}
         self._closed: dict[int, _Closed] = {}  # by round
-        self._remembered: set[int] = set()
+        self._remembered = ClosedKeys()
         self._held = self._bytes = 0
-        self._round = _Round(self._restore() + 1, 0, [])
+        self._round = _Round(self._restore(is_parked) + 1, 0, [])
 
     def __len__(self) -> int:
         return len(self._rooted) + len(self._rootless)
@@ -83,35 +94,34 @@ class OpenTraces:
                 self._hold(self._round, fragment)
         return late
 
-    def take_due(self, clock: int | None, quiet_until: float | None, now: float) -> list[list[Fragment]]:
+    def take_due(self, passed: Passed | None, quiet_until: float | None, now: float) -> list[list[Fragment]]:
         """Closes groups, as many as one round should write.
 
-        `clock` is the time that all inputs have passed. `quiet_until` is given if no input is behind.
+        `quiet_until` is given if no input is behind.
         """
         due: list[list[Fragment]] = []
         ends, size = [], 0
-        for key in self._due_keys(clock, quiet_until):
+        for key in self._due_keys(passed, quiet_until):
             group = self._rooted.pop(key, None) or self._rootless.pop(key)
-            if group.entry is not None:
-                self._schedule.remove(group.entry)
+            self._unschedule(group)
             fragments = self._evicted(key) if group.is_evicted else []
             for round, fragment in group.held:
                 self._let_go(round, fragment)
                 fragments.append(fragment)
             due.append(fragments)
             ends.append(group.last_end)
-            size += group.records * len(fragments[0].data) * 8 // len(fragments[0].places)
+            size += group.size
             if size >= _CLOSING_BYTES:
                 break
         if due:
             keys = array("Q", [fragments[0].key for fragments in due])
-            closed = _Closed(now, median_low(ends) if clock is None else clock, keys)
+            closed = _Closed(now, median_low(ends) if passed is None else passed.wait + self._wait, keys)
             self._closed[self._round.id] = closed
-            self._remembered.update(keys)
+            self._remembered.add(keys)
             self._state.stage(
                 "INSERT INTO closed VALUES (?, ?, ?, ?)", [(self._round.id, *closed[:2], keys.tobytes())]
             )
-        self._forget(clock, quiet_until)
+        self._forget(passed, quiet_until)
         return due
 
     def save(self) -> None:
@@ -156,35 +166,37 @@ class OpenTraces:
             group.last_end = fragment.last_end
         group.seen = seen
         group.records += len(fragment.places) // 8
-        if group.records > MAX_GROUP_RECORDS:
+        group.size += len(fragment.data)
+        if group.records > MAX_GROUP_RECORDS or group.size > MAX_GROUP_BYTES:
             self._oversized.add(key)
         if group.entry is None or (fragment.has_root and not group.has_root):
+            self._unschedule(group)
             group.has_root |= fragment.has_root
-            self._reschedule(key, group)
+            self._schedule(key, group)
         (self._rooted if group.has_root else self._rootless)[key] = group
         return group
 
-    def _deadline(self, group: _Group) -> int:
-        return group.last_end + (self._wait if group.has_root else self._expire)
-
-    def _reschedule(self, key: int, group: _Group) -> None:
+    def _unschedule(self, group: _Group) -> None:
         if group.entry is not None:
-            self._schedule.remove(group.entry)
-        group.entry = self._deadline(group) << _KEY_BITS | key
-        self._schedule.add(group.entry)
+            self._schedules[group.has_root].remove(group.entry)
 
-    def _due_keys(self, clock: int | None, quiet_until: float | None) -> Iterable[int]:
+    def _schedule(self, key: int, group: _Group) -> None:
+        group.entry = group.last_end << _KEY_BITS | key
+        self._schedules[group.has_root].add(group.entry)
+
+    def _due_keys(self, passed: Passed | None, quiet_until: float | None) -> Iterable[int]:
         """The caller must close each before it asks for the next."""
         while self._oversized:
             yield self._oversized.pop()
-        while clock is not None and self._schedule and self._schedule[0] >> _KEY_BITS < clock:
-            key = self._schedule.pop(0) & (1 << _KEY_BITS) - 1
-            group = self._rooted.get(key) or self._rootless[key]
-            group.entry = None
-            if self._deadline(group) < clock:
-                yield key
-            else:
-                self._reschedule(key, group)
+        for schedule, time in zip(self._schedules, reversed(passed or ()), strict=False):
+            while schedule and schedule[0] >> _KEY_BITS < time:
+                key = schedule.pop(0) & (1 << _KEY_BITS) - 1
+                group = self._rooted.get(key) or self._rootless[key]
+                group.entry = None
+                if group.last_end < time:
+                    yield key
+                else:
+                    self._schedule(key, group)
         for groups, patience in ((self._rooted, self._job.wait), (self._rootless, self._job.expire)):
             while (
                 quiet_until is not None
@@ -208,38 +220,47 @@ class OpenTraces:
         self._state.stage("DELETE FROM evicted WHERE key = ?", [(key - _SIGN,)])
         return [self._state.decode(data, Fragment) for (data,) in rows]
 
-    def _forget(self, clock: int | None, quiet_until: float | None) -> None:
-        old = [
-            id
-            for id, closed in self._closed.items()
-            if (clock is not None and closed.clock + self._expire < clock)
-            or (
-                quiet_until is not None
-                and closed.seen + self._job.expire <= quiet_until
-                and id < self._round.id
-            )
-        ]
-        for id in old:
-            self._remembered.difference_update(self._closed.pop(id).keys)
+    def _forget(self, passed: Passed | None, quiet_until: float | None) -> None:
+        """The oldest first. One round's clock may be wild, so the next one's speaks for it too."""
+        while self._closed:
+            (id, closed), *following = islice(self._closed.items(), 2)
+            clock = min([closed.clock, *(other.clock for _, other in following)])
+            is_quiet = quiet_until is not None and closed.seen + self._job.expire <= quiet_until
+            if not ((passed and clock < passed.expire) or (is_quiet and id < self._round.id)):
+                return
+            self._remembered.remove_oldest(self._closed.pop(id).keys)
             # Only its row of `closed` says that these keys' fragments in earlier rounds are done with.
             while self._rounds and (round := next(iter(self._rounds.values()))).id < id:
                 self._evict(round)
-        self._state.stage("DELETE FROM closed WHERE id = ?", [(id,) for id in old])
+            self._state.stage("DELETE FROM closed WHERE id = ?", [(id,)])
 
-    def _restore(self) -> int:
+    def _restore(self, is_parked: Callable[[Fragment], bool]) -> int:
         """Returns the id of the last round."""
         state, last = self._state, 0
         for id, seen, clock, keys in state.query("SELECT * FROM closed ORDER BY id"):
             self._closed[last := id] = _Closed(seen, clock, array("Q", keys))
-            self._remembered.update(self._closed[id].keys)
+            self._remembered.add(self._closed[id].keys)
         for seen, data in state.query("SELECT seen, fragment FROM evicted ORDER BY rowid"):
-            self._note(state.decode(data, Fragment), seen).is_evicted = True
+            if not is_parked(fragment := state.decode(data, Fragment)):
+                self._note(fragment, seen).is_evicted = True
         for id, seen, data in state.query("SELECT * FROM buffered ORDER BY id"):
             round = self._rounds[id] = _Round(id, seen, [])
             last = max(last, id)
-            for fragment in state.decode(data, list[Fragment]):
-                if fragment.key not in self._remembered:
-                    self._hold(round, fragment)
+            fragments = [own for own in state.decode(data, list[Fragment]) if own.key not in self._remembered]
+            for fragment in (kept := [own for own in fragments if not is_parked(own)]):
+                self._hold(round, fragment)
+            if len(kept) < len(fragments):
+                parked = [
+                    (own.key - _SIGN, seen, msgspec.msgpack.encode(own))
+                    for own in filter(is_parked, fragments)
+                ]
+                state.stage("INSERT INTO evicted VALUES (?, ?, ?)", parked)
+                state.stage(
+                    "UPDATE buffered SET fragments = ? WHERE id = ?", [(msgspec.msgpack.encode(kept), id)]
+                )
+            if not kept:
+                del self._rounds[id]
+                state.stage("DELETE FROM buffered WHERE id = ?", [(id,)])
         return last
 
 

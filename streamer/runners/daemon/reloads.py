@@ -2,10 +2,11 @@
 
 import logging
 import os
+import time
+from contextlib import suppress
+from typing import Any
 
-import msgspec
 from anyio import to_thread
-from msgspec.structs import replace
 
 from streamer.engine.pool import Pool
 from streamer.engine.stats import Stats
@@ -14,158 +15,166 @@ from streamer.job import Job
 from streamer.names import display_name
 from streamer.outputs.own_files import OwnFiles
 from streamer.runners.daemon.committer import Committer
+from streamer.runners.daemon.exports import Age, Exports, digest_of
 from streamer.runners.daemon.state import State
 from streamer.runners.daemon.status import Status, may_pass
 from streamer.runners.plan import plan
-from streamer.runners.publishing import publish
+from streamer.runners.publishing import Run, publish
 from streamer.runners.rows import load_rows
-from streamer.sources.codecs.codec import without_codec_suffix
-from streamer.sources.tail.content import Stamp
+from streamer.sources.tail.stamps import Stamp
 from streamer.sources.tail.watch import Watcher
 
 log = logging.getLogger(__name__)
 
 _SURVEY_SECONDS = 1.0
+_REJECTS_BYTES = 16 << 20  # in one commit
 
 
-def _is_same(one: Stamp | None, other: Stamp) -> bool:
-    return one is not None and (one.size, one.modified) == (other.size, other.modified)
+class _OlderError(StreamerError):
+    """A table holds a later export."""
 
 
 class Reloader:
-    """A crash between a load and its record repeats the load, which then changes nothing."""
+    """A crash between a load and its record repeats the load, which then changes nothing.
+
+    A load's rejects wait in a file of the state, and are passed on only once the load is recorded.
+    """
 
     has_ended = False
 
     def __init__(
         self, job: Job, own: OwnFiles, state: State, committer: Committer, pool: Pool, status: Status
     ) -> None:
-        self._job, self._state, self._committer, self._pool, self._status = (
-            job,
-            state,
-            committer,
-            pool,
-            status,
-        )
+        self._job, self._state, self._committer = job, state, committer
+        self._pool, self._status = pool, status
         self._watcher = Watcher(job, own)
-        self._done = {
-            os.fsdecode(path): state.decode(stamp, Stamp)
-            for path, stamp in state.query("SELECT * FROM loaded")
-        }
-        self._changed: dict[str, tuple[Stamp, float]] = {}
-        self._failed: dict[str, Stamp] = {}
-        self._gone: dict[str, float] = {}
+        self._exports = Exports(state)
+        self._changed: dict[str, tuple[Stamp, float]] = {}  # and since when each has been as it is
+        self._settled: list[str] = []  # the next last
+        self._failed: dict[str, Stamp] = {}  # since this start
         self._next_survey = 0.0
         self._rejects = os.path.join(state.folder, "load.rejects.jsonl")
 
     async def start(self) -> None:
-        pass
+        await self._pass_on_rejects(self._state.get("now", float, 0.0))
+        for path, export in list(self._exports.by_path.items()):
+            if export.digest is None and (stamp := Stamp.of(path)) and self._exports.is_done(path, stamp):
+                self._exports.record(path, stamp, await to_thread.run_sync(digest_of, self._job, path))
 
     async def round(self, now: float) -> bool:
-        if now < self._next_survey:
-            return False
-        stamps = await to_thread.run_sync(self._survey)
+        if not self._settled and now >= self._next_survey:
+            await self._survey(now)
+        if has_work := bool(self._settled):
+            stamp, _ = self._changed.pop(path := self._settled.pop())
+            await self._take(path, stamp, now)
+            self._status.bytes_behind -= stamp.size
+        await self._committer.commit(now)
+        self._status.files_set_aside = len(self._failed)
+        return has_work
+
+    async def _survey(self, now: float) -> None:
+        def look() -> dict[str, Stamp]:
+            paths = [path for path, is_input in self._watcher.files(is_forced=False).items() if is_input]
+            return {path: stamp for path in paths if (stamp := Stamp.of(path))}
+
+        stamps = await to_thread.run_sync(look)
         if self._job.from_ == "end" and not self._state.get("has_surveyed", bool, False):
             for path, stamp in stamps.items():
-                self._record(path, stamp)
+                self._exports.record(path, stamp, await to_thread.run_sync(digest_of, self._job, path))
         self._state.set("has_surveyed", True)
         self._failed = {path: stamp for path, stamp in self._failed.items() if stamps.get(path) == stamp}
-        fresh = {path: stamp for path, stamp in stamps.items() if not _is_same(self._done.get(path), stamp)}
-        for path in [path for path in fresh if self._was_loaded_elsewhere(path, stamps)]:
-            self._record(path, fresh.pop(path))
         self._changed = {
             path: known if (known := self._changed.get(path)) and known[0] == stamp else (stamp, now)
-            for path, stamp in fresh.items()
-            if path not in self._failed
+            for path, stamp in stamps.items()
+            if path not in self._failed and not self._exports.is_done(path, stamp)
         }
-        self._forget_gone(stamps, now)
+        self._exports.forget_gone(stamps, now, self._job.expire + self._job.settle)
         settled = [path for path, (_, since) in self._changed.items() if now - since >= self._job.settle]
-        if settled:
-            path = min(settled, key=lambda path: (stamps[path].modified, path))
-            await self._load(path, stamps[path], now)
-        await self._committer.commit(now)
-        self._status.bytes_behind = sum(
-            stamp.size for path, (stamp, _) in self._changed.items() if self._done.get(path) != stamp
+        self._settled = sorted(
+            settled, key=lambda path: (*Age.of(path, stamps[path]).order, path), reverse=True
         )
-        self._status.files_set_aside = len(self._failed)
+        self._status.bytes_behind = sum(stamp.size for stamp, _ in self._changed.values())
+        if not self._changed:
+            self._status.caught_up_at = time.monotonic()
         self._next_survey = now if settled else now + min(_SURVEY_SECONDS, self._job.settle / 2)
-        return bool(settled)
 
-    def _was_loaded_elsewhere(self, path: str, stamps: dict[str, Stamp]) -> bool:
-        """An old export that is renamed or compressed must not bring its old rows back."""
-        stamp, plain = stamps[path], without_codec_suffix(path)
-        if plain != path and (original := self._done.get(plain)):
-            return plain not in stamps or _is_same(stamps[plain], original)
-        return any(
-            old.modified == stamp.modified
-            and (old.size == stamp.size or plain != path)
-            and not _is_same(stamps.get(other), old)
-            for other, old in self._done.items()
-            if other != path
-        )
-
-    def _forget_gone(self, stamps: dict[str, Stamp], now: float) -> None:
-        """Only after a while, since it may yet turn up under another name, and not if its folder is away."""
-        gone = [
-            path for path in self._done if path not in stamps and os.path.isdir(os.path.dirname(path) or ".")
-        ]
-        self._gone = {path: self._gone.get(path, now) for path in gone}
-        old = [path for path in gone if now - self._gone[path] > self._job.expire]
-        for path in old:
-            del self._done[path]
-        self._state.stage("DELETE FROM loaded WHERE path = ?", [(os.fsencode(path),) for path in old])
-
-    def _survey(self) -> dict[str, Stamp]:
-        paths = [path for path, is_input in self._watcher.files(is_forced=False).items() if is_input]
-        return {path: stamp for path in paths if (stamp := Stamp.of(path))}
-
-    async def _load(self, path: str, stamp: Stamp, now: float) -> None:
-        job = replace(
-            self._job,
-            input=(os.path.join(".", path) if path == "-" else path,),
-            follow=False,
-            state=None,
-            from_=None,
-        )
-        job, status = replace(job, rejects=self._rejects, stats=None), self._status
-
-        async def attempt() -> Stats | None:
-            return await publish(plan(job), load_rows, pool=self._pool) if Stamp.of(path) == stamp else None
-
+    async def _take(self, path: str, stamp: Stamp, now: float) -> None:
+        digest, name = await to_thread.run_sync(digest_of, self._job, path), display_name(path)
+        if Stamp.of(path) != stamp:
+            return
+        if self._exports.was_loaded_elsewhere(path, stamp, digest):
+            self._exports.record(path, stamp, digest)
+            return
         try:
-            if not (stats := await status.persist(attempt, may_pass)):
+            if not (stats := await self._load(path, stamp)):
                 return
         except StreamerError as error:
-            self._failed[path], status.problem = stamp, None
+            self._failed[path], self._status.problem = stamp, None
             cause = str(error).replace(
                 display_name(self._rejects), display_name(self._committer.rejects_path)
             )
-            log.error("set aside %s, until it changes: %s", display_name(path), cause)
-            if isinstance(error, RejectedError):
-                await self._pass_on_rejects(now)
-            return
-        log.info(
-            "loaded %s: %d rows written, %d rejected",
-            display_name(path),
-            stats.written,
-            stats.read - stats.written,
-        )
-        status.add_run(stats)
-        await self._pass_on_rejects(now)
-        self._record(path, stamp)
+            log.error("set aside %s, until it changes: %s", name, cause)
+            # It is tried again at each start, since the options may have changed.
+            known = self._exports.by_path.get(path)
+            failure = (digest_of(self._job, self._rejects) if isinstance(error, RejectedError) else 0) or 0
+            if known and (known.digest, known.failure) == (digest, failure):
+                return
+            self._exports.record(path, stamp, digest, failure)
+        else:
+            log.info(
+                "loaded %s: %d rows written, %d rejected", name, stats.written, stats.read - stats.written
+            )
+            self._status.add_run(stats)
+            self._exports.record(path, stamp, digest)
+        if os.path.exists(self._rejects):
+            self._state.set("rejects_passed_on", 0)
+            await self._pass_on_rejects(now)
+
+    async def _load(self, path: str, stamp: Stamp) -> Stats | None:
+        """None if the file has changed. Of an older export, `update` adds only the rows that are missing."""
+        age = Age.of(path, stamp)
+
+        async def load_if_later(run: Run) -> dict[str, Any]:
+            for table in run.plan.tables:
+                if age.is_before(held := self._state.get(f"export {table}", Age, age)):
+                    raise _OlderError(
+                        f'it is older than {display_name(os.fsdecode(held.path))}, which table "{table}" holds; '
+                        "to load it all the same, run once without --follow"
+                    )
+            return await load_rows(run)
+
+        async def attempt(policy: str | None) -> Stats | None:
+            with suppress(FileNotFoundError):
+                os.unlink(self._rejects)
+            given = os.path.join(".", path) if path == "-" else path
+            once = {"follow": False, "state": None, "from_": None, "stats": None, "rejects": self._rejects}
+            destination = self._committer.destination.varied(input=(given,), if_exists=policy, **once)
+            work = load_rows if policy == "append" else load_if_later
+            if Stamp.of(path) != stamp:
+                return None
+            return await publish(plan(destination.job, destination=destination), work, pool=self._pool)
+
+        try:
+            stats = await self._status.persist(lambda: attempt(self._job.if_exists), may_pass)
+        except _OlderError as error:
+            if self._job.if_exists != "update":
+                raise
+            log.warning("%s: %s. Only its rows with new keys are added", display_name(path), error)
+            return await self._status.persist(lambda: attempt("append"), may_pass)
+        for table in stats.tables or () if stats else ():
+            self._state.set(f"export {table}", age)
+        return stats
 
     async def _pass_on_rejects(self, now: float) -> None:
-        """All but the last 16 MiB are committed here; those go with the record of the load."""
-        if os.path.exists(self._rejects):
-            with open(self._rejects, "rb") as file:
-                while lines := file.readlines(16 << 20):
-                    await self._committer.commit(now)
-                    self._committer.add_rejects(b"".join(lines))
+        if (offset := self._state.get("rejects_passed_on", int, -1)) < 0:
+            return
+        with suppress(FileNotFoundError), open(self._rejects, "rb") as file:
+            file.seek(offset)
+            while lines := file.readlines(_REJECTS_BYTES):
+                self._committer.add_rejects(b"".join(lines))
+                self._state.set("rejects_passed_on", file.tell())
+                await self._committer.commit(now)
+        self._state.unset("rejects_passed_on")
+        await self._committer.commit(now)
+        with suppress(FileNotFoundError):
             os.unlink(self._rejects)
-
-    def _record(self, path: str, stamp: Stamp) -> None:
-        self._done[path] = stamp
-        self._state.stage(
-            "INSERT OR REPLACE INTO loaded VALUES (?, ?)",
-            [(os.fsencode(path), msgspec.msgpack.encode(stamp))],
-        )

@@ -20,12 +20,13 @@ from streamer.runners.daemon.follower import Follower
 from streamer.runners.plan import table_name
 from streamer.sources.discovery import is_table
 from streamer.sources.tail.followed import FollowedFile, TailChunk
+from streamer.sources.tail.rotation import earlier_names
 from streamer.sources.tail.stdin import StdinTailer
-from streamer.sources.tail.watch import earlier_names
 from streamer.tables.cells import RecordText
-from streamer.tables.dialect import split_lines
-from streamer.tables.header import Layout
+from streamer.tables.dialect import Dialect, split_lines
+from streamer.tables.header import Layout, continues_rows
 from streamer.tables.parser import Rows
+from streamer.tables.tolerant import TolerantParser
 
 log = logging.getLogger(__name__)
 
@@ -71,12 +72,13 @@ class RowFollower(Follower):
             if not (chunk := await to_thread.run_sync(self._after_header, followed, bound.layout, now)):
                 continue
             has_read = True
-            if chunk.too_long:
-                self.reject_too_long(chunk)
-                followed.advance(chunk, now)
+            if reject := chunk.reject:
+                self.reject([reject])
+                followed.advance(chunk)
                 continue
             lines = self.lines_of(chunk)
-            call = PoolCall(bound.parser.parse, lines, chunk.is_last, size=len(lines.data))
+            parser = TolerantParser(bound.parser, bound.layout.dialect, self.job.encoding)
+            call = PoolCall(parser.parse, lines, chunk.is_last, size=len(lines.data))
             calls.append((chunk, lines, await self.pool.submit(call)))
             if (room := room - len(lines.data)) <= 0 or len(calls) >= _MOST_FILES:
                 break
@@ -86,17 +88,15 @@ class RowFollower(Follower):
 
     def _after_header(self, followed: FollowedFile, layout: Layout, now: float) -> TailChunk | None:
         while (chunk := self.tailer.peek(followed, self.job.chunk_size, now)) and chunk.line <= layout.lines:
-            followed.advance(chunk, now, layout.lines - chunk.line + 1)
+            if chunk.fault:
+                break
+            followed.advance(chunk, layout.lines - chunk.line + 1)
+            followed.checkpoint.header_bytes = followed.checkpoint.offset
         return chunk
 
     def _take(self, chunk: TailChunk, lines: Lines, parsed: Parsed[Rows], now: float) -> None:
         followed = chunk.followed
-        if parsed.is_undecodable:
-            self._put_aside(
-                followed, undecodable(followed.name, chunk.line + parsed.lines, self.job.encoding)
-            )
-            return
-        followed.advance(chunk, now, None if parsed.consumed == len(lines.data) else parsed.lines)
+        followed.advance(chunk, None if parsed.consumed == len(lines.data) else parsed.lines)
         self.reject(parsed.rejects, parsed.good)
         rows = parsed.result
         self.committer.write_rows(
@@ -110,18 +110,18 @@ class RowFollower(Follower):
         file = next(
             (name for name in sorted(earlier_names(file)) if is_table(name) and not is_table(file)), file
         )
-        table, headers = table_name(self.job, file), self.state.get("headers", dict[str, Layout], {})
-        if (
-            table in headers and table not in binder.bound
-        ):  # Without a schema, the first file set its columns.
-            await binder.bind(followed.name, file, table, headers[table])
+        table = table_name(self.job, file)
+        first = self.state.get(f"header {table}", Layout, Layout(Dialect(), [], 0))
+        if first.names and table not in binder.bound:  # Without a schema, the first file set its columns.
+            await binder.bind(followed.name, file, table, first)
         if checkpoint.note:
             layout = self.state.decode(checkpoint.note, Layout)
             bound = _BoundFile(layout, *await binder.bind(followed.name, file, table, layout))
         elif found := await self._bind_header(followed, file, table, now):
             bound, checkpoint.note = found, msgspec.msgpack.encode(found.layout)
             self.tailer.changed.add(followed)
-            self.state.set("headers", {table: bound.layout} | headers)
+            checkpoint.predecessor = None
+            self.state.set(f"header {table}", first if first.names else bound.layout)
         else:
             return None
         if ignored := binder.ignored.pop(followed.name, None):
@@ -135,20 +135,28 @@ class RowFollower(Follower):
     ) -> _BoundFile | None:
         """While more lines could change the answer, a header in doubt is no error."""
         job, is_whole = self.job, self.tailer.may_end(followed, now)
-        is_settled = is_whole or self.tailer.surveyed_at - followed.active_at >= job.settle
+        has_gone = followed.checkpoint.gone_at is not None
+        is_settled = is_whole or has_gone or self.tailer.surveyed_at - followed.active_at >= job.settle
         if self._tried.get(followed.checkpoint.id) == followed.checkpoint.size and not is_settled:
             return None
         self._tried[followed.checkpoint.id] = followed.checkpoint.size
         head = await to_thread.run_sync(self._read_head, followed, is_whole)
-        lines = split_lines(text := head.text(followed.name, job.encoding))
+        text, bad_line = head.lenient_text(followed.name)
+        if layout := self._inherited(followed, text):
+            return _BoundFile(layout, *await self._binder.bind(followed.name, file, table, layout))
+        lines = split_lines(text)
         filled = sum(bool(line.strip()) for line in lines[job.skip_lines or 0 :])
-        if filled < (1 if job.no_header or is_whole or head.is_full else 2):
-            if followed.is_final and lines:
+        if filled < (1 if job.no_header or is_whole or has_gone or head.is_full else 2):
+            if has_gone or (followed.is_final and lines):
                 self._skip(followed, now)
             return None
         try:
+            if bad_line == 1 and not job.no_header:
+                raise undecodable(followed.name, bad_line, job.encoding)
             layout = await self._binder.layout(followed.name, file, table, text)
-            if not layout.names and followed.is_final:
+            if bad_line and bad_line <= layout.lines:
+                raise undecodable(followed.name, bad_line, job.encoding)
+            if not layout.names and (followed.is_final or has_gone):
                 self._skip(followed, now)
             if not layout.names or (layout.lines >= len(lines) and not is_settled):
                 return None
@@ -157,6 +165,20 @@ class RowFollower(Follower):
             if isinstance(error, OutputError) or is_settled or filled >= _LINES_THAT_SETTLE_A_HEADER:
                 raise
             return None
+
+    def _inherited(self, followed: FollowedFile, text: str) -> Layout | None:
+        """The layout of the file before it, if this one only carries on with that one's rows."""
+        if not (before := followed.checkpoint.predecessor) or self.job.no_header:
+            return None
+        layout, last = (
+            self.state.decode(before.note, Layout),
+            self.as_utf8(before.last_line).decode(errors="replace"),
+        )
+        return (
+            layout._replace(lines=0, titles=0)
+            if continues_rows(layout, last, text, before.is_same_inode)
+            else None
+        )
 
     def _read_head(self, followed: FollowedFile, is_whole: bool) -> Head:
         size = HEAD_BYTES
@@ -175,7 +197,9 @@ class RowFollower(Follower):
     def _skip(self, followed: FollowedFile, now: float) -> None:
         """For a file that ended with nothing in it."""
         while chunk := self.tailer.peek(followed, self.job.chunk_size, now):
-            followed.advance(chunk, now)
+            if reject := chunk.reject:
+                self.reject([reject])
+            followed.advance(chunk)
 
     def _put_aside(self, followed: FollowedFile, error: StreamerError) -> None:
         if isinstance(self.tailer, StdinTailer) or isinstance(error, OutputError):

@@ -2,6 +2,7 @@
 
 import errno
 import logging
+import math
 import sqlite3
 import time
 from collections.abc import Awaitable, Callable
@@ -13,6 +14,7 @@ from streamer.engine.counters import Counters
 from streamer.engine.progress import Progress
 from streamer.engine.stats import Stats
 from streamer.errors import StreamerError, first_failure
+from streamer.runners.daemon.health import Health
 
 log = logging.getLogger(__name__)
 T = TypeVar("T")
@@ -32,7 +34,11 @@ class Status(Counters):
         self.bytes_lost = 0
         self.files_set_aside = 0
         self.checkpoint_at = time.monotonic()  # when all was last known to be saved
-        self.problem: str | None = None
+        self.caught_up_at = (
+            -math.inf
+        )  # when the last look at all inputs began after which all was read and saved
+        self.problem: str | None = None  # why it has failed, or is waiting
+        self.health = Health(name)
         self.stop = anyio.Event()  # set it to end the job between two rounds
 
     def add_run(self, stats: Stats) -> None:
@@ -43,6 +49,14 @@ class Status(Counters):
         self.rejected.update(stats.rejected)
         for table, rows in (stats.tables or {}).items():
             self.tables[table] = self.tables.get(table, 0) + rows
+
+    @property
+    def input_age(self) -> float:
+        return time.monotonic() - self.caught_up_at
+
+    @property
+    def trouble(self) -> str | None:
+        return self.problem or self.health.problem
 
     @property
     def checkpoint_age(self) -> float:

@@ -2,37 +2,54 @@
 
 import logging
 import math
-from collections.abc import AsyncIterator
+from collections.abc import AsyncIterator, Callable, Generator
+from contextlib import closing
 from functools import partial
+from itertools import islice
 from statistics import median_low
 
 import msgspec
 from anyio import to_thread
 
 from streamer.engine.extraction import Scanned, scan
-from streamer.engine.fragments import Fragment, Fragments, decode_fragments, find_fragments, lines_of
+from streamer.engine.fragments import (
+    Fragment,
+    Fragments,
+    Sighting,
+    decode_fragments,
+    find_fragments,
+    lines_of,
+    sight_ids,
+)
 from streamer.engine.hash_partition import reject_too_many
 from streamer.engine.pool import PoolCall
 from streamer.engine.records import (
+    MAX_GROUP_BYTES,
     MAX_GROUP_RECORDS,
     Extract,
+    Lines,
     Reject,
     original,
     reject_text,
 )
 from streamer.job import TracesJob
 from streamer.logs.detection import Detection, LogReaders
+from streamer.outputs.paths import is_stream
 from streamer.outputs.trace_encoding import EncodedTraces, TraceEncoding
+from streamer.runners.daemon.alignment import Alignment
 from streamer.runners.daemon.follower import Follower
 from streamer.runners.daemon.open_traces import OpenTraces
-from streamer.sources.tail.followed import FollowedFile, TailChunk
+from streamer.runners.daemon.pacing import Pacer
+from streamer.runners.daemon.status import StoppedError
+from streamer.sources.tail.followed import LINE_BITS, FollowedFile, TailChunk
+from streamer.sources.tail.tailer import Tailer
 from streamer.traces.linking import trace_format
 
 log = logging.getLogger(__name__)
 
-_SMALL_BYTES = 64 << 10  # An input with less than this to read never waits for its turn.
-_MOST_PIECES = 500
-_OPEN_PER_BUFFERED = 5
+_MOST_ALIGNED_BYTES = 512 << 20  # of one file
+_OPEN_PER_BUFFERED = 2
+_LINE_COST = 40  # The least that a line counts for in a round, since each may become a reject.
 _WARNING_SECONDS = 60
 
 
@@ -44,7 +61,13 @@ class TraceFollower(Follower):
         destination = self.committer.destination
         self._readers = LogReaders(self.job)
         self._format = trace_format()
-        self._groups = OpenTraces(self.job, self.state)
+        self._round_bytes = max(self.pool.window - 1, 2) * self.job.chunk_size
+        self._pacer = Pacer(self.job, self.tailer, self._round_bytes)
+        # Jobs that share state and write to stdout may each have a reader of their own.
+        others = self.tailer.dormant if is_stream(self.job.output) else {}
+        self._groups = OpenTraces(
+            self.job, self.state, lambda fragment: fragment.first_place() >> LINE_BITS in others
+        )
         encoder = await destination.trace_encoder(self.committer.output)
         self._encoding = TraceEncoding(encoder, destination.may_refuse, self.status.progress.wants_records)
         self._paused_at: float | None = None
@@ -56,33 +79,65 @@ class TraceFollower(Follower):
         return super().has_ended and not len(self._groups)
 
     def needs_names_since(self, now: float) -> float:
-        return self._groups.oldest_since(now)
+        return -math.inf if self.tailer.dormant else self._groups.oldest_since(now)
 
     async def process(self, due: list[FollowedFile], now: float) -> bool:
         tailer = self.tailer
+        if self._pacer.needs_aligning(due):
+            await self._align(due)
         chunks = await to_thread.run_sync(self._read, due, now) if due and not self._must_pause(now) else []
-        async for chunk, (found, _, rejects, _) in self.pool.map(self._parsings(chunks)):
+        live_time = self._pacer.live_time() if chunks else 0
+        find = partial(find_fragments, self._format)
+        async for chunk, (found, _, rejects, _) in self.pool.map(self._parsings(chunks, find)):
             self.reject(rejects, found.good)
-            chunk.followed.note_times(found.recent_ends)
-            self._reject_late(self._groups.add(decode_fragments(found.encoded), now), chunk.followed, now)
+            fragments = self._timed(chunk.followed, found, live_time)
+            self._reject_late(self._groups.add(fragments, now), chunk.followed, now)
 
         is_behind = tailer.is_unsure or any(followed.is_behind for followed in tailer.active)
         quiet_until = None if is_behind else math.inf if tailer.has_ended else tailer.surveyed_at
-        closing = self._groups.take_due(self._clock(), quiet_until, now)
+        closing = self._groups.take_due(self._pacer.passed(), quiet_until, now)
         async for _, encoded in self.pool.map(self._encodings(closing)):
             self.committer.write_traces(encoded)
         self._groups.save()
         self.status.open_traces = self.status.progress.buffered = len(self._groups)
         return (bool(chunks) and is_behind) or len(closing) > 5000 or tailer.has_ended
 
-    def _holding_back(self) -> list[FollowedFile]:
-        """The inputs that are not idle, but for those that have shown no span so far."""
-        since = self.tailer.surveyed_at - self.job.wait
-        return [t for t in self.tailer.active if t.is_behind or (t.active_at > since and t.checkpoint.recent)]
+    def _timed(self, followed: FollowedFile, found: Fragments, live_time: float) -> list[Fragment]:
+        """A line counts from when it came, by its log's clock, whatever its own host's clock says."""
+        clock, fragments = followed.checkpoint.clock, decode_fragments(found.encoded)
+        bounds, shift = clock.advance(found.samples, self._pacer.wait), clock.shift
+        if followed.has_grown and not followed.is_behind:
+            bounds = [(max(low, live_time), max(high, live_time)) for low, high in bounds]
+        for fragment, at in zip(fragments, found.positions, strict=True):
+            (low, high), end = bounds[at], fragment.last_end + shift
+            fragment.last_end = low if end < low else high if end > high else end  # type: ignore[assignment]
+        return fragments
 
-    def _clock(self) -> int | None:
-        clocks = [followed.clock for followed in self._holding_back()]
-        return None if self.tailer.is_unsure or None in clocks else min(filter(None, clocks), default=None)
+    async def _align(self, due: list[FollowedFile]) -> None:
+        """Reads a backlog once ahead, to learn when each file starts and how their clocks differ."""
+        tailer, alignment, sight = self.tailer, Alignment(self._pacer.wait), partial(sight_ids, self._format)
+        assert isinstance(tailer, Tailer)
+
+        def previews() -> Generator[tuple[FollowedFile, TailChunk, Extract | None]]:
+            for followed in sorted(due, key=lambda own: (own.unread, own.checkpoint.id)):
+                chunks = tailer.preview(followed, self.job.chunk_size)
+                for chunk in islice(chunks, _MOST_ALIGNED_BYTES // self.job.chunk_size):
+                    while chunk.data and not chunk.reject:
+                        part, extract = self._choose_format(chunk)
+                        yield followed, part, extract
+                        chunk = chunk._replace(data=chunk.data[len(part.data) :])
+
+        async def calls() -> AsyncIterator[tuple[FollowedFile, PoolCall[Scanned[Sighting]]]]:
+            with closing(previews()) as items:
+                while not self.status.stop.is_set() and (item := await to_thread.run_sync(next, items, None)):
+                    followed, chunk, extract = item
+                    yield followed, PoolCall(scan, extract, self.lines_of(chunk), sight, size=len(chunk.data))
+
+        async for followed, scanned in self.pool.map(calls()):
+            alignment.add(followed, scanned.result)
+        if self.status.stop.is_set():
+            raise StoppedError
+        self._pacer.align(due, alignment)
 
     def _must_pause(self, now: float) -> bool:
         """An input at its end keeps all later traces open until it is idle. Past a point, we wait for that."""
@@ -90,34 +145,26 @@ class TraceFollower(Follower):
             self._paused_at = None
             return False
         self._paused_at = now if self._paused_at is None else self._paused_at
-        return now - self._paused_at <= self.job.wait and not all(t.is_behind for t in self._holding_back())
+        is_held = any(not own.is_behind and not own.has_grown for own in self._pacer.holding_back())
+        return is_held and now - self._paused_at <= self.job.wait
 
     def _read(self, due: list[FollowedFile], now: float) -> list[tuple[TailChunk, Extract | None]]:
-        """Reads first what is furthest behind in its own time, so that a backlog's files join up."""
-        clocks = {followed: -math.inf if (clock := followed.clock) is None else clock for followed in due}
-        horizon = min(clocks.values()) + self.job.wait * 1e6
-        chosen = [
-            t for t in due if clocks[t] <= horizon or t.checkpoint.size - t.checkpoint.offset < _SMALL_BYTES
-        ]
-        chosen.sort(key=lambda followed: (clocks[followed], followed.checkpoint.id))
         chunks: list[tuple[TailChunk, Extract | None]] = []
-        room = max(self.pool.window - 1, 2) * self.job.chunk_size
-        while chosen and room > 0 and len(chunks) < _MOST_PIECES:
-            followed = chosen.pop(0)
+        room = self._round_bytes
+        for followed in self._pacer.turns(due, lambda: room > 0):
             if chunk := self.tailer.peek(followed, self.job.chunk_size, now):
                 chunk, extract = self._choose_format(chunk)
-                followed.advance(chunk, now)
+                followed.advance(chunk)
                 chunks.append((chunk, extract))
-                room -= len(chunk.data)
-                if followed.is_behind and (
-                    len(due) == 1 or followed.checkpoint.size - followed.checkpoint.offset < _SMALL_BYTES
-                ):
-                    chosen.append(followed)
+                if (
+                    room := room - max(len(chunk.data), _LINE_COST * (followed.checkpoint.line - chunk.line))
+                ) < -self._round_bytes:
+                    break
         return chunks
 
     def _choose_format(self, chunk: TailChunk) -> tuple[TailChunk, Extract | None]:
         """As many of the chunk's lines as one format reads, and what reads them."""
-        if chunk.too_long:
+        if chunk.reject:
             return chunk, None
         checkpoint = chunk.followed.checkpoint
         detector = self._readers.detector(
@@ -129,12 +176,11 @@ class TraceFollower(Follower):
         return chunk._replace(data=chunk.data[:size]), extract
 
     async def _parsings(
-        self, chunks: list[tuple[TailChunk, Extract | None]]
+        self, chunks: list[tuple[TailChunk, Extract | None]], find: Callable[[Lines], Fragments]
     ) -> AsyncIterator[tuple[TailChunk, PoolCall[Scanned[Fragments]]]]:
-        find = partial(find_fragments, self._format)
         for chunk, extract in chunks:
-            if chunk.too_long:
-                self.reject_too_long(chunk)
+            if reject := chunk.reject:
+                self.reject([reject])
             else:
                 yield chunk, PoolCall(scan, extract, self.lines_of(chunk), find, size=len(chunk.data))
 
@@ -146,13 +192,15 @@ class TraceFollower(Follower):
         for group in groups:
             if (
                 len(group) > 1
-            ):  # Of two identical spans, the one in the earlier file stays, as in a one-shot run.
+            ):  # Of two identical spans, that in the earlier file stays, as in a one-shot run.
                 group.sort(key=Fragment.first_place)
-            if sum([len(fragment.places) for fragment in group]) > 8 * MAX_GROUP_RECORDS:
-                self.committer.reject(reject_too_many(lines_of(group)).rejects)
+            own_size = sum([len(fragment.data) for fragment in group])
+            if own_size > MAX_GROUP_BYTES or sum([len(own.places) for own in group]) > 8 * MAX_GROUP_RECORDS:
+                for fragment in group:
+                    self.committer.reject(reject_too_many(lines_of([fragment])).rejects)
             else:
                 fragments += group
-                size += len(group[0].data) * len(group)
+                size += own_size
             if fragments and (size >= self.job.chunk_size or group is groups[-1]):
                 yield None, PoolCall(self._encoding.encode, lines_of(fragments), size=size)
                 fragments, size = [], 0
@@ -170,8 +218,10 @@ class TraceFollower(Follower):
         )
         if now - self._warned_at >= _WARNING_SECONDS:
             self._warned_at = now
-            clocks = [clock for other in self.tailer.active if (clock := other.clock) is not None]
-            lag = (max(clocks, default=0) - median_low(fragment.last_end for fragment in late)) / 1e6
+            clocks = [time for other in self.tailer.active if (time := other.checkpoint.clock.time)]
+            lag = (
+                max(clocks, default=0) - median_low(self._format.find_times(lines_of(late[:100])).ends)
+            ) / 1e6
             wait = math.ceil(max(2 * self.job.wait, min(1.5 * lag, self.job.expire)))
             log.warning(
                 "%s has lines that came after their trace was written; try --wait %ds", followed.name, wait

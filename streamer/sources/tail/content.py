@@ -17,28 +17,12 @@ from streamer.sources.archives.format import Entry
 from streamer.sources.codecs.codec import Inflater
 from streamer.sources.members import wanted_entries
 from streamer.sources.packing import Packing
+from streamer.sources.tail.stamps import Stamp, birth_of
 
 HEAD_BYTES = 1024
 UNREADABLE = (OSError, StreamerError)
 _BLOCK = 1 << 20
 _OPEN_ARCHIVES = 2
-
-
-class Stamp(NamedTuple):
-    """What changes when a file does."""
-
-    device: int
-    inode: int
-    size: int
-    modified: int
-
-    @classmethod
-    def of(cls, file: str | int) -> "Stamp | None":
-        try:
-            status = os.stat(file)
-        except OSError:
-            return None
-        return cls(status.st_dev, status.st_ino, status.st_size, status.st_mtime_ns)
 
 
 class Content:
@@ -52,9 +36,13 @@ class Content:
         self._at, self._buffer = 0, bytearray()
 
     @property
+    def fd(self) -> int:
+        return self._file.fileno()
+
+    @property
     def stamp(self) -> Stamp:
-        stamp = Stamp.of(self._file.fileno())
-        assert stamp is not None
+        if not (stamp := Stamp.of(self.fd)):
+            raise FileNotFoundError(self._file.name)
         return stamp
 
     def read(self, offset: int, size: int) -> bytes:
@@ -70,10 +58,12 @@ class Content:
                 return bytes(self._buffer[:size])
             self._buffer += block
 
-    def checksum(self, size: int) -> int:
-        crc = 0
-        for offset in range(0, size, _BLOCK):
-            crc = zlib.crc32(self.read(offset, min(_BLOCK, size - offset)), crc)
+    def blocks(self, start: int, stop: int) -> Iterator[bytes]:
+        return (self.read(offset, min(_BLOCK, stop - offset)) for offset in range(start, stop, _BLOCK))
+
+    def checksum(self, start: int, stop: int, crc: int = 0) -> int:
+        for block in self.blocks(start, stop):
+            crc = zlib.crc32(block, crc)
         return crc
 
     def close(self) -> None:
@@ -180,6 +170,7 @@ class FoundFile(NamedTuple):
     size: int
     head: bytes
     last: bytes
+    birth: int
 
     @classmethod
     def of(cls, opener: ContentOpener, path: str, member: str | None, is_packed: bool, stamp: Stamp) -> Self:
@@ -194,4 +185,4 @@ class FoundFile(NamedTuple):
             else:
                 size = stamp.size
                 last = content.read(max(0, size - HEAD_BYTES), min(size, HEAD_BYTES))
-        return cls(path, member, is_packed, stamp, size, head, last)
+            return cls(path, member, is_packed, stamp, size, head, last, birth_of(content.fd))

@@ -2,62 +2,44 @@
 
 import logging
 import os
-import zlib
+import time
 from codecs import BOM_UTF8
-from statistics import median_low
 from typing import NamedTuple, Protocol
 
-import msgspec
-
-from streamer.engine.lines import LINE_END, count_lines, last_line_end
-from streamer.engine.records import EXCERPT_BYTES, MAX_RECORD_BYTES
+from streamer.engine.lines import LINE_END, count_lines, last_line_end, size_of_few_lines
+from streamer.engine.records import EXCERPT_BYTES, MAX_RECORD_BYTES, Reject, reject_text, too_long
 from streamer.names import display_name
-from streamer.sources.tail.content import HEAD_BYTES, Content, FoundFile, Stamp
+from streamer.sources.tail.checkpoint import Checkpoint
+from streamer.sources.tail.content import HEAD_BYTES, Content, FoundFile
+from streamer.sources.tail.stamps import Stamp
 
 log = logging.getLogger(__name__)
 
 LINE_BITS = 36  # A place is a followed file's number, shifted left by this, plus a line's number.
-_TAIL_BYTES = 4096
-_REST_BYTES = 64 << 10
-_RECENT_LINES = 101
-
-
-class Checkpoint(msgspec.Struct):
-    """What is saved of a followed file. It is part of the state's format."""
-
-    id: int
-    origin: bytes  # the path that it was first seen at
-    path: bytes
-    member: str | None
-    stamp: Stamp
-    size: int  # after inflating
-    head: bytes  # its first bytes, consumed or not
-    offset: int = 0
-    line: int = 1
-    crc: int = 0  # of all that is consumed
-    tail: bytes = b""  # the last of that
-    rest: bytes = b""  # an unfinished last line, in case the file goes
-    is_skipping: bool = False  # the rest of a line that is too long
-    gone_at: float | None = None
-    recent: list[int] = []  # the end times of its last lines
-    note: bytes = b""  # for the format
-    is_packed: bool = False  # compressed, or a member of an archive
+_CUT = "its file went away before this record had its line end"
+_REMAINDER = "this is the rest of a line whose start was written when it had waited --expire for its end"
 
 
 class TailChunk(NamedTuple):
-    """Whole lines, or the start of one that is too long."""
+    """Whole lines, or else something that can only be rejected."""
 
     followed: "FollowedFile"
     line: int
     data: bytes
     is_last: bool = False  # no record goes on past it
-    too_long: bool = False
+    too_long: bool = False  # then it is only the line's start
+    fault: str | None = None  # why it is no whole record
 
     @property
     def places(self) -> range:
-        return range(
-            self.followed.checkpoint.id << LINE_BITS | self.line, self.followed.checkpoint.id + 1 << LINE_BITS
-        )
+        id = self.followed.checkpoint.id
+        return range(id << LINE_BITS | self.line, id + 1 << LINE_BITS)
+
+    @property
+    def reject(self) -> Reject | None:
+        if self.too_long:
+            return too_long(self.places[0], self.data)
+        return Reject(self.places[0], "malformed", self.fault, reject_text(self.data)) if self.fault else None
 
 
 class Readable(Protocol):
@@ -67,9 +49,11 @@ class Readable(Protocol):
 class FollowedFile:
     def __init__(self, checkpoint: Checkpoint, now: float) -> None:
         self.checkpoint = checkpoint
-        self.active_at = now  # when it last grew or was read
+        self.active_at = now  # when it was last seen to change
+        self.has_grown = False  # while we watched
         self.is_final = False  # it will not grow
-        self.is_missing = False
+        self.is_missing = self.was_missing = False  # in this survey, and in an earlier one
+        self.is_deleted = False  # and we have it open, or had
         self.problem: str | None = None  # why it is set aside, until its file changes
         self.path = os.fsdecode(checkpoint.path)
         self._looked_to = 0  # No whole record ends between the offset and here.
@@ -82,19 +66,28 @@ class FollowedFile:
         return path if self.checkpoint.member is None else f"{path}/{self.checkpoint.member}"
 
     @property
-    def is_behind(self) -> bool:
-        return not self.problem and max(self.checkpoint.offset, self._looked_to) < self.checkpoint.size
+    def unread(self) -> int:
+        return self.checkpoint.size - self.checkpoint.offset
 
     @property
-    def clock(self) -> int | None:
-        """It takes three lines for a median that one wild date cannot move."""
-        return median_low(self.checkpoint.recent) if len(self.checkpoint.recent) >= 3 else None
+    def is_behind(self) -> bool:
+        checkpoint = self.checkpoint
+        is_out_of_reach = checkpoint.gone_at is not None and not checkpoint.rest
+        return (
+            not (self.problem or is_out_of_reach)
+            and max(checkpoint.offset, self._looked_to) < checkpoint.size
+        )
 
-    def note_times(self, ends: list[int]) -> None:
-        self.checkpoint.recent = (self.checkpoint.recent + ends[-_RECENT_LINES:])[-_RECENT_LINES:]
+    def read(self, offset: int, size: int) -> bytes:
+        """From what the checkpoint holds of a file that has gone."""
+        checkpoint = self.checkpoint
+        start = offset - checkpoint.offset + len(checkpoint.tail)
+        return (checkpoint.tail + checkpoint.rest)[start : start + size] if start >= 0 else b""
 
     def is_current(self, path: str, stamp: Stamp) -> bool:
-        return self._is_checked and stamp == self.checkpoint.stamp and path == self.path
+        return (
+            self._is_checked and not self.is_missing and stamp == self.checkpoint.stamp and path == self.path
+        )
 
     def is_intact(self, content: Content) -> bool:
         """Whether this is still our file, with what we have seen of it."""
@@ -112,21 +105,30 @@ class FollowedFile:
         head = checkpoint.head if checkpoint.is_packed else content.read(0, HEAD_BYTES)
         if not self.is_intact(content):
             return False
-        self._settle(path, stamp, checkpoint.size if checkpoint.is_packed else stamp.size, head, now)
+        size = checkpoint.size if checkpoint.is_packed else stamp.size
+        self.has_grown |= self._is_checked and size > checkpoint.size
+        self._settle(path, stamp, size, head, now)
         return True
 
     def move(self, found: FoundFile, now: float) -> None:
         """Goes on in another file."""
-        self.checkpoint.member, self.checkpoint.gone_at, self._looked_to = found.member, None, 0
-        self.checkpoint.is_packed = found.is_packed
+        checkpoint = self.checkpoint
+        checkpoint.member, checkpoint.is_packed, checkpoint.birth = found.member, found.is_packed, found.birth
+        checkpoint.gone_at, checkpoint.is_cut, checkpoint.rest, checkpoint.real = None, False, b"", b""
+        self._looked_to, self.is_deleted, self.active_at, self.problem = 0, False, now, None
         self._settle(found.path, found.stamp, found.size, found.head, now)
 
     def _settle(self, path: str, stamp: Stamp, size: int, head: bytes, now: float) -> None:
         checkpoint = self.checkpoint
         if stamp != checkpoint.stamp:
             self.active_at, self.problem = now, None
-        self.path, self.is_missing, self._is_checked = path, False, True
-        self.is_final = checkpoint.is_packed
+        if size != checkpoint.size:  # Where we did not see it happen, its time tells how long ago that was.
+            age = 0 if self.has_grown else max(0, time.time_ns() - stamp.modified) / 1e9
+            checkpoint.grown_at, checkpoint.rest = now - age, b""
+        if path != self.path or not checkpoint.real:
+            checkpoint.real = os.fsencode(os.path.realpath(path))
+        self.path, self._is_checked, self.is_final = path, True, checkpoint.is_packed
+        self.is_missing = self.was_missing = False
         checkpoint.path, checkpoint.stamp, checkpoint.size, checkpoint.head = (
             os.fsencode(path),
             stamp,
@@ -143,88 +145,100 @@ class FollowedFile:
             log.error("set aside %s, until it changes: %s", self.name, problem)
         self.problem = self._reported = problem
 
-    def may_be(self, found: FoundFile) -> bool:
-        return found.head.startswith(self.checkpoint.head) or self.checkpoint.head.startswith(found.head)
-
-    def continues_in(self, found: FoundFile, content: Content) -> bool:
-        """Whether the content starts with all that we have consumed."""
+    def accept_edits(self, content: Content, resume: int, remedy: str) -> None:
+        """Takes the file as it now is, up to `resume`, for what has been read."""
+        log.error(
+            "%s has changed in lines that were already read, and those are not read again; %s",
+            self.name,
+            remedy,
+        )
         checkpoint = self.checkpoint
-        if found.size < checkpoint.offset:
-            return False
-        is_likely = (
-            found.is_packed
-            or content.read(checkpoint.offset - len(checkpoint.tail), len(checkpoint.tail)) == checkpoint.tail
+        checkpoint.offset, checkpoint.line, checkpoint.crc, checkpoint.ladder, checkpoint.tail = (
+            0,
+            1,
+            0,
+            [],
+            b"",
         )
-        return is_likely and content.checksum(checkpoint.offset) == checkpoint.crc
+        for block in content.blocks(0, resume):
+            checkpoint.line += count_lines(block) - (
+                block.startswith(b"\n") and checkpoint.tail.endswith(b"\r")
+            )
+            checkpoint.consume(block)
+        checkpoint.rest, self._looked_to = b"", 0
 
-    def has_consumed(self, found: FoundFile, content: Content) -> bool:
-        """Whether this is a copy from before our last lines were written. Far behind, its head must do."""
-        missing = self.checkpoint.offset - found.size
-        if missing > len(self.checkpoint.tail):
-            return len(found.head) == HEAD_BYTES
-        return (
-            missing > 0
-            and zlib.crc32(self.checkpoint.tail[-missing:], content.checksum(found.size))
-            == self.checkpoint.crc
-        )
+    def skip(self, content: Content, may_end: bool) -> None:
+        """It is read all the same, to know the file again and to number its later lines."""
+        while chunk := self.peek(content, 1 << 20, may_end):
+            self.advance(chunk)
 
     def peek(self, content: Readable, size: int, may_end: bool) -> TailChunk | None:
         """The next lines, of about `size` bytes. With `may_end`, the last needs no line end."""
         checkpoint = self.checkpoint
-        while checkpoint.offset < checkpoint.size:
-            wanted = min(
-                max(size, 2 * (self._looked_to - checkpoint.offset), 4), checkpoint.size - checkpoint.offset
-            )
+        while self.unread:
+            wanted = min(max(size, 2 * (self._looked_to - checkpoint.offset), 4), self.unread)
             data = content.read(checkpoint.offset, wanted)
             if len(data) < wanted or (isinstance(content, Content) and not self.is_intact(content)):
                 raise FileNotFoundError(self.path)
-            is_all = checkpoint.offset + wanted == checkpoint.size
             if padding := self._padding(data):
-                self._consume(data[:padding])
+                checkpoint.consume(data[:padding])
                 continue
+            if self._looked_to <= checkpoint.offset:
+                wanted = len(data := data[: size_of_few_lines(data)])
+            is_all = wanted == self.unread
             # Within the limit no line can be too long, and past it we take only as far as it goes.
             stop = last_line_end(data, MAX_RECORD_BYTES + 1)
             if not stop and wanted > MAX_RECORD_BYTES:
                 return TailChunk(self, checkpoint.line, data[: 2 * EXCERPT_BYTES], too_long=True)
+            if self._is_mid_line and (stop or (is_all and may_end)):
+                end = LINE_END.search(data)
+                return TailChunk(self, checkpoint.line, data[: end and end.end()], fault=_REMAINDER)
             if wanted > MAX_RECORD_BYTES + 1:
                 return TailChunk(
-                    self, checkpoint.line, data[:stop], is_last=checkpoint.offset + stop <= self._looked_to
+                    self, checkpoint.line, data[:stop], checkpoint.offset + stop <= self._looked_to
                 )
             if is_all and may_end:
                 return TailChunk(self, checkpoint.line, data, is_last=True)
-            is_news = checkpoint.offset + stop > self._looked_to
-            if is_all:
-                checkpoint.rest = data[stop:] if wanted - stop <= _REST_BYTES else b""
-            if stop and is_news:
+            if stop and checkpoint.offset + stop > self._looked_to:
                 return TailChunk(self, checkpoint.line, data[:stop])
             self._looked_to = checkpoint.offset + wanted
             if is_all:
                 break
         return None
 
-    def advance(self, chunk: TailChunk, now: float, lines: int | None = None) -> None:
-        """Consumes a piece, or only its first lines."""
+    def peek_rest(self, size: int) -> TailChunk | None:
+        """For a file that has gone. If it went in haste, its last record is not taken to be whole."""
+        checkpoint = self.checkpoint
+        if not checkpoint.rest:
+            return None
+        chunk = self.peek(self, size, not checkpoint.is_hasty)
+        return chunk or (
+            TailChunk(self, checkpoint.line, checkpoint.rest, fault=_CUT) if checkpoint.rest else None
+        )
+
+    def advance(self, chunk: TailChunk, lines: int | None = None) -> None:
+        """Consumes a chunk, or only its first lines."""
+        checkpoint = self.checkpoint
+        if chunk.fault == _CUT:  # It is not consumed, so that a file that is sent again carries on from here.
+            checkpoint.size, checkpoint.rest, checkpoint.is_cut = checkpoint.offset, b"", True
+            return
         data = chunk.data if lines is None else b"".join(chunk.data.splitlines(keepends=True)[:lines])
         if not data:
-            self._looked_to = self.checkpoint.offset + len(chunk.data)
+            self._looked_to = checkpoint.offset + len(chunk.data)
             return
-        self._consume(data)
-        self.active_at = now
-        self.checkpoint.is_skipping = chunk.too_long
-        self.checkpoint.line += count_lines(data)
-        if self.checkpoint.offset + len(self.checkpoint.rest) != self.checkpoint.size:
-            self.checkpoint.rest = b""
+        checkpoint.consume(data)
+        checkpoint.is_skipping = chunk.too_long
+        checkpoint.line += count_lines(data)
 
-    def _consume(self, data: bytes) -> None:
-        checkpoint = self.checkpoint
-        checkpoint.offset += len(data)
-        checkpoint.crc = zlib.crc32(data, checkpoint.crc)
-        checkpoint.tail = (checkpoint.tail + data[-_TAIL_BYTES:])[-_TAIL_BYTES:]
+    @property
+    def _is_mid_line(self) -> bool:
+        tail = self.checkpoint.tail
+        return tail not in (b"", BOM_UTF8) and not tail.endswith((b"\n", b"\r", b"\0"))
 
     def _padding(self, data: bytes) -> int:
         """How many of the next bytes belong to no record."""
         checkpoint = self.checkpoint
-        if checkpoint.is_skipping:
+        if checkpoint.is_skipping or (self._is_mid_line and data.startswith((b"\n", b"\r"))):
             if not (end := LINE_END.search(data)):
                 return len(data)
             checkpoint.is_skipping, checkpoint.line = False, checkpoint.line + 1
@@ -233,6 +247,6 @@ class FollowedFile:
             return len(BOM_UTF8)
         if (
             data.startswith(b"\0") and checkpoint.line == 1
-        ):  # The hole that a writer leaves after a truncation.
+        ):  # the hole that a writer leaves after a truncation
             return len(data) - len(data.lstrip(b"\0"))
         return int(data.startswith(b"\n") and checkpoint.tail.endswith(b"\r"))

@@ -4,8 +4,9 @@ import os
 import select
 
 from streamer.sources.packing import HEAD_BYTES, refuse_packed
-from streamer.sources.tail.content import Stamp
-from streamer.sources.tail.followed import Checkpoint, FollowedFile, TailChunk
+from streamer.sources.tail.checkpoint import Checkpoint
+from streamer.sources.tail.followed import FollowedFile, TailChunk
+from streamer.sources.tail.stamps import Stamp
 
 _AHEAD_BYTES = 1 << 20
 
@@ -14,13 +15,14 @@ class StdinTailer:
     """It stands in for a Tailer."""
 
     lost_bytes = set_aside = 0
-    is_unsure = False
+    is_unsure = has_news = is_timing = False
 
     def __init__(self, next_id: int, now: float) -> None:
         self._followed = FollowedFile(
             Checkpoint(next_id, b"stdin", b"stdin", None, Stamp(0, 0, 0, 0), 0, b""), now
         )
         self.followed_files = {next_id: self._followed}
+        self.dormant: dict[int, FollowedFile] = {}
         self.active = {self._followed}
         self.changed: set[FollowedFile] = set()
         self.next_id = next_id + 1
@@ -40,7 +42,7 @@ class StdinTailer:
         """Takes no more, and lets an unfinished line be read. Open traces wait for the next start."""
         self._is_stopped, self._followed.is_final = not self._followed.is_final, True
 
-    def poll(self, now: float, skips_all: bool = False) -> None:
+    def poll(self, now: float) -> None:
         followed, taken = self._followed, 0
         if followed.checkpoint.offset > 4:  # Until then, `head` may be wanted.
             del self._buffer[: followed.checkpoint.offset - self._at]
@@ -56,10 +58,13 @@ class StdinTailer:
             if not self._at and len(self._buffer) - len(data) < HEAD_BYTES:
                 refuse_packed("stdin", bytes(self._buffer[:HEAD_BYTES]), "--follow needs it unpacked first")
             taken += len(data)
-            followed.is_final, followed.active_at = not data, now
+            followed.is_final, followed.active_at, followed.checkpoint.grown_at = not data, now, now
         followed.checkpoint.size = self._at + len(self._buffer)
         self.is_unsure = taken >= _AHEAD_BYTES
         self.surveyed_at = now
+
+    def survey_soon(self) -> None:
+        pass
 
     def read(self, offset: int, size: int) -> bytes:
         return bytes(self._buffer[offset - self._at : offset - self._at + size])
@@ -76,10 +81,12 @@ class StdinTailer:
         return followed.is_final
 
     def peek(self, followed: FollowedFile, size: int, now: float) -> TailChunk | None:
-        self.changed.add(followed)
         return followed.peek(self, size, followed.is_final)
 
-    def forget(self, before: float) -> list[int]:
+    def take_changes(self) -> list[Checkpoint]:
+        return []
+
+    def forget(self, now: float) -> list[int]:
         return []
 
     def close(self) -> None:

@@ -1,32 +1,34 @@
 """Keeping up with files as they grow, rotate and vanish.
 
-A file continues a followed one when it starts with the bytes consumed from that, and that has
-shrunk or gone. Neither names nor inodes are trusted without the content.
+A *survey* finds each followed file (known.py), and has every other input judged (identity.py) and
+placed (placing.py). Between surveys, only the files that have lately grown are looked at.
 """
 
-import logging
 import os
-import resource
 import time
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from contextlib import nullcontext, suppress
-from functools import cache
 
-from streamer.job import Job
+from streamer.job import CsvJob, Job
 from streamer.sources.discovery import OwnFiles
 from streamer.sources.tail.arrivals import Arrivals
-from streamer.sources.tail.content import UNREADABLE, Content, ContentOpener, FoundFile, Stamp
-from streamer.sources.tail.followed import Checkpoint, FollowedFile, TailChunk
-from streamer.sources.tail.watch import Watcher, earlier_names, names_in
-
-log = logging.getLogger(__name__)
+from streamer.sources.tail.checkpoint import Checkpoint
+from streamer.sources.tail.content import UNREADABLE, ContentOpener
+from streamer.sources.tail.followed import FollowedFile, TailChunk
+from streamer.sources.tail.known import KnownFiles
+from streamer.sources.tail.open_files import OpenFiles
+from streamer.sources.tail.placing import Placer
+from streamer.sources.tail.stamps import Inode, Stamp
+from streamer.sources.tail.watch import Watcher
 
 SURVEY_SHARE = 0.008  # of a core, which sets how often all files are looked at
 _LONGEST_SURVEY_GAP = 5.0
+_MOST_POLLED = 128
+_REST_BYTES = 64 << 10
 
 
 class Tailer:
-    """Call `poll`, then `peek` and `advance`, and save `changed` with what was read."""
+    """Call `poll`, then `peek` and `advance`, and save `take_changes` with what was read."""
 
     def __init__(
         self,
@@ -37,332 +39,194 @@ class Tailer:
         began_ns: int,
         now: float,
     ) -> None:
-        self.followed_files = {checkpoint.id: FollowedFile(checkpoint, now) for checkpoint in checkpoints}
-        self.next_id = next_id
-        self.changed: set[FollowedFile] = set()
-        self.lost_bytes = 0
         self.surveyed_at = now
         self.is_unsure = True  # There may be input that is not followed yet.
+        self.has_news = False  # A file has grown since the last survey.
+        self.is_timing = False  # What becomes of some file depends on how much time passes.
         self.has_ended = False
+        # For --from end, the files that were there at the first start and are still to be passed over.
+        self.to_skip: set[Inode] | None = set()  # None until they are known
         self._job = job
         self._watcher = Watcher(job, own)
         self._began_ns = began_ns
         self._next_survey = now
-        self._was_stopped = set(self.followed_files)
-        self._opener = ContentOpener(job)
-        self._arrivals = Arrivals(job, self._opener)
-        self._open: dict[FollowedFile, Content] = {}  # least recently used first
-        self._most_open = max(2, min(128, resource.getrlimit(resource.RLIMIT_NOFILE)[0] // 8))
-        # Those that are not idle, or have bytes left.
-        self.active = {
-            followed
-            for followed in self.followed_files.values()
-            if followed.checkpoint.offset < followed.checkpoint.size
-        }
+        self._polled: list[FollowedFile] = []
+        self._files = OpenFiles(ContentOpener(job))
+        self._arrivals = Arrivals(job, self._files.opener)
+        self._known = KnownFiles(job, self._files)
+        self._known.restore(checkpoints, self._watcher.covers, now)
+        self._placer = Placer(job, self._known, self._files, self._arrivals, next_id)
+        self.followed_files, self.dormant = self._known.followed, self._known.dormant
+        self.active, self.changed = self._known.active, self._known.changed
+
+    @property
+    def next_id(self) -> int:
+        return self._placer.next_id
+
+    @property
+    def lost_bytes(self) -> int:
+        return self._known.lost_bytes
 
     @property
     def set_aside(self) -> int:
-        return self._arrivals.set_aside + sum(bool(t.problem) for t in self.followed_files.values())
+        return self._arrivals.set_aside + sum(bool(own.problem) for own in self.followed_files.values())
 
-    def poll(self, now: float, skips_all: bool = False) -> None:
-        """Looks at the open files, and from time to time at all."""
+    def poll(self, now: float) -> None:
         if not self.is_unsure and now < self._next_survey:
-            for followed in list(self._open):
-                stamp = Stamp.of(followed.path)
-                self.is_unsure |= not followed.is_final and not (
-                    stamp and self._follow(followed, followed.path, stamp, now)
-                )
+            for followed in self._polled:
+                size, stamp = followed.checkpoint.size, Stamp.of(followed.path)
+                self.is_unsure |= not (stamp and self._known.follow(followed, followed.path, stamp, now))
+                self.has_news |= followed.checkpoint.size > size
             if not self.is_unsure:
                 return
         began = time.thread_time()
-        self._survey(now, skips_all)
-        self.surveyed_at = now
+        self._survey(now)
+        self.surveyed_at, self.has_news = now, False
         self._next_survey = now + min(_LONGEST_SURVEY_GAP, (time.thread_time() - began) / SURVEY_SHARE)
+        self._known.audit(now)
+
+    def survey_soon(self) -> None:
+        self._next_survey = 0
 
     def is_due(self, followed: FollowedFile, now: float) -> bool:
         """Whether `peek` may have something."""
-        has_bytes = followed.checkpoint.offset < followed.checkpoint.size and not (
-            followed.problem or followed.is_missing
-        )
-        return has_bytes and (followed.is_behind or self.may_end(followed, now))
+        if not followed.unread or followed.problem or followed.is_missing:
+            return False
+        if followed.checkpoint.gone_at is not None:
+            return bool(followed.checkpoint.rest)
+        return followed.is_behind or self.may_end(followed, now)
+
+    def may_end(self, followed: FollowedFile, now: float) -> bool:
+        """Whether a last line with no line end is all there will be. A rotated file gets less time."""
+        job, own = self._job, followed.checkpoint
+        if own.gone_at is not None or followed.is_final:
+            return own.gone_at is None or not own.is_hasty
+        if followed.is_deleted or (own.left_at is not None and isinstance(job, CsvJob)):
+            return False
+        patience = job.expire if own.path == own.origin else min(job.wait, job.expire)
+        return self.surveyed_at - followed.active_at >= patience
 
     def peek(self, followed: FollowedFile, size: int, now: float) -> TailChunk | None:
-        checkpoint = followed.checkpoint
         self.changed.add(followed)
-        if checkpoint.gone_at is not None:
-            return (
-                TailChunk(followed, checkpoint.line, checkpoint.rest, is_last=True)
-                if checkpoint.rest
-                else None
-            )
+        if followed.checkpoint.gone_at is not None:
+            return followed.peek_rest(size)
         try:
-            return followed.peek(self._content(followed), size, self.may_end(followed, now))
+            return followed.peek(self._files.content(followed), size, self.may_end(followed, now))
         except UNREADABLE as error:
             self._trouble(followed, error)
             return None
 
+    def preview(self, followed: FollowedFile, size: int) -> Iterator[TailChunk]:
+        """Its unread lines, as chunks of a double, which leaves the file itself as it is."""
+        double = FollowedFile(followed.checkpoint.copy(), 0)
+        with suppress(*UNREADABLE), self._files.reopen(followed) as content:
+            while chunk := double.peek(content, size, followed.is_final):
+                double.advance(chunk)
+                yield chunk
+
     def head(self, followed: FollowedFile, size: int) -> bytes:
+        own = followed.checkpoint
+        self.changed.add(followed)
+        if own.gone_at is not None:
+            return followed.read(0, size)
         try:
             with (
-                self._reopen(followed)
-                if followed.checkpoint.is_packed
-                else nullcontext(self._content(followed)) as content
+                self._files.reopen(followed)
+                if own.is_packed
+                else nullcontext(self._files.content(followed)) as content
             ):
-                data = content.read(0, min(size, followed.checkpoint.size))
+                data = content.read(0, min(size, own.size))
                 return data if followed.is_intact(content) else b""
         except UNREADABLE as error:
             self._trouble(followed, error)
             return b""
 
-    def forget(self, before: float) -> list[int]:
-        """Forgets the files that had gone by then."""
-        old = [
-            t.checkpoint.id
-            for t in self.followed_files.values()
-            if t.checkpoint.gone_at is not None and t.checkpoint.gone_at < before
-        ]
-        for id in old:
-            self.changed.discard(followed := self.followed_files.pop(id))
-            self.active.discard(followed)
-        return old
+    def take_changes(self) -> list[Checkpoint]:
+        """Those to save. Each holds what is left of its file, if that is little."""
+        for followed in self.changed:
+            own, content = followed.checkpoint, self._files.held(followed)
+            if content and not own.is_packed and len(own.rest) < followed.unread <= _REST_BYTES:
+                with suppress(OSError):
+                    rest = content.read(own.offset, followed.unread)
+                    own.rest = rest if followed.is_intact(content) else b""
+            elif own.is_packed and not followed.unread:
+                self._files.release(followed)
+        checkpoints = [followed.checkpoint for followed in self.changed]
+        self.changed.clear()
+        return checkpoints
+
+    def forget(self, now: float) -> list[int]:
+        return self._known.forget(now)
 
     def close(self) -> None:
-        while self._open:
-            self._open.popitem()[1].close()
-        self._opener.close()
+        self._files.close()
 
-    def may_end(self, followed: FollowedFile, now: float) -> bool:
-        """Whether a last line with no line end is all there will be. A rotated file gets less time."""
-        job, checkpoint = self._job, followed.checkpoint
-        patience = job.expire if checkpoint.path == checkpoint.origin else min(job.wait, job.expire)
-        return (
-            followed.is_final
-            or checkpoint.gone_at is not None
-            or self.surveyed_at - followed.active_at >= patience
-        )
-
-    def _survey(self, now: float, skips_all: bool) -> None:
-        live = [followed for followed in self.followed_files.values() if followed.checkpoint.gone_at is None]
-        files = self._watcher.files(self.is_unsure)
-        self.is_unsure = False
-        on_disk: dict[tuple[int, int], tuple[str, Stamp]] = {}
+    def _survey(self, now: float) -> None:
+        known, files = self._known, self._watcher.files(self.is_unsure)
+        on_disk: dict[Inode, tuple[str, Stamp]] = {}
         for path in files:
             if stamp := Stamp.of(path):
                 on_disk.setdefault(stamp[:2], (path, stamp))
-        owned, missing, files_in = set(), [], cache(_files_in)
-        for followed in live:
-            inode = followed.checkpoint.stamp[:2]
-            if inode not in on_disk and (stamp := Stamp.of(followed.path)) and stamp[:2] == inode:
-                on_disk[inode] = followed.path, stamp
-            place = on_disk.get(inode) or files_in(os.path.dirname(followed.path)).get(inode)
-            if place and self._follow(followed, *place, now):
-                owned.add(inode)
-            else:
-                missing.append(followed)
-        found_files = self._arrivals.look(
-            (place for inode, place in on_disk.items() if inode not in owned and place[0] in files), now
-        )
-        self.is_unsure |= self._arrivals.has_unseen
-        if found_files:
-            self._place(found_files, missing, files, now, skips_all)
+        owned, missing = known.locate(on_disk, now)
+        self.is_unsure = self._place(on_disk, owned, files, now)
+        self.is_unsure |= self._arrivals.has_unseen(now - self._job.wait)
+        is_arriving = self._arrivals.has_unseen(-1e12)
         for followed in missing:
-            self._note_missing(followed, now)
-        self._was_stopped &= {followed.checkpoint.id for followed in missing}
-        for followed in list(self.active):
-            is_drained = followed.checkpoint.offset >= followed.checkpoint.size
-            if not followed.is_behind and (
-                now - followed.active_at >= self._job.wait or (followed.is_final and is_drained)
-            ):
-                self._release(followed)
-                if is_drained:
-                    self.active.remove(followed)
-        if not any(followed.checkpoint.member is not None and followed.is_behind for followed in self.active):
-            self._opener.close()
-
-    def _follow(self, followed: FollowedFile, path: str, stamp: Stamp, now: float) -> bool:
-        if followed.is_current(path, stamp):
-            return True
-        try:
-            if followed not in self._open:
-                self._hold(followed, self._reopen(followed, path))
-            is_ours = stamp[:2] == followed.checkpoint.stamp[:2] and followed.follow(
-                path, self._open[followed], now
-            )
-        except PermissionError as error:
-            self._trouble(followed, error)
-            return True
-        except UNREADABLE:
-            return False
-        if is_ours:
-            self.changed.add(followed)
-            self.active.add(followed)
-        return is_ours
+            if followed.is_missing or followed.is_deleted:
+                may_be_continued = is_arriving and now - (followed.checkpoint.left_at or 0) < self._job.settle
+                self.is_unsure |= known.note_missing(followed, now, may_be_continued)
+        known.let_go(now)
+        self._rest(now)
 
     def _place(
-        self,
-        found_files: list[FoundFile],
-        missing: list[FollowedFile],
-        files: dict[str, bool],
-        now: float,
-        skips_all: bool,
-    ) -> None:
-        """Matches each file found on disk to the followed file that it continues, or else starts to follow it."""
-        without_file = {
-            *missing,
-            *(
-                followed
-                for followed in self.followed_files.values()
-                if followed.checkpoint.gone_at is not None
-            ),
-        }
-        by_name: dict[str, set[FollowedFile]] = {}
-        for followed in self.followed_files.values():
-            for path in (followed.checkpoint.origin, followed.checkpoint.path):
-                by_name.setdefault(os.path.basename(os.fsdecode(path)), set()).add(followed)
-        for found in sorted(found_files, key=_originals_first):
-            name = os.path.basename(found.path)
-            relatives = [
-                t for earlier in earlier_names(name) for t in by_name.get(earlier, ()) if t.may_be(found)
-            ]
-            try:
-                continued, is_read = _find_continued(self._opener, found, without_file, relatives)
-            except UNREADABLE:
-                self.is_unsure = True
-                continue
-            if continued:
-                without_file.remove(continued)
-                with suppress(ValueError):
-                    missing.remove(continued)
-                self._release(continued)
-            elif not is_read and any(
-                self._is_being_copied(t, found, now) for t in relatives if t not in without_file
-            ):
-                continue
-            followed = continued or self._follow_new(found, now)
-            followed.move(found, now)
-            by_name.setdefault(name, set()).add(followed)
-            self.changed.add(followed)
-            self.active.add(followed)
-            if len(self._open) < self._most_open:  # so that it can be read even if it is deleted
-                with suppress(*UNREADABLE):
-                    self._content(followed)
-            is_history = not files.get(found.path) and found.stamp.modified < self._began_ns
-            if not continued and (skips_all or is_read or is_history):
-                self._skip(followed, now, may_end=is_read or is_history)
+        self, on_disk: dict[Inode, tuple[str, Stamp]], owned: set[Inode], files: dict[str, bool], now: float
+    ) -> bool:
+        """Places the inputs that are not followed. Says whether one changed as it was looked at."""
+        unplaced, self._placer.unplaced = self._placer.unplaced, set()
+        others = {inode: place for inode, place in on_disk.items() if inode not in owned or inode in unplaced}
+        found_files = self._arrivals.look(others.values(), now)
+        if unplaced & owned:
+            live = (own.checkpoint for own in self.followed_files.values() if not own.is_missing)
+            placed = {(own.stamp[:2], own.member) for own in live if own.gone_at is None}
+            found_files = [found for found in found_files if (found.stamp[:2], found.member) not in placed]
+        if self.to_skip is None:
+            self.to_skip = set(self._arrivals.waiting)
+        self.to_skip &= self._arrivals.waiting.keys()
+        passed_over = dict.fromkeys(self.to_skip, False)
+        for found in found_files:  # A rotated file from before the first start is history.
+            if not files[found.path] and found.stamp.modified < self._began_ns:
+                passed_over[found.stamp[:2]] = True
+        is_unsure = bool(found_files) and self._placer.place(found_files, passed_over, now)
+        self.to_skip -= {found.stamp[:2] for found in found_files} - self._placer.unplaced
+        return is_unsure
 
-    def _skip(self, followed: FollowedFile, now: float, may_end: bool) -> None:
-        """It is read all the same, to know the file again and to number its later lines."""
-        with suppress(*UNREADABLE):
-            while chunk := followed.peek(self._content(followed), 1 << 20, may_end or followed.is_final):
-                followed.advance(chunk, now)
-
-    def _is_being_copied(self, followed: FollowedFile, found: FoundFile, now: float) -> bool:
-        """Whether rotation may be about to truncate or remove a file that this is a copy of."""
-        if (
-            now - self._arrivals.unchanged_since(found) >= max(self._job.settle, 1)
-            or found.member is not None
-        ):
-            return False
-        try:
-            with self._reopen(followed) as original:
-                is_copy = original.read(found.size - len(found.last), len(found.last)) == found.last
-                if followed.is_intact(original):
-                    return is_copy
-        except UNREADABLE:
-            pass
-        self.is_unsure = True  # It has just happened.
-        return True
-
-    def _follow_new(self, found: FoundFile, now: float) -> FollowedFile:
-        path = os.fsencode(found.path)
-        checkpoint = Checkpoint(self.next_id, path, path, found.member, found.stamp, found.size, found.head)
-        self.next_id += 1
-        followed = self.followed_files[checkpoint.id] = FollowedFile(checkpoint, now)
-        return followed
-
-    def _note_missing(self, followed: FollowedFile, now: float) -> None:
-        """Deals with a followed file that has shrunk or gone, and that nothing continues."""
-        checkpoint, content = followed.checkpoint, self._open.get(followed)
-        if content and followed.follow(followed.path, content, now) and checkpoint.offset < checkpoint.size:
-            followed.is_final |= now - followed.active_at >= min(self._job.wait, 1)
-            return  # It was deleted, and we still have it open.
-        # A rename can slip past one survey, and an archive that is still arriving may continue it.
-        if not followed.is_missing or (
-            self._arrivals.has_unseen and now - followed.active_at < self._job.settle
-        ):
-            followed.is_missing = self.is_unsure = True
-            return
-        self._release(followed)
-        if lost := checkpoint.size - checkpoint.offset - len(checkpoint.rest):
-            self.lost_bytes += lost
-            log.error("%s was truncated or removed with at least %d bytes unread", followed.name, lost)
-        elif checkpoint.id in self._was_stopped and not followed.checkpoint.is_packed:
-            log.warning(
-                "%s was truncated or removed while we were stopped; lines added meanwhile are lost",
-                followed.name,
-            )
-        checkpoint.gone_at, checkpoint.size, followed.is_missing = (
-            now,
-            checkpoint.offset + len(checkpoint.rest),
-            False,
+    def _rest(self, now: float) -> None:
+        """Takes idle files out of `active`, and chooses those to look at until the next survey."""
+        for followed in list(self.active):
+            has_ended = followed.is_final or followed.checkpoint.gone_at is not None
+            if not followed.unread and (has_ended or now - followed.active_at >= self._job.wait):
+                self.active.remove(followed)
+                if followed.is_final and not followed.is_deleted:
+                    self._files.release(followed)
+        growing = [
+            own
+            for own in self.active
+            if not (own.is_final or own.is_deleted or own.is_missing) and own.checkpoint.gone_at is None
+        ]
+        self._polled = sorted(growing, key=lambda own: -own.active_at)[:_MOST_POLLED]
+        since = now - self._job.settle - 2 * _LONGEST_SURVEY_GAP
+        self.is_timing = any(
+            (own.left_at is not None and own.left_at > since) or (own.rest and own.grown_at > since)
+            for own in (followed.checkpoint for followed in self.followed_files.values())
         )
-        self.changed.add(followed)
-        self.active.add(followed)
-
-    def _reopen(self, followed: FollowedFile, path: str | None = None) -> Content:
-        return self._opener.open(
-            path or followed.path, followed.checkpoint.member, followed.checkpoint.is_packed
-        )
-
-    def _content(self, followed: FollowedFile) -> Content:
-        content = self._open.pop(followed, None) or self._reopen(followed)
-        self._hold(followed, content)
-        return content
-
-    def _hold(self, followed: FollowedFile, content: Content) -> None:
-        if len(self._open) >= self._most_open:  # A deleted file could not be opened again.
-            self._release(next((t for t in self._open if os.path.exists(t.path)), next(iter(self._open))))
-        self._open[followed] = content
-
-    def _release(self, followed: FollowedFile) -> None:
-        if content := self._open.pop(followed, None):
-            content.close()
+        if not any(own.checkpoint.member is not None and own.is_behind for own in self.active):
+            self._files.opener.close()
 
     def _trouble(self, followed: FollowedFile, error: Exception) -> None:
-        if isinstance(error, FileNotFoundError):
+        if isinstance(error, FileNotFoundError) or not os.path.exists(followed.path):
             followed.distrust()
+            if not isinstance(error, FileNotFoundError):  # as with a stale handle, on a share that has gone
+                self._files.release(followed)
             self.is_unsure = True
         else:
             followed.put_aside(str(error))
-
-
-def _files_in(folder: str) -> dict[tuple[int, int], tuple[str, Stamp]]:
-    """By inode, whatever their names."""
-    paths = (os.path.join(folder, name) for name in names_in(folder))
-    return {stamp[:2]: (path, stamp) for path in paths if (stamp := Stamp.of(path))}
-
-
-def _find_continued(
-    opener: ContentOpener,
-    found: FoundFile,
-    without_file: Iterable[FollowedFile],
-    relatives: list[FollowedFile],
-) -> tuple[FollowedFile | None, bool]:
-    """The followed file that this one continues or, with none, whether all its content has been read already."""
-    if not (likely := [followed for followed in without_file if followed.may_be(found)]):
-        return None, False
-    likely.sort(key=lambda followed: (-followed.checkpoint.offset, followed.checkpoint.id))
-    with opener.open(found.path, found.member, found.is_packed) as content:
-        if content.stamp[:2] != found.stamp[:2]:
-            raise FileNotFoundError(found.path)
-        if continued := next(
-            (followed for followed in likely if followed.continues_in(found, content)), None
-        ):
-            return continued, False
-        return None, any(
-            followed.has_consumed(found, content) for followed in likely if followed in relatives
-        )
-
-
-def _originals_first(found: FoundFile) -> tuple[bool, int, str]:
-    return bool(earlier_names(os.path.basename(found.path))), len(found.path), found.path

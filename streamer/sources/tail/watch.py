@@ -2,29 +2,17 @@
 
 import glob
 import os
-import re
 import time
 from collections.abc import Iterator
 from contextlib import suppress
 
 from streamer.job import Job
-from streamer.sources.codecs.codec import without_codec_suffix
 from streamer.sources.discovery import OwnFiles, is_glob, search_now, would_be_input
+from streamer.sources.tail.rotation import earlier_names
+from streamer.sources.tail.stamps import inode_of
 
-_ROTATED = re.compile(r"(.+?)(?:[._-]\d[\d._:T-]*|\.old|\.bak)")
 _SEARCH_SECONDS = 30
 _CLOCK_GRAIN_NS = 50_000_000
-
-
-def earlier_names(name: str) -> set[str]:
-    """What a file may have been called before rotation: app.log.1.gz was app.log.1, and app.log."""
-    plain = without_codec_suffix(name)
-    stem, suffix = os.path.splitext(plain)
-    names = {plain}
-    for text, ending in ((plain, ""), (stem, suffix)):
-        if rotated := _ROTATED.fullmatch(text):
-            names.add(rotated[1] + ending)
-    return names - {name}
 
 
 class Watcher:
@@ -51,6 +39,12 @@ class Watcher:
             self._files = dict.fromkeys(inputs, True)
             self._files |= dict.fromkeys(list(self._siblings()), False)
         return self._files
+
+    def covers(self, path: str) -> bool:
+        """Whether a file at this path would be an input, or a rotated one."""
+        folder, name = os.path.split(path)
+        names = {name} | earlier_names(name)
+        return any(would_be_input(self._job, self._own, os.path.join(folder, own)) for own in names)
 
     def _siblings(self) -> Iterator[str]:
         for folder in self._folders:
@@ -85,9 +79,20 @@ def _folders_of(given: str) -> Iterator[str]:
     while True:
         for path in glob.glob(given, recursive=True) if is_pattern else [given]:
             if os.path.isdir(path):
-                yield from (folder for folder, _, _ in os.walk(path))
+                yield from _below(path)
         parent = os.path.dirname(given.rstrip("/")) or "."
         if not is_pattern or glob.escape(parent) == parent:
             yield parent
             return
         given = parent
+
+
+def _below(top: str) -> Iterator[str]:
+    """Each folder once, through links too."""
+    seen = set()
+    for folder, inner, _ in os.walk(top, followlinks=True):
+        if (inode := inode_of(folder)) in seen:
+            inner.clear()
+        else:
+            seen.add(inode)
+            yield folder

@@ -43,7 +43,11 @@ def crashes(monkeypatch):
 
         def wrapped(*args):
             if name == "apply":
-                maybe(lambda: step(replace(args[0], data=args[0].data[: len(args[0].data) // 2])))
+                maybe(
+                    lambda: step(
+                        replace(args[0], data=args[0].data[: len(args[0].data) // 2], token=0), args[1]
+                    )
+                )
             maybe()
             step(*args)
             maybe()

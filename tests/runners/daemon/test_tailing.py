@@ -179,19 +179,19 @@ async def test_a_deleted_file_is_drained_and_closed():
         await running.round()
         os.unlink(LOG)
         await running.catch_up(60)
-        assert not running.follower.tailer._open
+        assert not running.follower.tailer._files
     assert len(ids()) == 100
 
 
 async def test_bytes_lost_while_stopped_are_counted(caplog):
-    append(LOG, lines(map(str, range(100, 200))))
+    append(LOG, lines(map(str, range(1000, 3000))))
     async with daemon(chunk_size=100) as running:
         await running.round()
-        unread = 100 - running.status.read
+        unread = 2000 - running.status.read
     os.unlink(LOG)
     async with daemon() as running:
         await running.catch_up()
-        assert running.status.bytes_lost == unread * len(line("100")) > 0
+        assert running.status.bytes_lost == unread * len(line("1000")) > 0
     assert "bytes unread" in caplog.text
 
 

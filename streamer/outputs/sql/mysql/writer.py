@@ -42,6 +42,17 @@ log = logging.getLogger(__name__)
 MAX_WRITERS = 4
 _STAGING = re.compile(r"(_streamer_[0-9a-f]{16})_\d+")  # The first part is also the name of its owner's lock.
 _NO_SUCH_TABLE, _ROW_TOO_LARGE = 1146, 1118
+_BAD_DEFINITION = (
+    1005,
+    1059,
+    1060,
+    1069,
+    1070,
+    1071,
+    1117,
+    1166,
+    1300,
+)  # too many columns or keys, or a bad name
 
 
 class MySql(Database):
@@ -211,11 +222,18 @@ class MySql(Database):
         try:
             await self._admin.execute(sql)
         except ServerError as error:
+            if error.code in _BAD_DEFINITION:
+                raise StreamerError(f'MySQL cannot make table "{load.table.name}": {error.text}') from None
             if error.code != _ROW_TOO_LARGE:
                 raise
             # InnoDB refuses about 200 text columns because some row might not fit. Such a row is refused.
             await self._admin.execute("SET innodb_strict_mode = OFF")
-            await self._admin.execute(sql)
+            try:
+                await self._admin.execute(sql)
+            except ServerError as error:
+                if error.code not in (*_BAD_DEFINITION, _ROW_TOO_LARGE):
+                    raise
+                raise StreamerError(f'MySQL cannot make table "{load.table.name}": {error.text}') from None
 
     async def _store(self, tables: Sequence[TableData], refuse: Refuse) -> None:
         if any(data.table not in self._staging for data in tables):

@@ -1,0 +1,32 @@
+"""The keys of traces that have closed, in about ten bytes each."""
+
+from array import array
+from collections.abc import Iterable
+
+_BUCKETS = 1 << 16
+
+
+class ClosedKeys:
+    """A queue that can be searched. Each bucket holds its keys' bytes, the oldest first."""
+
+    def __init__(self) -> None:
+        self._buckets: dict[int, bytearray] = {}
+
+    def __contains__(self, key: int) -> bool:
+        bucket = self._buckets.get(key % _BUCKETS)
+        if not bucket or (at := bucket.find(spelled := key.to_bytes(8))) < 0:
+            return False
+        while at > 0 and at % 8:
+            at = bucket.find(spelled, at + 1)
+        return at >= 0
+
+    def add(self, keys: Iterable[int]) -> None:
+        buckets = self._buckets
+        for key in keys:
+            if (bucket := buckets.get(key % _BUCKETS)) is None:
+                bucket = buckets[key % _BUCKETS] = bytearray()
+            bucket += key.to_bytes(8)
+
+    def remove_oldest(self, keys: "array[int]") -> None:
+        for key in keys:
+            del self._buckets[key % _BUCKETS][:8]

@@ -1,0 +1,127 @@
+"""Comparing a file's content with what a checkpoint keeps of one that was read."""
+
+import zlib
+from collections.abc import Iterator
+from difflib import SequenceMatcher
+from heapq import nsmallest
+from itertools import islice
+from typing import NamedTuple
+
+from streamer.engine.lines import LINE_END, last_line_end
+from streamer.sources.tail.checkpoint import TAIL_BYTES, Checkpoint, rung
+from streamer.sources.tail.content import Content, FoundFile
+from streamer.sources.tail.identity import Match
+
+_ANCHORS = 8
+_AROUND_BYTES = 3 * TAIL_BYTES
+_SIMILAR = 0.6
+
+
+class Comparison(NamedTuple):
+    match: Match
+    resume: int = 0  # for an edited file, where what had been read ends
+    is_partial: bool = False  # It stops before that end, and so may still be arriving.
+
+
+def heads_agree(known: Checkpoint, found: FoundFile) -> bool:
+    """As far as the known file was consumed or, if nothing was, seen."""
+    head = known.head[: known.offset or None]
+    return found.head.startswith(head) or head.startswith(found.head)
+
+
+def compare(known: Checkpoint, found: FoundFile, content: Content, seeks_edits: bool) -> Comparison:
+    if not known.offset:
+        return Comparison(Match.CONTINUES if heads_agree(known, found) else Match.OTHER)
+    if heads_agree(known, found):
+        if found.size >= known.offset and _continues(known, found, content):
+            return Comparison(Match.CONTINUES)
+        if found.size < known.offset and _is_prefix(known, found, content):
+            return Comparison(Match.PREFIX)
+    if seeks_edits and (edited := _align(known, found, content)):
+        return edited
+    is_alike = seeks_edits and found.size < known.offset and _starts_alike(known, found)
+    return Comparison(Match.ALIKE if is_alike else Match.OTHER)
+
+
+def _continues(known: Checkpoint, found: FoundFile, content: Content) -> bool:
+    is_likely = found.is_packed or content.read(known.offset - len(known.tail), len(known.tail)) == known.tail
+    return is_likely and content.checksum(0, known.offset) == known.crc
+
+
+def _is_prefix(known: Checkpoint, found: FoundFile, content: Content) -> bool:
+    """Exact near either end. Between them, all but the last fifth of the file is checked."""
+    if (missing := known.offset - found.size) <= len(known.tail):
+        return zlib.crc32(known.tail[-missing:], content.checksum(0, found.size)) == known.crc
+    rungs = [index for index in range(len(known.ladder)) if rung(index) <= found.size]
+    return not rungs or content.checksum(0, rung(rungs[-1])) == known.ladder[rungs[-1]]
+
+
+def _starts_alike(known: Checkpoint, found: FoundFile) -> bool:
+    old, new = (
+        _lines(head[known.header_bytes : last_line_end(head, len(head))]) for head in (known.head, found.head)
+    )
+    return 2 * len(set(old) & set(new)) > len(new)
+
+
+def _lines(data: bytes) -> list[bytes]:
+    return [line for line in data.splitlines() if line.strip()]
+
+
+def _align(known: Checkpoint, found: FoundFile, content: Content) -> Comparison | None:
+    """Finds the last lines that were read, wherever they now lie."""
+    start = known.offset - len(known.tail)
+    old = _lines(known.tail[max(0, known.header_bytes - start) :])
+    if start > known.header_bytes and len(old) > 1:
+        del old[0]  # It is only the end of a line.
+    if not old:
+        return None
+    anchors = set(old[:: -(len(old) // _ANCHORS or 1)])
+    places = nsmallest(4, _places(anchors, found.size, content), key=lambda at: abs(at - known.offset))
+    tries = (_align_around(old, at, found.size, content) for at in sorted(places))
+    best = max(
+        filter(None, tries), key=lambda own: (own[0], -abs(own[1].resume - known.offset)), default=None
+    )
+    return best and best[1]
+
+
+def _places(anchors: set[bytes], size: int, content: Content) -> Iterator[int]:
+    offset, carried = 0, b""
+    for block in content.blocks(0, size):
+        data = carried + block
+        for anchor in anchors:
+            yield from {
+                offset - len(carried) + at for at in (data.find(anchor), data.rfind(anchor)) if at >= 0
+            }
+        offset, carried = offset + len(block), data[-TAIL_BYTES:]
+
+
+def _align_around(old: list[bytes], at: int, size: int, content: Content) -> tuple[int, Comparison] | None:
+    """With the number of lines that are unchanged, if most are."""
+    start = max(0, at - _AROUND_BYTES)
+    data = content.read(start, min(size, at + _AROUND_BYTES) - start)
+    new, ends, stop = [], [], 0
+    for line in data.splitlines(keepends=True):
+        stop += len(line)
+        if line.strip() and (LINE_END.search(line) or line == old[-1]):
+            text = line.rstrip(b"\r\n")
+            new.append(
+                old[0] if len(old) == 1 and text.endswith(old[0]) and len(text) > TAIL_BYTES - 3 else text
+            )
+            ends.append(start + stop)
+    *blocks, _ = SequenceMatcher(None, old, new, autojunk=False).get_matching_blocks()
+    if not blocks:
+        return None
+    same, after_old, after_new = (
+        sum(b.size for b in blocks),
+        blocks[-1].a + blocks[-1].size,
+        blocks[-1].b + blocks[-1].size,
+    )
+    # Of the lines that follow, those that resemble the last old ones are taken for edits of them.
+    for before, after in zip(old[after_old:], islice(new, after_new, None), strict=False):
+        if SequenceMatcher(None, before[:200], after[:200]).ratio() < _SIMILAR:
+            break
+        after_old, after_new = after_old + 1, after_new + 1
+    is_partial = after_old < len(old) and after_new == len(new)
+    if 2 * same > len(old) or (2 * same == len(old) and after_old == len(old)):
+        return same, Comparison(Match.EDITED, ends[after_new - 1], is_partial)
+    return None

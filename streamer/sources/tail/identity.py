@@ -1,0 +1,101 @@
+"""Whether a file that has turned up is one that we know. docs/daemon.md has these rules as a table.
+
+Content alone is evidence only for a log, whose lines carry times. Two CSV files may well start with the
+same rows, so there the file or its name must be related too.
+"""
+
+from enum import Enum, auto
+from typing import NamedTuple
+
+
+class Match(Enum):
+    """How the file's content compares with what has been read of the known one."""
+
+    CONTINUES = auto()  # It starts with all of it.
+    PREFIX = auto()  # It is the start of it.
+    EDITED = auto()  # It has most of the last lines, and something before their end differs.
+    ALIKE = (
+        auto()
+    )  # It is shorter and starts much the same, so it may be an edited one that is still arriving.
+    OTHER = auto()
+
+
+class Relation(Enum):
+    """What ties the two together, apart from content."""
+
+    SAME_FILE = auto()  # the same inode, and not a reused one
+    SAME_NAME = auto()  # the name that the known one had until it left, or was rewritten
+    ROTATED = auto()  # a name that rotation or compression gives, or the same name and time in another folder
+    BACKUP = auto()
+    NONE = auto()
+
+
+class Whereabouts(Enum):
+    """Where the known file is."""
+
+    PRESENT = auto()
+    MOVED = auto()  # out of the inputs or to a backup's name, and still there to read
+    MISSING = auto()  # removed, truncated or rewritten, or its folder is away
+
+
+class Evidence(NamedTuple):
+    match: Match
+    relation: Relation
+    whereabouts: Whereabouts
+    is_log: bool
+    has_times: bool = False  # in the content that they share
+    is_finished: bool = False  # The known one ended on a whole row, and has been gone for --settle.
+    was_rotated: bool = False  # A copy with a rotated name holds all of the known one.
+    is_behind: bool = False  # The known one has unread lines.
+    is_longer: bool = False  # than the known one, unread lines included
+    is_settled: bool = False  # It has not changed for --settle.
+
+
+class Verdict(Enum):
+    NEW = auto()  # Read it from its start.
+    CONTINUE = auto()  # Read it from where the known one stopped.
+    COPY = auto()  # All of it has been read.
+    WAIT = auto()  # Judge it again later.
+
+
+def may_be_related(evidence: Evidence) -> bool:
+    """Whether content could make the verdict other than NEW. It does not look at `match`."""
+    if evidence.relation is Relation.SAME_FILE or (evidence.is_log and evidence.has_times):
+        return True
+    return evidence.relation is not Relation.NONE and (evidence.is_log or not evidence.is_finished)
+
+
+def judge(evidence: Evidence) -> Verdict:
+    if evidence.match is Match.OTHER or not may_be_related(evidence):
+        return Verdict.NEW
+    if evidence.relation in (Relation.SAME_FILE, Relation.SAME_NAME):
+        return _judge_replacement(evidence)
+    return _judge_copy(evidence)
+
+
+def _judge_replacement(evidence: Evidence) -> Verdict:
+    match = evidence.match
+    if match is Match.PREFIX:
+        return Verdict.WAIT  # It is being sent again, and has nothing new so far.
+    if match is not Match.CONTINUES and evidence.was_rotated:
+        return Verdict.NEW
+    if match is Match.ALIKE:
+        return Verdict.NEW if evidence.is_settled else Verdict.WAIT
+    return (
+        Verdict.WAIT if evidence.whereabouts is Whereabouts.MOVED and evidence.is_behind else Verdict.CONTINUE
+    )
+
+
+def _judge_copy(evidence: Evidence) -> Verdict:
+    match, is_missing = evidence.match, evidence.whereabouts is Whereabouts.MISSING
+    if match is Match.ALIKE or (match is Match.EDITED and evidence.relation is not Relation.BACKUP):
+        return Verdict.NEW
+    if match is Match.CONTINUES and is_missing:
+        return Verdict.CONTINUE
+    if match is Match.CONTINUES and evidence.is_longer:
+        if not evidence.is_log:
+            return Verdict.NEW  # No copy is longer than an original that lives on.
+        return Verdict.WAIT if evidence.is_behind else Verdict.CONTINUE
+    # The original may yet be truncated with lines unread, and the copy may still be growing.
+    is_needed = match is Match.CONTINUES and evidence.is_behind
+    return Verdict.COPY if evidence.is_settled and not is_needed else Verdict.WAIT
