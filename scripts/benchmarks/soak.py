@@ -112,6 +112,7 @@ def soak(kills: int, server: Server) -> None:
         return {name: Counter(own) for name, own in trees.items()}
 
     try:
+        daemon.catch_up()
         while daemon.kills < kills:
             for need in rng.choice(steps):
                 if need == "whole":

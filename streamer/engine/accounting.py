@@ -13,6 +13,8 @@ from streamer.engine.records import PLACE_BITS, Reject, too_long
 from streamer.engine.rejects import RejectRecord, encode_rejects, most_telling, reject_record
 from streamer.errors import RejectedError
 
+_ENCODED_AT_ONCE = 10_000
+
 
 class Accounting(Counters):
     """The counts of a run that ends, with its line numbers, its rejects file and its limit on rejects."""
@@ -53,9 +55,10 @@ class Accounting(Counters):
                 self.first_reject = reject_record(first, self.locate)
         self.progress.saw_rejects(rejects, self.locate)
         self.count_rejects(rejects)
-        if lines := encode_rejects(rejects, self.locate):
-            async with self._writing:
-                await self._rejects.write([lines])
+        async with self._writing:
+            for at in range(0, len(rejects), _ENCODED_AT_ONCE):
+                if lines := encode_rejects(rejects[at : at + _ENCODED_AT_ONCE], self.locate):
+                    await self._rejects.write([lines])
         if self.has_too_many_rejects:
             raise RejectedError(
                 f"more rejects than --max-rejects {self._max_rejects}. {self.describe_first()}"

@@ -4,6 +4,8 @@ from collections.abc import AsyncGenerator, AsyncIterable, AsyncIterator, Mappin
 from contextlib import aclosing
 from functools import partial
 
+from anyio import to_thread
+
 from streamer.engine.context import Context
 from streamer.engine.extraction import Scanned, scan
 from streamer.engine.hash_partition import (
@@ -20,6 +22,10 @@ from streamer.engine.pool import PoolCall
 from streamer.engine.protocols import GroupFormat
 from streamer.engine.records import MAX_GROUP_BYTES, MAX_GROUP_RECORDS, Grouped
 from streamer.engine.scratch import Scratch
+
+_MOST_SENT_BYTES = (
+    24 << 20
+)  # A larger group is built here, since sending it to a worker and back makes four copies.
 
 
 async def regroup(
@@ -86,6 +92,10 @@ async def render_buckets(
             ):
                 async for block in part.blocks():
                     yield block.size, PoolCall(reject_too_many, block.lines, size=block.size)
+            elif part.size > _MOST_SENT_BYTES:
+                call = PoolCall(format.group, size=0)
+                call.settle(await to_thread.run_sync(format.group, (await part.whole()).lines, True))
+                yield part.size, call
             else:
                 yield part.size, PoolCall(format.group, (await part.whole()).lines, True, size=part.size)
 

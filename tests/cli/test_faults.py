@@ -5,6 +5,7 @@ import os
 import resource
 import signal
 import subprocess
+import sys
 from contextlib import contextmanager, suppress
 from pathlib import Path
 
@@ -12,7 +13,7 @@ import psutil
 import pytest
 
 from tests.model import span_line
-from tests.running import COMMAND, cli, files_here, wait_for
+from tests.running import COMMAND, FIXTURES, cli, files_here, wait_for
 
 EARLIER = '{"id":"earlier"}\n'
 LOG = "".join(span_line(f"t{n}") for n in range(100_000)).encode()
@@ -140,3 +141,16 @@ def test_a_reader_that_leaves_or_stalls(interrupt):
         else:
             job.stdout.close()
             assert (job.wait(30), job.stderr.read()) == (141, b"")
+
+
+@pytest.mark.parametrize(
+    ("error", "message"),
+    [
+        ("MemoryError()", "ran out of memory"),
+        ("""RuntimeError("can't start new thread")""", "cannot start a thread"),
+    ],
+)
+def test_a_shortage_is_a_message(error, message):
+    code = f"import threading, streamer.cli.main as m\ndef fail(_): raise {error}\nthreading.Thread.start = fail\nm.main()"
+    done = subprocess.run([sys.executable, "-c", code, FIXTURES / "shop.log"], capture_output=True, text=True)
+    assert (done.returncode, message in done.stderr, "Traceback" in done.stderr) == (1, True, False)

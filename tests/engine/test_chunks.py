@@ -2,7 +2,7 @@ import random
 
 import pytest
 
-from streamer.engine.lines import Cutter
+from streamer.engine.lines import MAX_CHUNK_LINES, Cutter
 
 
 def cut(data, sizes, limit):
@@ -38,3 +38,11 @@ def test_an_endless_line_is_not_held():
     long, short = cutter.feed(b"\nnext\n")
     assert long.too_long
     assert short == (5_000_001, b"next\n", False)
+
+
+@pytest.mark.parametrize("line", [b"x\n", b"\r\n", b"x\r"])
+def test_a_block_of_tiny_lines_is_cut_small(line):
+    cutter = Cutter()
+    cuts = cutter.feed(data := line * 1_000_000) + cutter.finish()
+    assert b"".join(cut.data for cut in cuts) == data
+    assert max(len(cut.data.splitlines()) for cut in cuts) <= MAX_CHUNK_LINES

@@ -128,3 +128,11 @@ def test_a_file_rewritten_between_the_passes_fails_the_job(monkeypatch):
     with pytest.raises(StreamerError, match=r"a\.log was rewritten"):
         run_traces("a.log")
     assert not Path("out.jsonl").exists()
+
+
+def test_a_group_is_bounded_in_bytes(monkeypatch):
+    monkeypatch.setattr("streamer.engine.second_pass.MAX_GROUP_BYTES", 9 << 20)
+    lines = [model.span_line("hot", "a", f"{n}{'x' * 9000}") for n in range(1100)]
+    Path("a.log").write_text("".join([*lines, model.span_line("hot"), model.span_line("other")]))
+    stats = run_traces("a.log")
+    assert (stats.traces, stats.rejected) == (1, {"too_long": 1101})

@@ -249,6 +249,10 @@ def test_kill_9_leaves_the_table_whole_or_untouched(db, policy):
 
     # The input stays open, so no commit can have come. A row is rejected only after those before it are sent.
     reset()
+    is_sqlite = db.url.endswith(".db")
+    db.sql(
+        "PRAGMA journal_mode = DELETE" if is_sqlite else "DO 0"
+    )  # A journal shows uncommitted rows at once.
     piped = ["-" if word == "t.csv" else word for word in command] + ["--table", "t", "--rejects", "-"]
     with subprocess.Popen(piped, stdin=subprocess.PIPE, stdout=subprocess.PIPE) as job:
         job.stdin.write(
@@ -261,6 +265,7 @@ def test_kill_9_leaves_the_table_whole_or_untouched(db, policy):
         assert job.wait() == -signal.SIGKILL
     assert state() == untouched
 
+    db.sql("PRAGMA journal_mode = WAL" if is_sqlite else "DO 0")
     for _ in range(5):
         reset()
         with subprocess.Popen(command) as job:

@@ -23,7 +23,7 @@ from streamer.runners.daemon.state import State
 
 _KEY_BITS = 64
 _SIGN = 1 << 63  # SQLite's integers are signed.
-_CLOSING_BYTES = 16 << 20  # in one round
+_CLOSING_BYTES, _LEAST_BYTES = 16 << 20, 512  # in one round, and for one group
 
 
 class Passed(NamedTuple):
@@ -110,7 +110,7 @@ class OpenTraces:
                 fragments.append(fragment)
             due.append(fragments)
             ends.append(group.last_end)
-            size += group.size
+            size += max(group.size, _LEAST_BYTES)
             if size >= _CLOSING_BYTES:
                 break
         if due:

@@ -49,7 +49,9 @@ log = logging.getLogger(__name__)
 
 _MOST_ALIGNED_BYTES = 512 << 20  # of one file
 _OPEN_PER_BUFFERED = 2
-_LINE_COST = 40  # The least that a line counts for in a round, since each may become a reject.
+_LINE_COST = (
+    160  # The least that a line counts for in a round, since each may become a reject or an open trace.
+)
 _WARNING_SECONDS = 60
 
 
@@ -150,9 +152,9 @@ class TraceFollower(Follower):
 
     def _read(self, due: list[FollowedFile], now: float) -> list[tuple[TailChunk, Extract | None]]:
         chunks: list[tuple[TailChunk, Extract | None]] = []
-        room = self._round_bytes
+        room, size = self._round_bytes, -(-self.job.chunk_size // 2)
         for followed in self._pacer.turns(due, lambda: room > 0):
-            if chunk := self.tailer.peek(followed, self.job.chunk_size, now):
+            if chunk := self.tailer.peek(followed, size, now):
                 chunk, extract = self._choose_format(chunk)
                 followed.advance(chunk)
                 chunks.append((chunk, extract))

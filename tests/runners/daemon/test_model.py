@@ -29,6 +29,7 @@ async def live_through(world, crashes, operations, **options):  # noqa: F811
             except CrashError:
                 running = await stack.aclose()
 
+        await run(0, True)  # Files that were rotated before the first start are not read.
         for need in world.steps():
             if need in (READ, LONG):
                 for seconds in (2, 700, 700)[: 3 if need == LONG else 1]:
