@@ -26,13 +26,14 @@ if TYPE_CHECKING:
     from streamer.job import TracesJob as TracesJob
     from streamer.sources.archives.format import Member as Member
     from streamer.traces.objects import Call as Call
+    from streamer.traces.objects import Event as Event
     from streamer.traces.objects import Trace as Trace
 
 _MODULES = {
     "api.archive": ("Archive", "Pending", "Work"),
     "api.jobs": ("aiter_rows", "aiter_traces", "arun", "iter_rows", "iter_traces", "run"),
     "api.records": ("RowBatch",),
-    "traces.objects": ("Call", "Trace"),
+    "traces.objects": ("Call", "Event", "Trace"),
     "engine.progress": ("Progress",),
     "engine.stats": ("Stats",),
     "errors": ("RejectedError", "StreamerError", "UsageError"),

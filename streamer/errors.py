@@ -19,6 +19,10 @@ class OutputError(StreamerError):
     """The output cannot be written, whatever the input."""
 
 
+class DeniedError(OutputError):
+    """The database's user lacks a privilege."""
+
+
 class DeferredError(OutputError):
     """A database has turned down a whole transaction at its end, for a rule that some row breaks."""
 

@@ -143,6 +143,19 @@ class Link:
                     return
             raise self.failure("it redirects without end")
 
+    async def post(self, body: bytes, content_type: str) -> httpx.Response:
+        """It follows only the redirects that keep the method."""
+        url = self.url
+        for _ in range(_MAX_REDIRECTS):
+            own = self.session.headers if _origin(url) == _origin(self.url) else []
+            response = await self.session.client.post(
+                url, content=body, headers=[*own, (b"Content-Type", content_type.encode())]
+            )
+            if response.status_code not in (307, 308) or not response.next_request:
+                return response
+            url = self._redirected(url, response.next_request.url)
+        raise self.failure("it redirects without end")
+
     def failure(self, cause: str) -> StreamerError:
         return StreamerError(f"cannot {self._action} {self.name}: {cause}")
 

@@ -14,6 +14,8 @@ from streamer.engine.cores import usable_cores
 from streamer.engine.records import MAX_RECORD_BYTES
 from streamer.errors import UsageError
 from streamer.names import display_name
+from streamer.regexes import check_pattern, is_linear
+from streamer.zones import zone_named
 
 POLICIES = ("fail", "append", "update", "replace")
 MODES = ("conservative", "single", "balanced", "aggressive", "max")
@@ -55,6 +57,7 @@ class Job(msgspec.Struct, frozen=True, kw_only=True):
     connections: int = 4
     timeout: float = 30
     encoding: str = "utf-8"
+    timezone: str | None = None
     output: str = "-"
     to: str | None = None
     force: bool = False
@@ -128,6 +131,12 @@ class Job(msgspec.Struct, frozen=True, kw_only=True):
         if self.if_exists not in (None, *POLICIES):
             raise UsageError(f"--if-exists must be one of {', '.join(POLICIES)}, not {self.if_exists}")
         try:
+            zone_named(self.timezone or "UTC")
+        except ValueError:
+            raise UsageError(
+                f"--timezone {self.timezone} is not known; write it like Europe/Paris or +02:00"
+            ) from None
+        try:
             "".encode(self.encoding)
         except (LookupError, ValueError):
             raise UsageError(
@@ -141,7 +150,15 @@ class Job(msgspec.Struct, frozen=True, kw_only=True):
     def is_utf8(self) -> bool:
         return codecs.lookup(self.encoding).name in ("utf-8", "utf-8-sig")
 
+    @property
+    def may_stall(self) -> bool:
+        """Whether parsing could take for ever. Then it must be left to workers, which can be stopped."""
+        return False
+
     def worker_count(self) -> int:
+        return max(self._workers_wanted(), int(self.may_stall))
+
+    def _workers_wanted(self) -> int:
         if self.workers is not None:
             return self.workers
         match self.mode.lower():
@@ -159,6 +176,9 @@ class TracesJob(Job, frozen=True, kw_only=True):
     format: str | None = None
     field: tuple[str, ...] = ()
     pattern: str | None = None
+    id: str | None = None
+    incomplete: str | None = None
+    time_format: str | None = None
     time_unit: str | None = None
     duration_unit: str | None = None
     keep: tuple[str, ...] = ()
@@ -169,6 +189,7 @@ class TracesJob(Job, frozen=True, kw_only=True):
         units = ("s", "ms", "us", "ns")
         choices = {
             "format": ("auto", *registry.LOG_FORMATS),
+            "incomplete": ("keep", "reject"),
             "emit": ("trees", "otlp"),
             "time_unit": units,
             "duration_unit": units,
@@ -178,12 +199,16 @@ class TracesJob(Job, frozen=True, kw_only=True):
                 raise UsageError(f"--{name.replace('_', '-')} must be one of {', '.join(allowed)}")
         if self.format and self.pattern is not None:
             raise UsageError("give --format or --pattern, not both")
-        if not self.is_structured and (self.field or self.keep or self.time_unit or self.duration_unit):
-            raise UsageError("--field, --keep and the units need --format or --pattern")
+        if self.format == "lines" and (self.field or self.keep or self.time_unit or self.duration_unit):
+            raise UsageError("--field, --keep and the units do not apply to --format lines")
+        for option, pattern in (("--pattern", self.pattern), ("--id", self.id)):
+            if pattern is not None:
+                check_pattern(option, pattern)
 
     @property
-    def is_structured(self) -> bool:
-        return self.format not in (None, "auto", "lines") or self.pattern is not None
+    def may_stall(self) -> bool:
+        patterns = [pattern for pattern in (self.pattern, self.id) if pattern]
+        return not all(map(is_linear, patterns))
 
 
 class CsvJob(Job, frozen=True, kw_only=True):

@@ -20,12 +20,15 @@ ARCHIVES = {
     "zip": "streamer.sources.archives.zip:ARCHIVE",
     "tar": "streamer.sources.archives.tar:ARCHIVE",
 }
-# Each is a `logs.format.LogFormat`, by its name for --format. Detection tries them in this order.
+# Each is a `logs.format.LogFormat`, by its name for --format. Detection tries them in this order, and text last.
 LOG_FORMATS = {
     "lines": "streamer.logs.lines:FORMAT",
     "otlp": "streamer.logs.otlp:FORMAT",
+    "jaeger": "streamer.logs.jaeger:FORMAT",
+    "zipkin": "streamer.logs.zipkin:FORMAT",
     "jsonl": "streamer.logs.jsonl:FORMAT",
     "logfmt": "streamer.logs.logfmt:FORMAT",
+    "text": "streamer.logs.text:FORMAT",
 }
 # Each is an `outputs.file_type.FileType`, by its name for --to, which is also its files' suffix.
 FILE_TYPES = {

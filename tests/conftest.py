@@ -47,3 +47,9 @@ def mysql(request):
 @pytest.fixture(params=["sqlite", "mysql"])
 def db(request):
     return databases.Sqlite() if request.param == "sqlite" else request.getfixturevalue("mysql")
+
+
+@pytest.fixture(autouse=True)
+def _survey_in_every_round(monkeypatch, tmp_path):
+    monkeypatch.setattr("streamer.sources.tail.tailer.SURVEY_SHARE", 1e9)
+    monkeypatch.setenv("XDG_STATE_HOME", str(tmp_path / "xdg"))

@@ -56,7 +56,7 @@ def streamer() -> None:
 def traces(**options: Any) -> int:
     """Turn service logs into JSON call trees, one a line.
 
-    A log line is START END TRACE SERVICE CALLER->SPAN.
+    Each file's format is found by itself: JSON, logfmt, text, OTLP, Zipkin or Jaeger, also from containers.
     """
     from streamer.cli.invocation import run_from_options
     from streamer.job import TracesJob

@@ -117,17 +117,30 @@ FOLLOWING = [
 ]
 SPANS = [
     click.option(
-        "--format", metavar="NAME", help=f"{', '.join(LOG_FORMATS)}, or auto, which knows lines and otlp."
+        "--format", metavar="NAME", help=f"{', '.join(LOG_FORMATS)}. [default: auto, for each file]"
     ),
     click.option("--pattern", metavar="REGEX", help="Read any other format, by named groups."),
+    click.option("--id", metavar="REGEX", help="Where a line has its trace's id: the first group."),
     click.option(
         "--field",
         multiple=True,
         metavar="NAME=KEY",
-        help="Map trace, span, caller, service, start, end or duration.",
+        help="Map trace, span, caller, service, start, end, duration, time, level, message, name, error or status. "
+        "Repeat a name for fallbacks.",
     ),
-    click.option("--time-unit", metavar="s|ms|us|ns", help="The unit of numeric times."),
-    click.option("--duration-unit", metavar="s|ms|us|ns", help="The unit of numeric durations."),
+    click.option(
+        "--incomplete",
+        metavar="keep|reject",
+        help="For spans with no logged path to a root. [default: keep, but reject for five-field lines]",
+    ),
+    click.option("--time-format", metavar="FORMAT", help="How times are spelled, as in '%d/%m/%Y %H:%M:%S'."),
+    click.option("--timezone", metavar="ZONE", help="The zone of times that have none. [default: UTC]"),
+    click.option(
+        "--time-unit", metavar="s|ms|us|ns", help="The unit of numeric times. [default: by their size]"
+    ),
+    click.option(
+        "--duration-unit", metavar="s|ms|us|ns", help="The unit of durations whose key does not tell it."
+    ),
     click.option("--keep", multiple=True, metavar="KEY", help="Carry this key into each call's attributes."),
     click.option("--emit", metavar="trees|otlp", help="What to write. An http(s) output posts otlp."),
 ]

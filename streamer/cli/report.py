@@ -42,7 +42,7 @@ async def show_progress(progress: Progress) -> None:
 def summary(job: Job, stats: Stats) -> list[str]:
     wrote = "would write" if job.dry_run else "wrote"
     if stats.traces is not None:
-        lines = [f"read {_counted(stats.read, 'line')} and {wrote} {_counted(stats.traces, 'trace')}"]
+        lines = [f"read {_counted(stats.read, 'record')} and {wrote} {_counted(stats.traces, 'trace')}"]
         if stats.open_traces:
             lines[0] += f", keeping {stats.open_traces:,} open,"
         if stats.mean_spans:

@@ -1,5 +1,7 @@
 """Accounting for every record: it is counted as written, or it goes to the rejects."""
 
+import re
+from collections import Counter
 from collections.abc import Callable, Iterator, Sequence
 from itertools import count
 
@@ -14,6 +16,7 @@ from streamer.engine.rejects import RejectRecord, encode_rejects, most_telling, 
 from streamer.errors import RejectedError
 
 _ENCODED_AT_ONCE = 10_000
+_MOST_CAUSES = 1000
 
 
 class Accounting(Counters):
@@ -28,6 +31,8 @@ class Accounting(Counters):
         self._max_rejects = max_rejects
         self._chunks: dict[int, tuple[str, int]] = {}  # each one's source and first line
         self._next_line = 1
+        self._causes: Counter[tuple[str, str]] = Counter()  # while nothing has been written
+        self._examples: dict[tuple[str, str], RejectRecord] = {}
         self._writing = anyio.Lock()
 
     async def admit(self, chunk: Chunk, lines: int, good: int, rejects: Sequence[Reject]) -> None:
@@ -49,10 +54,12 @@ class Accounting(Counters):
     async def reject(self, rejects: Sequence[Reject]) -> None:
         if not rejects:
             return
-        if not self.first_reject or self.first_reject.reason == "unrelated":  # Any other tells more.
-            others = (reject for reject in rejects if reject.reason != "unrelated")
-            if first := next(others, None if self.first_reject else most_telling(rejects)):
-                self.first_reject = reject_record(first, self.locate)
+        if not self.first_reject and (
+            first := next((own for own in rejects if own.reason != "unrelated"), None)
+        ):
+            self.first_reject = reject_record(first, self.locate)
+        if not self.written and len(self._examples) < _MOST_CAUSES:
+            self._note_causes(rejects)
         self.progress.saw_rejects(rejects, self.locate)
         self.count_rejects(rejects)
         async with self._writing:
@@ -75,15 +82,40 @@ class Accounting(Counters):
 
     def require_some_written(self) -> None:
         if self.read and not self.written:
-            raise RejectedError(f"no record was accepted, of {self.read:,} read. {self.describe_first()}")
+            raise RejectedError(
+                f"no record was accepted, of {self.read:,} read. {self._describe_commonest()}"
+            )
+
+    def _note_causes(self, rejects: Sequence[Reject]) -> None:
+        """Rejects have one cause if their messages differ only in numbers and quoted values."""
+        unrelated = [reject for reject in rejects if reject.reason == "unrelated"]
+        for reject in [
+            *rejects[:: len(rejects) // 100 + 1],
+            *([most_telling(unrelated)] if unrelated else ()),
+        ]:
+            if reject.message:
+                cause = reject.reason, re.sub(r'"[^"]*"|\d+', "", reject.message)[:60]
+                self._causes[cause] += 1
+                if cause not in self._examples:
+                    self._examples[cause] = reject_record(reject, self.locate)
+
+    def _describe_commonest(self) -> str:
+        if not self._causes:
+            return self.describe_first()
+        cause = max(self._causes, key=lambda cause: (self.rejected[cause[0]], self._causes[cause]))
+        return _describe(self._examples[cause])
 
     def describe_first(self) -> str:
-        first = self.first_reject
-        assert first is not None
-        place = f"{first.source}:{first.line}"
-        return f"See {place}, {first.reason}: {first.message}. It reads: {first.text[:200]}"
+        assert self.first_reject is not None
+        return _describe(self.first_reject)
 
     def locate(self, place: int) -> tuple[str, int]:
         number, index = divmod(place, 1 << PLACE_BITS)
         source, first_line = self._chunks[number]
         return source, first_line + index
+
+
+def _describe(reject: RejectRecord) -> str:
+    return (
+        f"See {reject.source}:{reject.line}, {reject.reason}: {reject.message}. It reads: {reject.text[:200]}"
+    )

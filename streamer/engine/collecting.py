@@ -25,8 +25,11 @@ class Collecting(NamedTuple):
     def find_keys(self, lines: Lines) -> Keyed:
         return self.inner.find_keys(lines)
 
+    def gather(self, lines: Lines) -> Grouped:
+        return self.inner.gather(lines)
+
     def group(self, lines: Lines, final: bool) -> Grouped:
-        grouped = self.inner.group(lines, False)
+        grouped = self.gather(lines)
         records = list(map(lines.data.splitlines(keepends=True).__getitem__, grouped.members))
         places = array("Q", map(lines.places.__getitem__, grouped.members)).tobytes()
         frames = []

@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, NamedTuple
 
 import msgspec
 
-from streamer.engine.records import Lines, Reject
+from streamer.engine.records import SELF_SUFFICIENT, Lines, Reject
 
 if TYPE_CHECKING:
     from streamer.engine.protocols import TimedFormat
@@ -19,9 +19,10 @@ class Fragment(msgspec.Struct, array_like=True, gc=False):
 
     key: int
     last_end: int  # microseconds since 1970; the daemon corrects it by its log's clock
-    has_root: bool
+    has_root: bool  # or needs none
     data: bytes
     places: bytes
+    may_be_late: bool = False  # Then it can start another part of a group that has closed.
 
     def first_place(self) -> int:
         return int.from_bytes(self.places[:8], sys.byteorder)
@@ -40,7 +41,7 @@ decode_fragments = msgspec.msgpack.Decoder(list[Fragment]).decode
 
 
 def find_fragments(format: "TimedFormat", lines: Lines) -> Fragments:
-    (count, good, keys, rejects), ends, roots = format.find_times(lines)
+    (count, good, keys, rejects), ends, roles = format.find_times(lines)
     groups: dict[int, list[int]] = {}
     for at, key in enumerate(keys):
         if members := groups.get(key):
@@ -53,9 +54,10 @@ def find_fragments(format: "TimedFormat", lines: Lines) -> Fragments:
         Fragment(
             key,
             max(map(ends.__getitem__, members)),
-            any(map(roots.__getitem__, members)),
+            (role := max(map(roles.__getitem__, members))) > 0,
             b"".join(map(texts.__getitem__, members)),
             array("Q", map(places.__getitem__, members)).tobytes(),
+            role == SELF_SUFFICIENT,
         )
         for key, members in groups.items()
     ]

@@ -36,8 +36,11 @@ class Rereadable(Protocol):
 class Detector(Protocol):
     """Decides how the lines of one source become records. It is shown them in order."""
 
-    def choose(self, data: bytes) -> tuple[Extract, int]:
-        """What reads the first lines of `data`, and their size, which is not 0. The rest is shown again."""
+    def choose(self, data: bytes, is_last: bool) -> tuple[Extract, int]:
+        """What reads the first lines of `data`, and their size. The rest is shown again, with what follows it.
+
+        Unless `is_last`, it leaves lines whose record may go on, so the size may be 0.
+        """
 
 
 class GroupFormat(Protocol):
@@ -48,6 +51,9 @@ class GroupFormat(Protocol):
 
     def find_keys(self, lines: Lines) -> Keyed:
         """Checks each line and hashes its id."""
+
+    def gather(self, lines: Lines) -> Grouped:
+        """Checks and groups. It need not render."""
 
     def group(self, lines: Lines, final: bool) -> Grouped:
         """Checks, groups and renders.

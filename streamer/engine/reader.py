@@ -69,14 +69,21 @@ async def numbered(
 ) -> AsyncIterator[tuple[Chunk, int]]:
     """The cuts as chunks, each with its offset in its source."""
     first_line: int | None = 1
-    detector = None
+    detector, held = None, Cut(0, b"")
     async for source, cut in inputs:
+        detector = detector or (detector_for and detector_for(source))
+        offset, data, is_last = *held[:2], True  # No record goes on past the end, or a line that is too long.
+        if cut and not cut.too_long:
+            offset, data, is_last = offset if data else cut.offset, data + cut.data, False
+        while data:
+            extract, size = detector.choose(data, is_last) if detector else (None, len(data))
+            if not size:
+                break
+            yield Chunk(next(numbers), source, first_line, data[:size], False, extract), offset
+            first_line, offset, data = None, offset + size, data[size:]
+        held = Cut(offset, data)
         if not cut:
             first_line, detector = 1, None
-            continue
-        detector = detector or (detector_for and detector_for(source))
-        offset, data, too_long = cut
-        while data:
-            extract, size = detector.choose(data) if detector and not too_long else (None, len(data))
-            yield Chunk(next(numbers), source, first_line, data[:size], too_long, extract), offset
-            first_line, offset, data = None, offset + size, data[size:]
+        elif cut.too_long:
+            yield Chunk(next(numbers), source, first_line, cut.data, True), cut.offset
+            first_line = None

@@ -22,6 +22,7 @@ MAX_GROUP_RECORDS, MAX_GROUP_BYTES = 1_000_000, 96 << 20
 EXCERPT_BYTES = 4096
 PLACE_BITS = 32
 EXTRACTED = b"\0["
+FOLD = b"\0\1"  # stands for a line end in a record's text
 
 Reason = Literal[
     "malformed", "invalid", "duplicate", "conflict", "orphan", "late", "too_long", "refused", "unrelated"
@@ -51,7 +52,7 @@ def excerpt(record: bytes) -> str:
 
 def original(record: bytes) -> bytes:
     """The input that a record was made from."""
-    return record.partition(b"\t")[2] if record.startswith(EXTRACTED) else record
+    return record.partition(b"\t")[2].replace(FOLD, b"\n") if record.startswith(EXTRACTED) else record
 
 
 def too_long(place: int, start: bytes) -> Reject:
@@ -109,11 +110,15 @@ class Keyed(NamedTuple):
 
 
 class Timed(NamedTuple):
-    """Keyed lines, with each good one's end in microseconds since 1970, and whether it is a root."""
+    """Keyed lines, with each good one's end in microseconds since 1970, and its role: one of those below, or 0."""
 
     keyed: Keyed
     ends: array[int]
-    roots: bytes
+    roles: bytes
+
+
+ROOT = 1
+SELF_SUFFICIENT = 2  # Its group can be written with or without any other record.
 
 
 # The columns of `Grouped.entries`. A group that is not rendered has zeros after its key.

@@ -1,184 +1,231 @@
-"""Spans from lines that parse into keys and values, by the mapping that --field gives."""
+"""A span or an event from a record's keys and values, by the table of known keys and by --field."""
 
 import re
-from collections.abc import Callable, Mapping, Sequence
-from functools import lru_cache
-from typing import TYPE_CHECKING, Any
+from collections.abc import Mapping
+from contextlib import suppress
+from typing import TYPE_CHECKING, Any, NamedTuple, Self
 
-import msgspec
-
-from streamer.engine.records import Extracted, Lines, Reject, excerpt, reject_text
 from streamer.errors import UsageError
-from streamer.logs.format import Found
+from streamer.logs.format import FAULTS, Setting
+from streamer.logs.ids import from_traceparent, id_text, ids_in, request_id, trace_id
+from streamer.logs.keys import ROLES, Key, gather, lookup, paths_in, unit_in
+from streamer.logs.making import (
+    ERROR_LEVELS,
+    Maker,
+    attributes_of,
+    encode_json,
+    is_failure,
+    kind_flags,
+    level_name,
+    tagged_event,
+)
+from streamer.logs.moments import Moments
+from streamer.regexes import first_group
 from streamer.traces import times
-from streamer.traces.spans import NO_CALLER, Fields
+from streamer.traces.spans import EVENT, NO_JSON, ZONELESS, Event, Fields
 
 if TYPE_CHECKING:
     from streamer.job import TracesJob
 
-DEFAULT_KEYS = {
-    "trace": "trace_id",
-    "span": "span_id",
-    "caller": "parent_id",
-    "service": "service",
-    "start": "start",
-    "end": "end",
-    "duration": "",
-}
+MAPPABLE = (
+    "trace",
+    "span",
+    "caller",
+    "service",
+    "start",
+    "end",
+    "duration",
+    "time",
+    "level",
+    "message",
+    "name",
+    "error",
+    "status",
+)
+TRACE, TRACEPARENT, REQUEST, SPAN, CALLER, SERVICE, START, END, TIME, DURATION = range(10)
+_NOTHING: list[Any] = [None] * len(ROLES)
+_ID_ROLES = {role: ROLES.index(role) for role in ("trace", "traceparent", "request", "span", "caller")}
+_GIVEN = -2  # the rank of a key that the user has named
+_is_trace_like = re.compile(r"[\w/=;-]{8,200}").fullmatch
+_NO_ERRORS: tuple[object, ...] = (False, 0, "false", "0", "null", "nil", "<nil>", "None", [])
 
-_encode_json = msgspec.json.Encoder(decimal_format="number").encode
-_is_no_id = re.compile(r"|-|(0x)?[0-]+").fullmatch
 
-
-class FieldReader(msgspec.Struct, frozen=True):
-    format: str  # its name in messages
-    parse: Callable[[bytes], Mapping[str, Any]]  # raises ValueError
-    keys: tuple[str, ...]  # in the order of DEFAULT_KEYS
-    time_unit: str | None
+class FieldReader(NamedTuple):
+    maker: Maker
+    moments: Moments
     duration_unit: str | None
-    keep: tuple[str, ...]
-    is_pattern: bool = False  # Then every line must parse, and the keys are its groups.
+    given: tuple[tuple[int, tuple[str, ...]], ...]  # roles, each with its keys in order
+    id_pattern: str | None
 
-    def __call__(self, lines: Lines) -> Extracted:
-        found = spans, places, texts, rejects = Found([], [], [], [])
-        raw, parse, best = lines.data.splitlines(), self.parse, -1
-        for place, line in zip(lines.places, raw, strict=False):
-            try:
-                try:
-                    record = parse(line)
-                except ValueError as error:
-                    record = self._unparsed(line, error)
-                if fields := self._span_fields(record):
-                    spans.append(fields)
-                    places.append(place)
-                    texts.append(line)
-                    continue
-            except (ValueError, RecursionError, ArithmeticError) as error:
-                if line.decode(errors="replace").strip():
-                    is_text = not isinstance(error, UnicodeError)
-                    problem = (
-                        str(error) if is_text else "the line has bytes that are not text; see --encoding"
-                    )
-                    rejects.append(Reject(place, "malformed", problem, reject_text(line)))
-                continue
-            if line.decode(errors="replace").strip():
-                # Only one of these can be shown, and one that speaks of a trace helps most.
-                if best < 1 and (merit := int(b"trace" in line.lower())) > best:
-                    best = merit
-                    rejects.append(Reject(place, "unrelated", self._lacks(record, 0), excerpt(line)))
-                else:
-                    rejects.append(Reject(place, "unrelated", "", ""))
-        return found.extracted(len(raw))
+    @classmethod
+    def of(cls, job: "TracesJob") -> Self:
+        """Raises UsageError."""
+        given: dict[int, tuple[str, ...]] = {}
+        for mapping in job.field:
+            name, _, key = mapping.partition("=")
+            if name not in MAPPABLE or not key:
+                raise UsageError(f"--field is NAME=KEY, where NAME is one of {', '.join(MAPPABLE)}")
+            given[ROLES.index(name)] = (*given.get(ROLES.index(name), ()), key)
+        moments = Moments(job.time_unit, job.time_format, job.timezone)
+        return cls(Maker.of(job), moments, job.duration_unit, tuple(given.items()), job.id)
 
-    def _unparsed(self, line: bytes, error: ValueError) -> Mapping[str, Any]:
-        """Other text is ordinary in a log, and has no keys. Raises if it may be a span that is damaged."""
-        if self.is_pattern:
-            raise error
-        if b"\0" in line:
-            raise ValueError("the line holds a NUL byte; if the file is UTF-16, say so with --encoding")
-        if self.keys[0].rpartition(".")[2].encode() not in line and not line.lstrip().startswith(b'{"'):
-            return {}
-        if isinstance(error, UnicodeError):
-            raise error
-        raise ValueError(f"the line is not {self.format} ({error}); see --format")
+    def values(
+        self, record: Mapping[str, Any], setting: Setting, text: bytes = b""
+    ) -> tuple[list[Any], list[Any]]:
+        """For each role, its value and its Key. With no id among them, `text` is searched for one."""
+        values, keys = _NOTHING[:], _NOTHING[:]
+        gather(record, values, keys)
+        if setting.fields:
+            gather(setting.fields, values, keys, ("", "envelope.", 10_000))
+        if (key := keys[TRACE]) and key.path == "trace" and not _is_trace_like(str(values[TRACE])):
+            values[TRACE] = keys[TRACE] = None  # That key may as well hold a stack.
+        for role, names in self.given:
+            values[role] = keys[role] = None
+            for name in names:
+                value = lookup(record, name)
+                value = lookup(setting.fields, name) if value is None and setting.fields else value
+                if value not in (None, "", "-"):
+                    values[role], keys[role] = value, Key(_GIVEN, role, name, unit_in(name))
+                    break
+            if role == TRACE:
+                values[TRACEPARENT] = values[REQUEST] = None
+                text = b""
+        if self.id_pattern and text:
+            values[TRACE], values[TRACEPARENT], values[REQUEST] = (
+                first_group(self.id_pattern, text.decode()),
+                None,
+                None,
+            )
+        elif text and not (values[TRACE] or values[TRACEPARENT] or values[REQUEST]):
+            for name, value, _ in reversed(list(ids_in(text.decode()))):
+                if name in _ID_ROLES and not keys[_ID_ROLES[name]]:
+                    values[_ID_ROLES[name]] = value
+        return values, keys
 
-    def _span_fields(self, record: Mapping[str, Any]) -> Fields | None:
-        """None if the record has no trace id."""
-        values = list(map(record.get, self.keys))
-        for at in _dotted(self.keys):
-            values[at] = _lookup(record, self.keys[at])
-        trace, span, caller, service, start, end, length = values
-        if type(trace) is not str:
-            trace = _text(trace, "trace")
-        if trace[:1] in "0-" and _is_no_id(trace):
+    def read(self, record: Mapping[str, Any], setting: Setting, text: bytes = b"") -> Fields | None:
+        """None if it has no id. Raises ValueError."""
+        values, keys = self.values(record, setting, text)
+        trace, parent, request, span, caller, service, start, end, time, length, *others = values
+        level, message, stack, name, own_name, kind, error, status, method, path, events = others
+        trace, named = trace_id(trace), ""
+        if parent:
+            in_header, named = from_traceparent(parent)
+            trace, named = trace or in_header, named * (trace in ("", in_header))
+        if not (trace := trace or request_id(request)):
             return None
-        if type(span) is not str or type(service) is not str or type(caller) is not str:
-            span, service, caller = _text(span, "span"), _text(service, "service"), _text(caller, "caller")
-        if not span or not service:
-            raise ValueError(self._lacks(record, 3 if span else 1))
-        if caller[:1] in "0-" and _is_no_id(caller):
-            caller = NO_CALLER
-        if not (type(start) is type(end) is str and start[4:5] == end[4:5] == "-"):
-            start, end = self._times(record, start, end, length)
-        if not self.keep:
-            return start, end, trace, service, caller, span
-        kept = {key: value for key in self.keep if (value := _lookup(record, key)) is not None}
-        return start, end, trace, service, caller, span, attributes_of(kept)
-
-    def _times(self, record: Mapping[str, Any], *given: object) -> tuple[str, str]:
-        start, end, length = (None if value in ("", "-") else value for value in given)
-        texts = [times.time_text(value, self.time_unit) for value in (start, end) if value is not None]
-        if len(texts) == 2:
-            return texts[0], texts[1]
-        if not texts or length is None:
-            raise ValueError(self._lacks(record, 4 if start is None else 5) + ", or --field duration=KEY")
-        known, length = times.nanoseconds(texts[0]), times.duration(length, self.duration_unit)
-        return (
-            (times.spelled(known - length), texts[0])
-            if start is None
-            else (texts[0], times.spelled(known + length))
+        span = "0" if span in (0, "0") else id_text(span, "span")
+        caller = "0" if caller in (0, "0") else id_text(caller, "caller") or named * (named != span)
+        if type(service) is not str:
+            is_program = type(own_name) is str and "hostname" in record and "pid" in record  # pino and Bunyan
+            service = str(service) if type(service) is int else own_name if is_program else setting.service
+        level = level_name(level) if level is not None else "info" * ("@t" in record)
+        fails = level in ERROR_LEVELS or (status is not None and is_failure(status))
+        fails = fails or (error is not None and error not in _NO_ERRORS and not level.startswith("warn"))
+        attributes = (
+            attributes_of({key: lookup(record, key) for key in keep})
+            if (keep := self.maker.keep)
+            else NO_JSON
         )
 
-    def _lacks(self, record: Mapping[str, Any], at: int) -> str:
-        name = list(DEFAULT_KEYS)[at]
-        if self.is_pattern:
-            return f"the line's {name} is empty"
-        if not (keys := ", ".join(_paths(record)[:30])):
-            return f"the line is not {self.format}; check --format"
-        return f"the line has no {self.keys[at]}. Its keys are {keys}; map one with --field {name}=KEY"
+        if type(start) is type(end) is str and start[-1] == end[-1] == "Z" and start[4:5] == end[4:5] == "-":
+            flags, extent = 0, (start, end)
+        else:
+            flags, extent = self._extent(record, keys, setting, start, end, time, length)
+        if name is None and (kind or start) and own_name != service:
+            name = own_name
+        if flags & EVENT:
+            told = _message(
+                message if message is not None else name or _request(method, path, status), stack, error
+            )
+            event = Event(extent[0], level, told, attributes)
+            return self.maker.span(
+                flags, extent, (trace, caller, span), service, "", fails, NO_JSON, (event,)
+            )
+        inner = self._events(events, setting) if events else []
+        if fails and (stack or (message and (name or path))):  # The reason must not be lost.
+            inner.append(Event(extent[1], level, _message(message, stack, error)))
+        name = name or (path and _request(method, path)) or message
+        name = name if type(name) is str else ""
+        return self.maker.span(
+            flags | kind_flags(kind), extent, (trace, caller, span), service, name, fails, attributes, inner
+        )
+
+    def _extent(
+        self, record: Mapping[str, Any], keys: list[Any], setting: Setting, *given: Any
+    ) -> tuple[int, tuple[str, str]]:
+        """Flags, and the start and the end, which are the same for an event."""
+        start, end, time, length = given
+        read, found = self.moments.read, {}
+        for role, value in ((START, start), (END, end)):
+            try:
+                found[role] = None if value is None else read(value, setting, is_lone=False)
+            except FAULTS:
+                if keys[role].rank == _GIVEN or time is None or not self.maker.keeps:
+                    raise
+                found[role] = None  # Such a key may mean something else, as in a range of pages.
+        first, last = found[START], found[END]
+        if first and last:
+            return ZONELESS * first[1], (first[0], last[0])
+        nanoseconds = None if length is None else self._duration(record, length, keys[DURATION])
+        if first and nanoseconds is not None:
+            return ZONELESS * first[1], (first[0], times.spelled(times.nanoseconds(first[0]) + nanoseconds))
+        lone = last or (
+            read(time, setting) if time is not None else first or (setting.time and (setting.time, False))
+        )
+        if not lone:
+            raise ValueError(self.lacks(record, "time"))
+        if nanoseconds is not None:
+            return ZONELESS * lone[1], (times.spelled(times.nanoseconds(lone[0]) - nanoseconds), lone[0])
+        if not self.maker.keeps:
+            raise ValueError(self.lacks(record, "start" if last else "end") + ", or --field duration=KEY")
+        return EVENT | ZONELESS * lone[1], (lone[0], lone[0])
+
+    def _duration(self, record: Mapping[str, Any], value: object, key: Key) -> int | None:
+        """None if the key may not be a duration at all, or its unit is not known."""
+        unit = self.duration_unit if key.rank == _GIVEN and self.duration_unit else self.unit_of(record, key)
+        with suppress(*FAULTS * (key.rank != _GIVEN)):
+            return times.duration(value, unit)
+        return None
+
+    def unit_of(self, record: Mapping[str, Any], key: Key) -> str | None:
+        is_envoy = key.path == "duration" and "response_flags" in record
+        is_serilog = key.path.endswith("Elapsed") and ("@t" in record or "MessageTemplate" in record)
+        return key.unit or self.duration_unit or ("ms" if is_envoy or is_serilog else None)
+
+    def _events(self, events: object, setting: Setting) -> list[Event]:
+        """As OpenTelemetry's console exporter has them."""
+        found = []
+        for own in events if isinstance(events, list) else ():
+            if isinstance(own, dict) and (time := own.get("timestamp") or own.get("time")):
+                tags = own["attributes"] if isinstance(own.get("attributes"), dict) else {}
+                times.instant(text := self.moments.read(time, setting, is_lone=False)[0])
+                found.append(tagged_event(text, str(own.get("name", "")), tags))
+        return found
+
+    def lacks(self, record: Mapping[str, Any], role: str) -> str:
+        wanted = dict(self.given).get(
+            ROLES.index(role), ("trace or request id" if role == "trace" else role,)
+        )
+        keys = ", ".join(paths_in(record)[:30])
+        return f"the line has no {' or '.join(wanted)}. Its keys are {keys}; map one with --field {role}=KEY"
 
 
-def field_reader(
-    job: "TracesJob",
-    format: str,
-    parse: Callable[[bytes], Mapping[str, Any]],
-    keys: Mapping[str, str] = DEFAULT_KEYS,
-) -> FieldReader:
-    """`keys` are those that --field does not change. Raises UsageError."""
-    keys = dict(keys)
-    for mapping in job.field:
-        name, _, key = mapping.partition("=")
-        if name not in keys or not key:
-            raise UsageError(f"--field is NAME=KEY, where NAME is one of {', '.join(keys)}")
-        keys[name] = key
-    return FieldReader(format, parse, tuple(keys.values()), job.time_unit, job.duration_unit, job.keep)
+def _request(method: object, path: object, status: object = None) -> str:
+    """As in GET /cart, from those two or from a request line."""
+    target = str(path or "").partition(" HTTP/")[0].partition("?")[0]
+    return " ".join(str(part) for part in (method if " " not in target else None, target, status) if part)
 
 
-def attributes_of(kept: Mapping[str, Any]) -> msgspec.Raw:
-    """The values of --keep as a span's attributes. An object or an array becomes its JSON text."""
-    flat = {key: _encode_json(v).decode() if isinstance(v, dict | list) else v for key, v in kept.items()}
-    return msgspec.Raw(_encode_json(flat))
-
-
-@lru_cache
-def _dotted(keys: Sequence[str]) -> list[int]:
-    return [at for at, key in enumerate(keys) if "." in key]
-
-
-def _lookup(record: Mapping[str, Any], key: str) -> Any:
-    """A dot may lead into an object, or be part of a key, as in resource.attributes.service.name."""
-    if key in record:
-        return record[key]
-    at = -1
-    while (at := key.find(".", at + 1)) > 0:
-        if (
-            isinstance(inner := record.get(key[:at]), dict)
-            and (value := _lookup(inner, key[at + 1 :])) is not None
-        ):
-            return value
-    return None
-
-
-def _paths(record: Mapping[str, Any]) -> list[str]:
-    inner = {
-        key: [f"{key}.{own}" for own in value] for key, value in record.items() if isinstance(value, dict)
-    }
-    return [path[:60] for key in record for path in inner.get(key, [key])]
-
-
-def _text(value: object, name: str) -> str:
-    if value is None or isinstance(value, str):
-        return value or ""
-    if type(value) is not int:
-        raise ValueError(f"the {name} is neither text nor a whole number")
-    return str(value)
+def _message(*parts: object) -> str:
+    """The message, and then any stack trace, or else any error that it does not tell of."""
+    message, stack, error = (
+        p if type(p) is str else "" if p is None or type(p) is bool else encode_json(p).decode()
+        for p in parts
+    )
+    if stack:
+        return f"{message}\n{stack}".strip()
+    return (
+        message
+        if not error or error in message or error in _NO_ERRORS
+        else f"{message}: {error}".removeprefix(": ")
+    )

@@ -2,13 +2,15 @@
 
 from array import array
 
+import msgspec
+
 from streamer.engine.records import EXTRACTED, Extracted, Lines
-from streamer.logs.format import LogFormat
-from streamer.traces.spans import has_five_fields, malformed
+from streamer.logs.format import LogFormat, Setting
+from streamer.traces.spans import KEEPS, Fields, five_fields, malformed, why_malformed
 
 
-def _extract(lines: Lines) -> Extracted | None:
-    """Takes out only the lines that would pass for records of another format."""
+def as_they_stand(lines: Lines) -> Extracted | None:
+    """An Extract that takes out only the lines that would pass for records of another format."""
     if EXTRACTED[:1] not in lines.data:
         return None
     raw, kept, places, rejects = lines.data.splitlines(), [], array("Q"), []
@@ -21,4 +23,15 @@ def _extract(lines: Lines) -> Extracted | None:
     return Extracted(Lines(b"".join(kept), places), len(raw), rejects)
 
 
-FORMAT = LogFormat(lambda job: _extract, has_five_fields)
+class LineReader(msgspec.Struct, frozen=True):
+    """For lines that cannot stand as they are: in an envelope, among others, or under --incomplete keep."""
+
+    flags: int
+
+    def __call__(self, text: bytes, setting: Setting) -> Fields:
+        if not (fields := five_fields(text)):
+            raise ValueError(why_malformed(text))
+        return self.flags, *fields  # type: ignore[return-value]
+
+
+FORMAT = LogFormat(lambda job: LineReader(KEEPS * (job.incomplete == "keep")), five_fields)

@@ -1,33 +1,45 @@
-"""OTLP/JSON: an export request on each line, as the Collector's file exporter and `--emit otlp` write."""
+"""OTLP/JSON export requests, with spans or log records, as the Collector's file exporter and `--emit otlp` write."""
 
 import binascii
 import re
 from collections.abc import Iterator
 from contextlib import suppress
 from decimal import Decimal
+from functools import partial
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 import msgspec
 
-from streamer.engine.records import Extracted, Lines, Reject, excerpt, reject_text
 from streamer.errors import UsageError
-from streamer.logs.fields import attributes_of
-from streamer.logs.format import Found, LogFormat
+from streamer.logs.format import LogFormat, Part, Setting, part_of
+from streamer.logs.ids import may_hold_an_id, trace_id
+from streamer.logs.making import (
+    ERROR_LEVELS,
+    Maker,
+    attributes_of,
+    encode_json,
+    is_failure,
+    kind_flags,
+    level_name,
+    tagged_event,
+)
 from streamer.traces.otlp_ids import SPAN_ID, TRACE_ID, IdKind
-from streamer.traces.spans import NO_CALLER, Fields, has_five_fields
+from streamer.traces.spans import EVENT, KIND_SHIFT, KINDS, NO_JSON, Event, Fields
 from streamer.traces.times import spelled
 
 if TYPE_CHECKING:
     from streamer.job import TracesJob
 
 _UNKNOWN_SERVICE = "unknown_service"  # what an SDK calls a service that has no name
-_starts_like_a_request = re.compile(rb'\s*\{\s*"(resource(Spans|Metrics|Logs)|batches)"\s*:').match
-_mentions_a_trace = re.compile(rb"(?i)trace_?id").search
+_starts_like_a_request = re.compile(
+    rb'\s*\{\s*(?:"result"\s*:\s*\{\s*)?"(resource(Spans|Metrics|Logs)|batches)"\s*:'
+).match
 _is_hex = re.compile("[0-9a-fA-F]*").fullmatch
+_SEVERITIES = ("trace", "debug", "info", "warn", "error", "fatal")  # four numbers each, from 1
 # A reject shows its span as a request of its own, which can be mended and read again.
 _OPENING = (
-    b'{"resourceSpans":[{"resource":{"attributes":[{"key":"service.name","value":{"stringValue":%b}}]},'
-    b'"scopeSpans":[{"spans":['
+    b'{"resource%b":[{"resource":{"attributes":[{"key":"service.name","value":{"stringValue":%b}}]},'
+    b'"scope%b":[{"%b":['
 )
 _CLOSING = b"]}]}]}"
 
@@ -37,13 +49,37 @@ class _Attribute(msgspec.Struct, gc=False):
     value: msgspec.Raw = msgspec.Raw(b"null")  # decoded only if it is wanted
 
 
+class _Status(msgspec.Struct, gc=False):
+    code: int | str | None = None
+
+
+class _Event(msgspec.Struct, rename="camel", gc=False):
+    time_unix_nano: int | str | None = None
+    name: str = ""
+    attributes: list[_Attribute] | None = None
+
+
 class _Span(msgspec.Struct, rename="camel", gc=False):
     trace_id: str | None = None
     span_id: str | None = None
     parent_span_id: str | None = None
     name: str | None = None
+    kind: int | str | None = None
     start_time_unix_nano: int | str | None = None
     end_time_unix_nano: int | str | None = None
+    attributes: list[_Attribute] | None = None
+    events: list[_Event] | None = None
+    status: _Status | None = None
+
+
+class _LogRecord(msgspec.Struct, rename="camel", gc=False):
+    trace_id: str | None = None
+    span_id: str | None = None
+    time_unix_nano: int | str | None = None
+    observed_time_unix_nano: int | str | None = None
+    severity_text: str | None = None
+    severity_number: int | str | None = None
+    body: msgspec.Raw = NO_JSON
     attributes: list[_Attribute] | None = None
 
 
@@ -51,115 +87,148 @@ class _Resource(msgspec.Struct):
     attributes: list[_Attribute] | None = None
 
 
-class _ScopeSpans(msgspec.Struct):
+class _Scope(msgspec.Struct, rename="camel"):
     spans: list[msgspec.Raw] | None = None  # so that a bad one spoils no other
+    log_records: list[msgspec.Raw] | None = None
 
 
-class _ResourceSpans(msgspec.Struct, rename="camel"):
+class _OfResource(msgspec.Struct, rename="camel"):
     resource: _Resource | None = None
-    scope_spans: list[_ScopeSpans] | None = None
-    instrumentation_library_spans: list[_ScopeSpans] | None = None  # its name before OTLP 0.15
+    scope_spans: list[_Scope] | None = None
+    instrumentation_library_spans: list[_Scope] | None = None  # its name before OTLP 0.15
+    scope_logs: list[_Scope] | None = None
 
 
 class _Request(msgspec.Struct, rename="camel"):
-    resource_spans: list[_ResourceSpans] | None = None
-    batches: list[_ResourceSpans] | None = None  # its name in Grafana Tempo
-    resource_metrics: msgspec.Raw = msgspec.Raw()
-    resource_logs: msgspec.Raw = msgspec.Raw()
-
-
-_decode_request = msgspec.json.Decoder(_Request).decode
-_decode_span = msgspec.json.Decoder(_Span).decode
-_decode_value = msgspec.json.Decoder(dict[str, Any] | None, float_hook=Decimal).decode
-
-
-class OtlpReader(msgspec.Struct, frozen=True):
-    keep: tuple[str, ...]
-
-    def __call__(self, lines: Lines) -> Extracted:
-        found, raw = Found([], [], [], []), lines.data.splitlines()
-        for place, line in zip(lines.places, raw, strict=False):
-            try:
-                request = _decode_request(line)
-                spans = list(_spans_of(request))
-            except (ValueError, RecursionError) as error:
-                if not line.decode(errors="replace").strip():
-                    continue
-                if not (line.lstrip().startswith(b'{"') or _mentions_a_trace(line) or has_five_fields(line)):
-                    found.rejects.append(Reject(place, "unrelated", "the line has no spans", excerpt(line)))
-                else:
-                    message = f"the line is not an OTLP/JSON request ({error})"
-                    found.rejects.append(Reject(place, "malformed", message, reject_text(line)))
-                continue
-            if spans:
-                self._add(found, place, spans)
-            else:
-                found.rejects.append(_without_spans(request, place, line))
-        return found.extracted(len(raw))
-
-    def _add(self, found: Found, place: int, spans: list[tuple["_Service", msgspec.Raw]]) -> None:
-        first = len(found.spans)
-        originals: dict[tuple[str, str], str] = {}  # by trace, the span ids that `--emit otlp` had hashed
-        for service, span in spans:
-            text = b"".join((service.opening, span, _CLOSING))
-            try:
-                found.spans.append(self._fields(service, _decode_span(span), originals))
-            except (ValueError, RecursionError) as error:
-                found.rejects.append(
-                    Reject(place, "malformed", f"the span is not valid: {error}", reject_text(text))
-                )
-            else:
-                found.places.append(place)
-                found.texts.append(text)
-        for at in range(first, len(found.spans)) if originals else ():
-            own = found.spans[at]
-            if caller := originals.get((own[2], own[4])):
-                found.spans[at] = (*own[:4], caller, *own[5:])  # type: ignore[assignment]
-
-    def _fields(self, service: "_Service", span: _Span, originals: dict[tuple[str, str], str]) -> Fields:
-        trace, id = _id(span.trace_id, TRACE_ID), _id(span.span_id, SPAN_ID)
-        if not trace or not id:
-            raise ValueError(f"it has no {'spanId' if trace else 'traceId'}")
-        attributes = _by_key(span.attributes)
-        if TRACE_ID.attribute in attributes:
-            trace = _unhashed(trace, TRACE_ID, attributes)
-        if SPAN_ID.attribute in attributes:
-            hashed, id = id, _unhashed(id, SPAN_ID, attributes)
-            originals[trace, hashed] = id
-        start = _time(span.start_time_unix_nano, "startTimeUnixNano")
-        end = _time(span.end_time_unix_nano, "endTimeUnixNano")
-        fields = start, end, trace, service.name, _id(span.parent_span_id, SPAN_ID) or NO_CALLER, id
-        if not self.keep:
-            return fields
-        values = {key: _value(attributes.get(key) or service.attributes.get(key)) for key in self.keep}
-        if values.get("name", "") is None:
-            values["name"] = span.name
-        return *fields, attributes_of({key: value for key, value in values.items() if value is not None})
+    resource_spans: list[_OfResource] | None = None
+    batches: list[_OfResource] | None = None  # its name in Grafana Tempo
+    resource_logs: list[_OfResource] | None = None
+    resource_metrics: msgspec.Raw = NO_JSON
+    result: "_Request | None" = None  # as Jaeger's API wraps it
 
 
 class _Service(NamedTuple):
     name: str
     attributes: dict[str, msgspec.Raw]
-    opening: bytes
 
 
-def _spans_of(request: _Request) -> Iterator[tuple[_Service, msgspec.Raw]]:
-    for own in (request.resource_spans or []) + (request.batches or []):
-        attributes = _by_key(own.resource.attributes if own.resource else None)
-        name = str(_value(attributes.get("service.name")) or _UNKNOWN_SERVICE)
-        service = _Service(name, attributes, _OPENING % msgspec.json.encode(name))
-        for scope in (own.scope_spans or []) + (own.instrumentation_library_spans or []):
-            yield from ((service, span) for span in scope.spans or ())
+_decode_request = msgspec.json.Decoder(_Request).decode
+_decode_span = msgspec.json.Decoder(_Span).decode
+_decode_log = msgspec.json.Decoder(_LogRecord).decode
+_decode_value = msgspec.json.Decoder(dict[str, Any] | None, float_hook=Decimal).decode
 
 
-def _without_spans(request: _Request, place: int, line: bytes) -> Reject:
-    """A line is merely counted only if it cannot be part of a trace."""
-    if request.resource_metrics or not _mentions_a_trace(line):
-        return Reject(place, "unrelated", "the line has no spans", excerpt(line))
-    message = (
-        "the line has log records, and no spans" if request.resource_logs else "the line has no resourceSpans"
-    )
-    return Reject(place, "malformed", message, reject_text(line))
+class OtlpReader(msgspec.Struct, frozen=True):
+    maker: Maker
+
+    def __call__(self, text: bytes, setting: Setting) -> list[Part] | None:
+        try:
+            request = _decode_request(text)
+        except ValueError as error:
+            if not (text.lstrip().startswith(b'{"') or may_hold_an_id(text)):
+                return None
+            raise ValueError(f"the line is not an OTLP/JSON request ({error})") from None
+        originals: dict[tuple[str, str], str] = {}  # by trace, the span ids that `--emit otlp` had changed
+        parts = list(self._parts(request.result or request, originals))
+        if not parts and not request.resource_metrics and may_hold_an_id(text):
+            raise ValueError("the line has no resourceSpans or resourceLogs")
+        for at, (_, own, _) in enumerate(parts) if originals else ():
+            if own and (caller := originals.get((own[3], own[5]))):
+                parts[at] = parts[at]._replace(fields=(*own[:5], caller, *own[6:]))  # type: ignore[arg-type]
+        return parts
+
+    def _parts(self, request: _Request, originals: dict[tuple[str, str], str]) -> Iterator[Part]:
+        for own in (request.resource_spans or []) + (request.batches or []) + (request.resource_logs or []):
+            attributes = _by_key(own.resource.attributes if own.resource else None)
+            service = _Service(str(_value(attributes.get("service.name")) or _UNKNOWN_SERVICE), attributes)
+            opening = _OPENING % (b"Spans", name := encode_json(service.name), b"Spans", b"spans")
+            for scope in (own.scope_spans or []) + (own.instrumentation_library_spans or []):
+                for span in scope.spans or ():
+                    yield part_of(
+                        b"".join((opening, span, _CLOSING)), partial(self._span, service, span, originals)
+                    )
+            opening = _OPENING % (b"Logs", name, b"Logs", b"logRecords")
+            for record in (record for scope in own.scope_logs or () for record in scope.log_records or ()):
+                yield part_of(b"".join((opening, record, _CLOSING)), partial(self._event, service, record))
+
+    def _span(self, service: _Service, text: msgspec.Raw, originals: dict[tuple[str, str], str]) -> Fields:
+        span = _decode_span(text)
+        trace, id = _id(span.trace_id, TRACE_ID), _id(span.span_id, SPAN_ID)
+        if not trace or not id:
+            raise ValueError(f"it has no {'spanId' if trace else 'traceId'}")
+        attributes = _by_key(span.attributes)
+        trace = trace_id(_original(trace, TRACE_ID, attributes))
+        if SPAN_ID.attribute in attributes:
+            mapped, id = id, _original(id, SPAN_ID, attributes)
+            originals[trace, mapped] = id
+        kind = (
+            span.kind << KIND_SHIFT
+            if isinstance(span.kind, int) and 0 < span.kind < len(KINDS)
+            else kind_flags(span.kind)
+        )
+        http = attributes.get("http.response.status_code") or attributes.get("http.status_code")
+        return self.maker.span(
+            kind,
+            (
+                _time(span.start_time_unix_nano, "startTimeUnixNano"),
+                _time(span.end_time_unix_nano, "endTimeUnixNano"),
+            ),
+            (trace, _id(span.parent_span_id, SPAN_ID), id),
+            service.name,
+            span.name
+            if span.name and span.name != service.name
+            else "",  # as `--emit otlp` names one with no name
+            bool(span.status and span.status.code in (2, "STATUS_CODE_ERROR")) or is_failure(_value(http)),
+            self._kept(service, attributes, span.name),
+            [
+                tagged_event(_time(own.time_unix_nano, "timeUnixNano"), own.name, _values(own.attributes))
+                for own in span.events or ()
+            ],
+        )
+
+    def _event(self, service: _Service, text: msgspec.Raw) -> Fields | None:
+        record = _decode_log(text)
+        if not (trace := trace_id(_id(record.trace_id, TRACE_ID))):
+            return None
+        if not self.maker.keeps:
+            raise ValueError("it is a log record, which --incomplete reject does not take")
+        logged = (
+            record.time_unix_nano
+            if record.time_unix_nano not in (None, 0, "0")
+            else record.observed_time_unix_nano
+        )
+        time, number, attributes = (
+            _time(logged, "timeUnixNano"),
+            record.severity_number,
+            _by_key(record.attributes),
+        )
+        level = level_name(
+            record.severity_text or (number.rpartition("_")[2] if isinstance(number, str) else None)
+        )
+        level = level or (
+            _SEVERITIES[(number - 1) // 4] if isinstance(number, int) and 0 < number <= 24 else ""
+        )
+        parts = filter(None, (_value(record.body), _value(attributes.get("exception.stacktrace"))))
+        message = "\n".join(part if isinstance(part, str) else encode_json(part).decode() for part in parts)
+        event, ids = (
+            Event(time, level, message, self._kept(service, attributes)),
+            (trace, "", _id(record.span_id, SPAN_ID)),
+        )
+        return self.maker.span(
+            EVENT, (time, time), ids, service.name, "", level in ERROR_LEVELS, events=[event]
+        )
+
+    def _kept(
+        self, service: _Service, attributes: dict[str, msgspec.Raw], name: str | None = None
+    ) -> msgspec.Raw:
+        if not self.maker.keep:
+            return NO_JSON
+        values = {key: _value(attributes.get(key) or service.attributes.get(key)) for key in self.maker.keep}
+        return attributes_of(values | ({"name": name} if values.get("name", "") is None else {}))
+
+
+def _values(attributes: list[_Attribute] | None) -> dict[str, Any]:
+    return {attribute.key: _value(attribute.value) for attribute in attributes or ()}
 
 
 def _by_key(attributes: list[_Attribute] | None) -> dict[str, msgspec.Raw]:
@@ -199,9 +268,9 @@ def _id(text: str | None, kind: IdKind) -> str:
     return text.lower() if text.strip("0") else ""
 
 
-def _unhashed(id: str, kind: IdKind, attributes: dict[str, msgspec.Raw]) -> str:
-    original = _value(attributes[kind.attribute])
-    return original if isinstance(original, str) and original and kind.hashed(original) == id else id
+def _original(id: str, kind: IdKind, attributes: dict[str, msgspec.Raw]) -> str:
+    original = _value(attributes.get(kind.attribute))
+    return original if isinstance(original, str) and original and kind.mapped(original)[0] == id else id
 
 
 def _time(nanoseconds: int | str | None, key: str) -> str:
@@ -213,9 +282,9 @@ def _time(nanoseconds: int | str | None, key: str) -> str:
 
 
 def _reader(job: "TracesJob") -> OtlpReader:
-    if job.field or job.time_unit or job.duration_unit:
+    if job.format == "otlp" and (job.field or job.time_unit or job.duration_unit):
         raise UsageError("--field and the units do not apply to OTLP, whose keys are fixed")
-    return OtlpReader(job.keep)
+    return OtlpReader(Maker.of(job))
 
 
-FORMAT = LogFormat(_reader, lambda line: bool(_starts_like_a_request(line)))
+FORMAT = LogFormat(_reader, _starts_like_a_request)

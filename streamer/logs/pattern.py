@@ -1,38 +1,45 @@
 """Any other line, by the named groups of --pattern."""
 
-import re
-from functools import partial
 from typing import TYPE_CHECKING, Any
 
-from msgspec.structs import replace
+import msgspec
 
 from streamer.errors import UsageError
-from streamer.logs.fields import DEFAULT_KEYS, FieldReader, field_reader
-from streamer.logs.format import LogFormat
+from streamer.logs.fields import MAPPABLE, FieldReader
+from streamer.logs.format import LogFormat, Setting
+from streamer.logs.keys import ROLES
+from streamer.regexes import check_pattern, compiled
+from streamer.traces.spans import Fields
 
 if TYPE_CHECKING:
     from streamer.job import TracesJob
 
 
-def _parse(pattern: re.Pattern[str], line: bytes) -> dict[str, Any]:
-    if not (match := pattern.search(line.decode())):
-        raise ValueError("the line does not match --pattern")
-    return match.groupdict()
+class PatternReader(msgspec.Struct, frozen=True):
+    fields: FieldReader
+    pattern: str
+
+    def __call__(self, text: bytes, setting: Setting) -> Fields | None:
+        return self.fields.read(self.parse(text, setting), setting)
+
+    def parse(self, text: bytes, setting: Setting) -> dict[str, Any]:
+        search = compiled(self.pattern).search
+        if not (found := search(text.decode()) or (setting.wrapped and search(setting.wrapped.decode()))):
+            raise ValueError("the line does not match --pattern")
+        return dict(found.groupdict())
 
 
-def _reader(job: "TracesJob") -> FieldReader:
-    try:
-        pattern = re.compile(job.pattern or "")
-    except (re.error, OverflowError) as error:
-        raise UsageError(f"--pattern is not valid: {error}; a named group is (?P<trace>...)") from None
-    reader = field_reader(job, "pattern", partial(_parse, pattern), {name: name for name in DEFAULT_KEYS})
-    keys, groups = dict(zip(DEFAULT_KEYS, reader.keys, strict=True)), pattern.groupindex
-    missing = [key for key in (keys["trace"], keys["span"], keys["service"], *job.keep) if key not in groups]
-    if missing or sum(keys[name] in groups for name in ("start", "end", "duration")) < 2:
-        raise UsageError(
-            f"--pattern needs named groups for {', '.join(missing) or 'two of start, end and duration'}"
-        )
-    return replace(reader, is_pattern=True)
+def _reader(job: "TracesJob") -> PatternReader:
+    groups, fields = check_pattern("--pattern", job.pattern or "").groupindex, FieldReader.of(job)
+    given = {ROLES.index(name): (name,) for name in MAPPABLE if name in groups or name == "trace"} | dict(
+        fields.given
+    )
+    missing = [
+        key for key in (*(key for keys in given.values() for key in keys), *job.keep) if key not in groups
+    ]
+    if missing or not any(ROLES[role] in ("time", "start", "end") for role in given):
+        raise UsageError(f"--pattern needs a named group for {', '.join(missing) or 'time, start or end'}")
+    return PatternReader(fields._replace(given=tuple(given.items())), job.pattern or "")
 
 
 FORMAT = LogFormat(_reader)

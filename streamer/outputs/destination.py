@@ -102,6 +102,10 @@ class Writer:
     def assume(self, table: str, columns: Sequence[str], key: Sequence[int] | None) -> None:
         """In place of `open`, for rows that were checked against the table earlier. `key` is to update by."""
 
+    async def stored_trees(self, table: str, ids: Sequence[str]) -> list[str]:
+        """The JSON of those of these traces that it has. Only a destination that `can_update` is asked."""
+        raise NotImplementedError
+
     async def check_at_once(self, table: str) -> None:
         """Has rows refused as they are written, for rules that would otherwise wait for the commit."""
 
@@ -120,6 +124,7 @@ class Destination(ABC):
     """One job's output. Making it touches nothing, and raises UsageError for options that it cannot honour."""
 
     may_refuse = True  # whether it may turn down some records of a write
+    can_update = False  # whether it can change what it has been given
     folder: str | None = None  # if it is one, and holds a file or a folder for each table
     path: str | None = None  # if it is a regular file
 

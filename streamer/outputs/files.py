@@ -31,7 +31,7 @@ _OTHER_FORMATS = (
     *(".zip", ".tar", ".tgz", ".bz2", ".xz", ".zst", ".7z"),
 )
 _MOST_OPEN_FILES = 50
-_MOST_PACKERS = 2  # Each holds rows in memory, and only traces write two tables at once.
+_MOST_PACKERS = 3  # Each holds rows in memory, and only traces write several tables at once.
 
 
 class Files(Destination):
@@ -69,7 +69,7 @@ class Files(Destination):
 
     @property
     def trace_tables(self) -> list[str]:
-        names = ["traces"] if self.is_json else ["traces", "spans"] if self.folder else ["spans"]
+        names = ["traces"] if self.is_json else ["traces", "spans", "events"] if self.folder else ["spans"]
         return [self.job.table_prefix + name for name in names]
 
     @property
@@ -135,7 +135,7 @@ class Files(Destination):
         if not self.is_json:
             from streamer.outputs.trace_tables import open_trace_tables
 
-            return await open_trace_tables(self.job, tables, has_traces=bool(self.folder))
+            return await open_trace_tables(self.job, tables, has_several=bool(self.folder))
         if self.job.emit == "otlp":
             from streamer.outputs.otlp.encoder import OtlpEncoder
 

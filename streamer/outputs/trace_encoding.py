@@ -9,6 +9,8 @@ from streamer.outputs.destination import TableData, TraceEncoder, Trees
 from streamer.traces.linked import LinkedSpans
 from streamer.traces.linking import link, trace_format
 
+STORED = 2**64 - 1  # the place of a record that was written before, and has been read back
+
 
 class TraceUnits(NamedTuple):
     """The records behind each trace, which are looked at only if it is refused or must be saved."""
@@ -21,11 +23,14 @@ class TraceUnits(NamedTuple):
 
     @classmethod
     def of(cls, records: Lines, record_bounds: "array[int]", linked: LinkedSpans) -> "TraceUnits":
-        return cls(records, record_bounds, array("I", linked.line), array("I", linked.bounds), linked.depth)
+        return cls(
+            records, record_bounds, array("I", linked.line), array("I", linked.line_bounds), linked.depth
+        )
 
     def at(self, trace: int) -> Unit:
-        own = sorted(self.members[self.member_bounds[trace] : self.member_bounds[trace + 1]])
         (data, places), bounds = self.records, self.record_bounds
+        members = self.members[self.member_bounds[trace] : self.member_bounds[trace + 1]]
+        own = [at for at in members if places[at] != STORED]
         texts = [reject_text(original(data[bounds[at] : bounds[at + 1]])) for at in own]
         return Unit([places[at] for at in own], texts, self.depths[trace])
 
@@ -43,16 +48,19 @@ class TraceEncoding(NamedTuple):
     may_refuse: bool
     shows_trees: bool
 
-    def encode(self, records: Lines) -> EncodedTraces:
-        """No trace here may have records elsewhere."""
+    def encode(self, records: Lines, part: int = 1) -> EncodedTraces:
+        """No trace here may have records elsewhere, but for those of its earlier parts."""
+        ending = b',"part":%d}\n' % part
         counters = Counters()
         if isinstance(self.encoder, Trees):
             grouped = trace_format().group(records, True)
             counters.count_groups(grouped.entries)
-            trees = bytes(grouped.output)
+            trees = bytes(grouped.output.replace(b"}\n", ending) if part > 1 else grouped.output)
             tables = [TableData(self.encoder.table, trees)]
             return EncodedTraces(tables, counters, grouped.rejects, None, trees if self.shows_trees else b"")
         grouped, linked = link(records)
+        if part > 1:
+            linked.tree = [tree[:-1] + ending.decode().strip() for tree in linked.tree]
         counters.count_groups(grouped.entries)
         tables, unfit = self.encoder.encode(linked)
         rejects, units = grouped.rejects, TraceUnits.of(records, grouped.line_bounds, linked)

@@ -1,20 +1,26 @@
-"""Linked spans as rows of the `traces` and `spans` tables."""
+"""Linked spans as rows of the `traces`, `spans` and `events` tables."""
 
-from collections.abc import Sequence
+import logging
+from collections.abc import Mapping, Sequence
 from datetime import UTC, datetime
 from itertools import chain, pairwise, repeat
-from operator import sub
+from operator import attrgetter, sub
 from typing import NamedTuple
 
+import msgspec
+
 from streamer.engine.counters import Refusal
-from streamer.errors import StreamerError
+from streamer.errors import DeniedError, StreamerError
 from streamer.job import TracesJob
 from streamer.outputs.destination import TableData, Tables
 from streamer.tables.encoders import RowEncoder, TextColumns
 from streamer.tables.table import Table
 from streamer.tables.values import Field, Type
 from streamer.traces.linked import LinkedSpans
-from streamer.traces.times import microseconds, spelled_second
+from streamer.traces.spans import Details, Event, decode_details
+from streamer.traces.times import instant, microseconds, spelled_second
+
+log = logging.getLogger(__name__)
 
 _FIRST, _LAST = (microseconds(moment.replace(tzinfo=UTC)) for moment in (datetime.min, datetime.max))
 _OUTSIDE_CALENDAR = "a time is outside the years 1 to 9999 in UTC"
@@ -26,6 +32,10 @@ def _field(name: str, type: Type = "string", max_length: int | None = None) -> F
 
 _TIMES = (_field("start_time", "datetime"), _field("end_time", "datetime"), _field("duration_us", "integer"))
 _ID_LENGTH = 384  # two of them are the longest key that InnoDB takes
+_OUTCOME = (
+    Field("name"),
+    Field("error", "boolean"),
+)  # Tables of release 0.1.0 lack these and all after them.
 TRACES = Table(
     "traces",
     (
@@ -35,9 +45,11 @@ TRACES = Table(
         _field("span_count", "integer"),
         _field("depth", "integer"),
         _field("tree"),
+        *_OUTCOME,
     ),
     keys=((0,),),
     has_primary_key=True,
+    may_grow=True,
 )
 SPANS = Table(
     "spans",
@@ -45,19 +57,47 @@ SPANS = Table(
         *(_field(name, max_length=_ID_LENGTH) for name in ("trace_id", "span_id", "parent_id")),
         _field("service"),
         *_TIMES,
+        Field("attributes"),  # only with --keep
+        *_OUTCOME,
+        Field("inferred", "boolean"),
+        Field("detached", "boolean"),
+        Field("events"),  # only where there is no table of them
     ),
     keys=((0, 1),),
     has_primary_key=True,
+    may_grow=True,
 )
-SPANS_WITH_ATTRIBUTES = SPANS._replace(fields=(*SPANS.fields, Field("attributes")))
+EVENTS = Table(
+    "events",
+    (
+        _field("trace_id", max_length=_ID_LENGTH),
+        _field("position", "integer"),
+        _field("span_id", max_length=_ID_LENGTH),
+        _field("service"),
+        _field("time", "datetime"),
+        Field("level"),
+        Field("message"),
+        Field("attributes"),
+    ),
+    keys=((0, 1),),
+    has_primary_key=True,
+    may_shrink=True,
+)
+_NO_DETAILS = Details()
+_FLAGS = "0", "1"
 
 
 class EncodedTable(NamedTuple):
     table: Table
     encoder: RowEncoder
 
-    def data(self, columns: Sequence[list[str]]) -> TableData:
-        return TableData(self.table.name, self.encoder.encode(TextColumns(columns)))
+    def data(self, columns: Mapping[str, list[str]], bounds: Sequence[int] | None = None) -> TableData:
+        """With `bounds`, the rows between each two of them share a line."""
+        data = self.encoder.encode(TextColumns([columns[field.name] for field in self.table.fields]))
+        if bounds:
+            rows = data.split(b"\n")
+            data = b"\n".join([*(b"".join(rows[start:stop]) for start, stop in pairwise(bounds)), b""])
+        return TableData(self.table.name, data)
 
 
 class TraceTables(NamedTuple):
@@ -65,61 +105,155 @@ class TraceTables(NamedTuple):
 
     traces: EncodedTable | None
     spans: EncodedTable
-    has_units: bool = False  # Then the rows of a trace's spans are on one line, for a database.
-    old_spans: RowEncoder | None = None  # for the ids of traces whose spans are deleted first
+    events: EncodedTable | None
+    ids: RowEncoder | None = None  # For a database, where each trace's rows of a table are on one line.
+    updates: bool = False  # Then any earlier spans and events of each trace are deleted first.
 
     def encode(self, linked: LinkedSpans) -> tuple[list[TableData], list[Refusal]]:
-        refusals = [Refusal(tree, _OUTSIDE_CALENDAR) for tree in _outside_calendar(linked)]
-        if not (linked := linked.without({refusal.unit for refusal in refusals})).trace:
-            return [], refusals
-        counts = list(map(sub, linked.bounds[1:], linked.bounds))
-        durations = list(map(str, map(sub, linked.ended, linked.began)))
-        shared = [linked.service, _in_utc(linked.began), _in_utc(linked.ended), durations]
-        tables = []
+        details = [decode_details(own) if own else _NO_DETAILS for own in linked.details]
+        events = {at: own.events for at, own in enumerate(details) if own.events}
+        times = {event.time: microseconds(instant(event.time)) for own in events.values() for event in own}
+        if refusals := [
+            Refusal(tree, _OUTSIDE_CALENDAR) for tree in _outside_calendar(linked, events, times)
+        ]:
+            return self.encode(linked.without({refusal.unit for refusal in refusals}))[0], refusals
+        if not linked.trace:
+            return [], []
+        spans, tables = _span_columns(linked, details), []
         if self.traces:
-            of_roots = [list(map(column.__getitem__, linked.bounds[:-1])) for column in shared]
-            sizes = [list(map(str, counts)), list(map(str, linked.depth))]
-            tables.append(self.traces.data([linked.trace, *of_roots, *sizes, linked.tree]))
-        if self.old_spans:
-            ids = self.old_spans.encode(TextColumns([linked.trace]))
-            tables.append(TableData(self.spans.table.name, ids, deletes=True))
-        trace_ids = list(chain.from_iterable(map(repeat, linked.trace, counts)))
-        columns = [trace_ids, linked.id, linked.caller, *shared, linked.attributes]
-        spans = self.spans.data(columns[: len(self.spans.table.fields)])
-        if self.has_units:
-            rows = spans.data.split(b"\n")
-            units = [b"".join(rows[start:stop]) for start, stop in pairwise(linked.bounds)]
-            spans = spans._replace(data=b"\n".join([*units, b""]))
-        return [*tables, spans], refusals
+            tables.append(self.traces.data(_trace_columns(linked, spans)))
+        if self.ids and self.updates:
+            ids = self.ids.encode(TextColumns([linked.trace]))
+            tables += [
+                TableData(own.table.name, ids, deletes=True) for own in (self.spans, self.events) if own
+            ]
+        if self.spans.table.fields[-1].name == "events":
+            spans["events"] = [
+                msgspec.json.encode(own.events).decode() if own.events else "" for own in details
+            ]
+        tables.append(self.spans.data(spans, linked.bounds if self.ids else None))
+        if self.events and events:
+            columns, bounds = _event_columns(linked, events, times)
+            tables.append(self.events.data(columns, bounds if self.ids else None))
+        return tables, []
 
 
-async def open_trace_tables(job: TracesJob, tables: Tables, has_traces: bool = True) -> TraceTables:
-    async def opened(table: Table) -> EncodedTable:
-        table, encoder = await tables.open(table._replace(name=job.table_prefix + table.name))
+def _span_columns(linked: LinkedSpans, details: list[Details]) -> dict[str, list[str]]:
+    counts, is_bare = map(sub, linked.bounds[1:], linked.bounds), not any(linked.details)
+    columns = {
+        "trace_id": list(chain.from_iterable(map(repeat, linked.trace, counts))),
+        "span_id": linked.id,
+        "parent_id": linked.caller,
+        "service": linked.service,
+        "start_time": _in_utc(linked.began),
+        "end_time": _in_utc(linked.ended),
+        "duration_us": list(map(str, map(sub, linked.ended, linked.began))),
+        "name": linked.details if is_bare else [own.name for own in details],
+        "attributes": linked.details if is_bare else [bytes(own.attributes).decode() for own in details],
+    }
+    for name in ("error", "inferred", "detached"):
+        columns[name] = (
+            ["0"] * len(details) if is_bare else [_FLAGS[flag] for flag in map(attrgetter(name), details)]
+        )
+    return columns
+
+
+def _trace_columns(linked: LinkedSpans, spans: Mapping[str, list[str]]) -> dict[str, list[str]]:
+    """A trace has the service and the name of its first call, and lasts as long as its root."""
+    firsts, names = linked.bounds[:-1], ("service", "start_time", "end_time", "duration_us", "name")
+    columns = {name: list(map(spans[name].__getitem__, firsts)) for name in names}
+    for tree, (start, stop) in (
+        enumerate(pairwise(linked.bounds)) if linked.level.count(1) > len(firsts) else ()
+    ):
+        last = max((at for at in range(start, stop) if linked.level[at] == 1), key=linked.ended.__getitem__)
+        columns["end_time"][tree] = spans["end_time"][last]
+        columns["duration_us"][tree] = str(linked.ended[last] - linked.began[start])
+    return columns | {
+        "id": linked.trace,
+        "span_count": list(map(str, map(sub, linked.bounds[1:], firsts))),
+        "depth": list(map(str, linked.depth)),
+        "tree": linked.tree,
+        "error": [_FLAGS["1" in spans["error"][start:stop]] for start, stop in pairwise(linked.bounds)],
+    }
+
+
+def _event_columns(
+    linked: LinkedSpans, events: Mapping[int, list[Event]], times: Mapping[str, int]
+) -> tuple[dict[str, list[str]], list[int]]:
+    """With the bounds of each trace's rows, which are numbered from 1 in the order of their times."""
+    rows, moments, bounds = [], [], [0]
+    for tree, trace in enumerate(linked.trace):
+        own = [(at, event) for at in linked.spans_of(tree) for event in events.get(at, ())]
+        own.sort(key=lambda pair: times[pair[1].time])
+        for position, (at, event) in enumerate(own, 1):
+            attributes = bytes(event.attributes).decode()
+            rows.append(
+                (
+                    trace,
+                    str(position),
+                    linked.id[at],
+                    linked.service[at],
+                    event.level,
+                    event.message,
+                    attributes,
+                )
+            )
+            moments.append(times[event.time])
+        bounds.append(len(rows))
+    names = [field.name for field in EVENTS.fields if field.name != "time"]
+    return dict(zip(names, map(list, zip(*rows, strict=True)), strict=True)) | {
+        "time": _in_utc(moments)
+    }, bounds
+
+
+async def open_trace_tables(job: TracesJob, tables: Tables, has_several: bool = True) -> TraceTables:
+    """Without `has_several`, there is only the table of spans."""
+
+    async def opened(table: Table, *left_out: str) -> EncodedTable:
+        fields = tuple(field for field in table.fields if field.name not in left_out)
+        table, encoder = await tables.open(
+            table._replace(name=job.table_prefix + table.name, fields=fields), True
+        )
         _require_exact_times(table)
         return EncodedTable(table, encoder)
 
-    traces = await opened(TRACES) if has_traces else None
-    return TraceTables(traces, await opened(SPANS_WITH_ATTRIBUTES if job.keep else SPANS))
+    unused = ["attributes"] * (not job.keep)
+    if not has_several:
+        return TraceTables(None, await opened(SPANS, *unused), None)
+    traces, spans = await opened(TRACES), await opened(SPANS, "events", *unused)
+    stored = await tables.stored_names(job.table_prefix + EVENTS.name)
+    is_foreign = stored and not {"trace_id", "position"} <= set(stored)
+    try:
+        return TraceTables(
+            traces, spans, await opened(EVENTS._replace(name="trace_" * bool(is_foreign) + EVENTS.name))
+        )
+    except DeniedError as error:
+        log.warning("%s; events are only in the trees", error)
+        return TraceTables(traces, spans, None)
 
 
 def _require_exact_times(table: Table) -> None:
     for field, column in zip(table.fields, table.columns, strict=False):
         is_exact = column.kind == "text" or (column.kind == "datetime" and (column.fraction or 0) >= 6)
-        if column.coerces or (field.type != "integer" and not is_exact):
+        if column.coerces or (field.type not in ("integer", "boolean") and not is_exact):
             raise StreamerError(
                 f'column "{column.name}" of table "{table.name}" is {column.sql}, which would change its values; '
                 "use --table-prefix to get new tables"
             )
 
 
-def _outside_calendar(linked: LinkedSpans) -> list[int]:
-    def is_outside(start: int, stop: int) -> bool:
-        times = linked.began[start:stop] + linked.ended[start:stop]
-        return min(times, default=0) < _FIRST or max(times, default=0) > _LAST
+def _outside_calendar(
+    linked: LinkedSpans, events: Mapping[int, list[Event]], times: Mapping[str, int]
+) -> list[int]:
+    def is_outside(own: list[int]) -> bool:
+        return min(own, default=0) < _FIRST or max(own, default=0) > _LAST
 
-    trees = enumerate(pairwise(linked.bounds)) if is_outside(0, len(linked.id)) else ()
-    return [tree for tree, spans in trees if is_outside(*spans)]
+    def times_of(spans: range) -> list[int]:
+        of_events = (times[event.time] for at in spans for event in events.get(at, ()))
+        return [*(linked.began[at] for at in spans), *(linked.ended[at] for at in spans), *of_events]
+
+    trees = range(len(linked.trace)) if is_outside([*linked.began, *linked.ended, *times.values()]) else ()
+    return [tree for tree in trees if is_outside(times_of(linked.spans_of(tree)))]
 
 
 def _in_utc(times: list[int]) -> list[str]:

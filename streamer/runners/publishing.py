@@ -47,7 +47,7 @@ async def publish(
             with first_failure():
                 async with AsyncExitStack() as cleanup:
                     pool = pool or await cleanup.enter_async_context(
-                        open_pool(job.worker_count(), job.chunk_size)
+                        open_pool(job.worker_count(), 0 if job.may_stall else job.chunk_size)
                     )
                     accounting = progress.counts = Accounting(rejects, job.max_rejects, progress)
                     context = Context(job, pool, accounting, progress)

@@ -51,8 +51,9 @@ class Service:
                 with suppress(StreamerError):
                     self._writers |= dict.fromkeys(check_followable(job).replaced, name)
         workers = max(job.worker_count() for job in self._jobs.values())
+        inline_bytes = 0 if any(job.may_stall for job in self._jobs.values()) else 1 << 20
         async with (
-            open_pool(workers, 1 << 20, replaces_workers=True) as pool,
+            open_pool(workers, inline_bytes, replaces_workers=True) as pool,
             anyio.create_task_group() as tasks,
         ):
             for name in self._jobs:

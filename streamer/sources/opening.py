@@ -4,7 +4,8 @@ import logging
 import re
 import stat
 from collections.abc import Mapping, Sequence
-from contextlib import AsyncExitStack, ExitStack, aclosing
+from contextlib import AsyncExitStack, ExitStack, aclosing, suppress
+from datetime import datetime
 from functools import cached_property, partial
 from typing import TYPE_CHECKING, Any, NamedTuple
 
@@ -43,6 +44,14 @@ class SourceOrigin(NamedTuple):
     blob: Blob  # as it is stored
     is_compressed: bool  # the blob as a whole
     entry: Entry | None = None
+
+    @property
+    def modified(self) -> float | None:
+        """In seconds since 1970, if it is known."""
+        with suppress(ValueError):
+            if self.entry:
+                return datetime.fromisoformat(f"{self.entry.member.modified}Z").timestamp()
+        return self.given.status.st_mtime if isinstance(self.given, Local) else None
 
 
 class Opener:

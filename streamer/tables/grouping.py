@@ -68,6 +68,9 @@ class RowGroupFormat:
         keys = array("Q", [xxh64_intdigest(line.split(b"\t")[2]) for line in split_rows(lines.data)])
         return Keyed(len(keys), array("I", range(len(keys))), keys, [])
 
+    def gather(self, lines: Lines) -> Grouped:
+        return self.group(lines, False)
+
     def group(self, lines: Lines, final: bool) -> Grouped:
         raw, rows = split_rows(lines.data), []
         groups: dict[bytes, list[int]] = {}

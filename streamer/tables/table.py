@@ -32,6 +32,8 @@ class Table(NamedTuple):
     has_primary_key: bool = False  # then it is the first
     columns: tuple[Column, ...] = ()  # one for each field, where the destination has types
     stored: Stored | None = None
+    may_grow: bool = False  # A stored table is given the optional columns that it lacks.
+    may_shrink: bool = False  # It is no sign of a broken export if it is left with far fewer rows.
 
     def requiring(self, key: Key) -> "Table":
         fields = (

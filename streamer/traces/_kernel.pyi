@@ -17,6 +17,6 @@ class Scan:
     def render(
         self,
         final: bool,
-        build: Callable[[array[int], array[int]], tuple[bytes, int, int]],
+        build: Callable[[array[int], array[int]], tuple[bytes, int, int]] | None,
         linked: LinkedSpans | None,
     ) -> tuple[array[int], bytearray, array[int], array[int], array[int], array[int]]: ...

@@ -24,13 +24,22 @@ cdef enum:
     DAY_OF_1970 = 719163
     SPAN_MARKUP = 96  # more than the JSON around one span, and around its trace
 
+cdef enum:  # as in spans.py and records.py
+    KEEPS = 1
+    EVENT = 2
+    TIMELESS = 4
+    ZERO_CALLER = 16
+    KIND_SHIFT = 5
+    SELF_SUFFICIENT = 2
+
 cdef struct Field:  # a part of a line
     uint16_t at, size
 
 cdef struct Span:
     Bytes line  # NULL if Python has read the line
     int64_t began, ended  # microseconds since 1970
-    Field start, end, trace, service, caller, span, attributes
+    Field start, end, trace, service, caller, span, details
+    uint16_t flags
     uint32_t index, group
 
 cdef struct Node:
@@ -137,7 +146,7 @@ cdef inline Bytes take_field(Span* span, Field* field, Bytes p, Bytes end) noexc
 
 
 cdef Bytes read_span(Bytes p, Bytes stop, int plain, Minute* minute, Span* span) noexcept:
-    span.line, span.attributes = p, Field(0, 0)
+    span.line, span.details, span.flags = p, Field(0, 0), 0
     p = skip_blanks(p)
     p = take_field(span, &span.start, p, read_time(p, stop, minute, &span.began))
     if p:
@@ -175,10 +184,16 @@ cdef inline Bytes take_string(Span* span, Field* field, Bytes p, Bytes end) noex
 
 cdef Bytes read_extracted(Bytes p, Bytes stop, int plain, Minute* minute, Span* span) noexcept:
     """For a record that `spans.make_records` wrote."""
-    span.line = p
-    if p[1] != b"[" or p[2] != b'"':
+    span.line, span.flags = p, 0
+    if p[1] != b"[":
         return NULL
-    p = take_string(span, &span.start, p + 3, read_time(p + 3, stop, minute, &span.began))
+    p += 2
+    while is_digit(p[0]) and span.flags < 1000:
+        span.flags = span.flags * 10 + p[0] - 48
+        p += 1
+    if p[0] != b"," or p[1] != b'"':
+        return NULL
+    p = take_string(span, &span.start, p + 2, read_time(p + 2, stop, minute, &span.began))
     if p:
         p = take_string(span, &span.end, p, read_time(p, stop, minute, &span.ended))
     if p:
@@ -192,10 +207,10 @@ cdef Bytes read_extracted(Bytes p, Bytes stop, int plain, Minute* minute, Span* 
     cdef Bytes end = skip_text(p, plain)
     cdef Bytes line_end = <Bytes>memchr(end, 10, stop - end)
     cdef Bytes tab = <Bytes>memchr(end, 9, line_end - end) if line_end else NULL
-    if end == p or end[0] != b'"' or not tab or tab - end < 2 or tab - span.line > LONGEST_ORDINARY_LINE:
+    if end[0] != b'"' or not tab or tab - end < 2 or tab - span.line > LONGEST_ORDINARY_LINE:
         return NULL
     span.span = Field(p - span.line, end - p)
-    span.attributes = Field(end + 2 - span.line, max(tab - end - 3, 0))
+    span.details = Field(end + 2 - span.line, max(tab - end - 3, 0))
     return line_end
 
 
@@ -287,11 +302,13 @@ cdef Node* link(Node* nodes, uint32_t count, Table* ids) noexcept:
         qsort(nodes, count, sizeof(Node), compare)
     clear(ids, count)
     for i in range(count):
+        if nodes[i].span.flags & (EVENT | TIMELESS) or not nodes[i].span.span.size:
+            return NULL
         if add(ids, name_of(nodes[i].span, nodes[i].span.span)) != i:
             return NULL
     for i in reversed(range(count)):
         node = &nodes[i]
-        if is_root(node.span):
+        if is_root(node.span) or (node.span.flags & ZERO_CALLER and not find(ids, name_of(node.span, node.span.caller))[0]):
             if root:
                 return NULL
             root = node
@@ -323,14 +340,16 @@ cdef inline char* put_field(char* out, const char* markup, Span* span, Field fie
 cdef char* render(Node* node, uint32_t count, char* out, uint64_t* depth) noexcept:
     """Returns the end of the JSON, or NULL if the root does not reach all `count` spans."""
     cdef uint64_t level = 1
+    cdef Field inner
     out = put(put_field(out, b'{"id":"', node.span, node.span.trace), b'","root":')
     while True:
         out = put_field(out, b'{"start":"', node.span, node.span.start)
         out = put_field(out, b'","end":"', node.span, node.span.end)
         out = put_field(out, b'","service":"', node.span, node.span.service)
         out = put_field(out, b'","span":"', node.span, node.span.span)
-        if node.span.attributes.size:
-            out = put(put_field(out, b'","attributes":', node.span, node.span.attributes), b',"calls":[')
+        if node.span.details.size > 2:  # Its keys go in without their braces.
+            inner = Field(node.span.details.at + 1, node.span.details.size - 2)
+            out = put(put_field(out, b'",', node.span, inner), b',"calls":[')
         else:
             out = put(out, b'","calls":[')
         count -= 1
@@ -355,7 +374,7 @@ cdef list_spans(Node* node, linked):
     """Adds a whole tree to a `LinkedSpans`."""
     cdef list ids = linked.id, callers = linked.caller, levels = linked.level, services = linked.service
     cdef list starts = linked.start, ends = linked.end, began = linked.began, ended = linked.ended
-    cdef list attributes = linked.attributes, lines = linked.line
+    cdef list details = linked.details, kinds = linked.kind, lines = []
     cdef uint64_t level = 1
     cdef Span* span
     linked.trace.append(text_of(node.span, node.span.trace))
@@ -369,7 +388,8 @@ cdef list_spans(Node* node, linked):
         ends.append(text_of(span, span.end))
         began.append(span.began)
         ended.append(span.ended)
-        attributes.append(text_of(span, span.attributes))
+        details.append(text_of(span, span.details) if span.details.size > 2 else "")
+        kinds.append(span.flags >> KIND_SHIFT)
         lines.append(span.index)
         if node.first_call:
             node, level = node.first_call, level + 1
@@ -378,6 +398,9 @@ cdef list_spans(Node* node, linked):
             node, level = node.parent, level - 1
         node = node.next_call
     linked.bounds.append(len(ids))
+    lines.sort()
+    (<list>linked.line).extend(lines)
+    linked.line_bounds.append(len(linked.line))
 
 
 cdef void* allocate(size_t size) except NULL:
@@ -483,15 +506,16 @@ cdef class Scan:
         return good, keys
 
     def times(self):
-        """The end of each span, and whether it is a root; or None if a span is on an odd line."""
+        """The end of each span, and its role; or None if a span is on an odd line."""
         if self.odd_ids:
             return None
         cdef array.array ends = array.clone(I64, self.count, zero=False)
         cdef bytearray roots = bytearray(self.count)
-        cdef uint32_t i
+        cdef uint32_t i, flags
         for i in range(self.count):
             ends.data.as_longlongs[i] = self.spans[i].ended
-            roots[i] = is_root(&self.spans[i])
+            flags = self.spans[i].flags
+            roots[i] = SELF_SUFFICIENT if flags & KEEPS else is_root(&self.spans[i]) or flags & ZERO_CALLER > 0
         return ends, bytes(roots)
 
     cdef tuple gather(self):
@@ -516,7 +540,8 @@ cdef class Scan:
         """The columns of `Grouped`, but for its rejects.
 
         `build(indexes, line_bounds)` returns (output, records, depth) for a group that has an odd
-        line or, if `final`, is no whole tree. The other trees are added to `linked`, unless it is None.
+        line, or is no whole tree and is `final` or keeps all. The other trees are added to `linked`,
+        unless it is None. With no `build`, nothing is rendered.
         """
         cdef array.array members, member_bounds
         members, member_bounds = self.gather()
@@ -526,20 +551,23 @@ cdef class Scan:
         cdef bytearray output = bytearray()
         cdef size_t used = 0, room = len(self.data) + SPAN_MARKUP * <size_t>self.count
         cdef uint64_t* entry
-        cdef bint is_odd
+        cdef bint is_odd, keeps
         cdef Node* root
         cdef char* out
         cdef char* end
         cdef bytes built
-        PyByteArray_Resize(output, room)
+        PyByteArray_Resize(output, 0 if build is None else room)
         for group in range(groups):
             first = member_bounds.data.as_uints[group]
             count = member_bounds.data.as_uints[group + 1] - first
             entry = <uint64_t*>entries.data.as_ulonglongs + 4 * <size_t>group
             entry[0] = self.group_keys.data.as_ulonglongs[group]
-            is_odd = False
+            if build is None:
+                continue
+            is_odd = keeps = False
             for i in range(first, first + count):
                 is_odd |= self.nodes[i].span.line == NULL
+                keeps |= self.nodes[i].span.line != NULL and self.nodes[i].span.flags & KEEPS
             root = NULL if is_odd else link(self.nodes + first, count, &self.table)
             out = PyByteArray_AS_STRING(output) + used
             end = render(root, count, out, &entry[3]) if root else NULL
@@ -547,11 +575,12 @@ cdef class Scan:
                 entry[1], entry[2] = end - out, count
                 if linked is not None:
                     list_spans(root, linked)
-            elif is_odd or final:
+            elif is_odd or keeps or final:
                 built, entry[2], entry[3] = build(members[first : first + count], self.line_bounds)
                 entry[1] = len(built)
                 room += entry[1]
-                PyByteArray_Resize(output, room)
+                if room > <size_t>len(output):
+                    PyByteArray_Resize(output, room + room // 4)
                 memcpy(PyByteArray_AS_STRING(output) + used, <char*>built, entry[1])
             else:
                 entry[3] = 0

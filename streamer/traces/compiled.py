@@ -4,9 +4,9 @@ from collections.abc import Sequence
 
 from xxhash import xxh64_intdigest
 
-from streamer.engine.records import DEPTH, RECORDS, Grouped, Keyed, Lines, Reject, Timed
+from streamer.engine.records import Grouped, Keyed, Lines, Reject, Timed
 from streamer.traces._kernel import Scan
-from streamer.traces.format import TraceFormat
+from streamer.traces.format import TraceFormat, build_any, reject_of
 from streamer.traces.linked import LinkedSpans
 from streamer.traces.spans import read_spans
 
@@ -22,16 +22,26 @@ class CompiledTraceFormat(TraceFormat):
             return super().find_times(lines)
         return Timed(Keyed(len(scan.line_bounds) - 1, *scan.keys(), rejects), *times)
 
+    def gather(self, lines: Lines) -> Grouped:
+        scan, rejects = _scan(lines)
+        return Grouped(*scan.render(False, None, None), rejects)
+
     def group(self, lines: Lines, final: bool, linked: LinkedSpans | None = None) -> Grouped:
         scan, rejects = _scan(lines)
 
         def build(indexes: Sequence[int], bounds: Sequence[int]) -> tuple[bytes, int, int]:
-            first = len(linked.line) if linked else 0
-            grouped = TraceFormat().group(_only(lines, indexes, bounds), final, linked)
-            if linked:
-                linked.line[first:] = [indexes[line] for line in linked.line[first:]]
-            rejects.extend(grouped.rejects)
-            return bytes(grouped.output), grouped.entries[RECORDS], grouped.entries[DEPTH]
+            own = _only(lines, indexes, bounds)
+            [(trace, spans)] = read_spans(own)[0].items()
+            for span in spans:
+                span.line = indexes[span.line]
+            output, depth, losses = build_any(trace, spans, linked)
+            if losses and not final:
+                return b"", 0, 0
+            rejects.extend(
+                reject_of(loss, lines, lines.data[bounds[loss.line] : bounds[loss.line + 1]])
+                for loss in losses
+            )
+            return output, len(spans) - len(losses), depth
 
         return Grouped(*scan.render(final, build, linked), sorted(rejects))
 

@@ -8,6 +8,8 @@ from xxhash import xxh64_intdigest
 
 from streamer.engine.records import (
     ENTRY_WIDTH,
+    ROOT,
+    SELF_SUFFICIENT,
     SIZE,
     Grouped,
     Keyed,
@@ -18,9 +20,9 @@ from streamer.engine.records import (
     reject_text,
 )
 from streamer.traces.linked import LinkedSpans
-from streamer.traces.spans import NO_CALLER, Span, read_spans
+from streamer.traces.spans import KEEPS, NO_CALLER, ZERO_CALLER, Span, read_spans
 from streamer.traces.times import microseconds
-from streamer.traces.trees import build
+from streamer.traces.trees import Loss, build
 
 _line_index = attrgetter("line")
 
@@ -38,6 +40,27 @@ def _keyed(lines: Lines) -> tuple[Keyed, list[Span]]:
     return Keyed(len(keys), good, array("Q", map(keys.__getitem__, good)), rejects), spans
 
 
+def _role(span: Span) -> int:
+    if span.flags & KEEPS:
+        return SELF_SUFFICIENT
+    return ROOT * bool(span.caller.lower() == NO_CALLER or span.flags & ZERO_CALLER)
+
+
+def build_any(trace: str, spans: list[Span], linked: LinkedSpans | None) -> tuple[bytes, int, list[Loss]]:
+    if any(span.flags & KEEPS for span in spans):
+        from streamer.traces.keeping import build_keeping
+
+        return *build_keeping(trace, spans, linked), []
+    return build(trace, spans, linked)
+
+
+def reject_of(loss: Loss, lines: Lines, record: bytes) -> Reject:
+    rival = None if loss.rival is None else lines.places[loss.rival]
+    return Reject(
+        lines.places[loss.line], loss.reason, loss.message, reject_text(original(record)), rival=rival
+    )
+
+
 class TraceFormat:
     def find_keys(self, lines: Lines) -> Keyed:
         return _keyed(lines)[0]
@@ -45,27 +68,30 @@ class TraceFormat:
     def find_times(self, lines: Lines) -> Timed:
         keyed, spans = _keyed(lines)
         ends = array("q", [microseconds(span.ended) for span in spans])
-        return Timed(keyed, ends, bytes([span.caller.lower() == NO_CALLER for span in spans]))
+        return Timed(keyed, ends, bytes(map(_role, spans)))
+
+    def gather(self, lines: Lines) -> Grouped:
+        return self._group(lines, None, None)
 
     def group(self, lines: Lines, final: bool, linked: LinkedSpans | None = None) -> Grouped:
         """With `final`, it can also add the spans of every tree to `linked`."""
+        return self._group(lines, final, linked)
+
+    def _group(self, lines: Lines, final: bool | None, linked: LinkedSpans | None) -> Grouped:
+        """With None for `final`, it renders nothing."""
         traces, rejects = read_spans(lines)
-        raw, places = lines.data.splitlines(keepends=True), lines.places
+        raw = lines.data.splitlines(keepends=True)
         members = array("I", map(_line_index, chain.from_iterable(traces.values())))
         entries: list[int] = []
         outputs = []
         for trace, spans in traces.items():
-            output, depth, losses = build(trace, spans, linked)
-            if losses and not final:
+            output, depth, losses = (b"", 0, []) if final is None else build_any(trace, spans, linked)
+            if final is None or (losses and not final):
                 entries += xxh64_intdigest(trace.encode()), 0, 0, 0
                 continue
             entries += xxh64_intdigest(trace.encode()), len(output), len(spans) - len(losses), depth
             outputs.append(output)
-            for line, reason, message, rival in losses:
-                rival_place = None if rival is None else places[rival]
-                rejects.append(
-                    Reject(places[line], reason, message, reject_text(original(raw[line])), rival=rival_place)
-                )
+            rejects += [reject_of(loss, lines, raw[loss.line]) for loss in losses]
         return Grouped(
             entries=array("Q", entries),
             output=b"".join(outputs),

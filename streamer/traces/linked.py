@@ -1,32 +1,57 @@
 """What a trace encoder is handed."""
 
-from collections.abc import Set
-from itertools import accumulate
+from collections.abc import Iterable, Set
+from itertools import accumulate, chain
 
 import msgspec
 
+from streamer.traces.spans import KIND_SHIFT, Span
+from streamer.traces.times import microseconds
+
 
 class LinkedSpans(msgspec.Struct):
-    """Whole trees, as columns. Each tree's spans come depth first, with siblings in their order."""
+    """Whole trees, as columns. Each tree's calls come depth first, with siblings in their order.
+
+    A root that only stands over several calls is left out, so a tree may have several at level 1.
+    """
 
     # For each tree:
     trace: list[str] = []
     tree: list[str] = []  # its line of JSON
     depth: list[int] = []
-    bounds: list[int] = msgspec.field(
-        default_factory=lambda: [0]
-    )  # tree i has spans bounds[i] to bounds[i + 1]
-    # For each span:
+    # Tree i has the calls from bounds[i] to bounds[i + 1], and likewise the indexes of its records in `line`.
+    bounds: list[int] = msgspec.field(default_factory=lambda: [0])
+    line_bounds: list[int] = msgspec.field(default_factory=lambda: [0])
+    line: list[int] = []
+    # For each call:
     id: list[str] = []
-    caller: list[str] = []  # empty for a root
-    level: list[int] = []  # 1 for a root
+    caller: list[str] = []  # the call that it is under, or empty
+    level: list[int] = []
     service: list[str] = []
     start: list[str] = []  # as it was written
     end: list[str] = []
     began: list[int] = []  # microseconds since 1970
     ended: list[int] = []
-    attributes: list[str] = []  # a JSON object, or empty
-    line: list[int] = []  # its record's index
+    details: list[str] = []  # `Details` as JSON, or empty
+    kind: list[int] = []  # an index into KINDS
+
+    def add_call(self, span: Span, caller: str, level: int) -> None:
+        self.id.append(span.id)
+        self.caller.append(caller)
+        self.level.append(level)
+        self.service.append(span.service)
+        self.start.append(span.start)
+        self.end.append(span.end)
+        self.began.append(microseconds(span.began))
+        self.ended.append(microseconds(span.ended))
+        self.details.append(span.details.decode())
+        self.kind.append(span.flags >> KIND_SHIFT)
+
+    def end_tree(self, trace: str, lines: Iterable[int]) -> None:
+        self.trace.append(trace)
+        self.bounds.append(len(self.id))
+        self.line += sorted(lines)
+        self.line_bounds.append(len(self.line))
 
     def spans_of(self, tree: int) -> range:
         return range(self.bounds[tree], self.bounds[tree + 1])
@@ -36,9 +61,11 @@ class LinkedSpans(msgspec.Struct):
             return self
         kept = [tree for tree in range(len(self.trace)) if tree not in trees]
         spans = [span for tree in kept for span in self.spans_of(tree)]
-        trace, lines, depth, _, *of_spans = msgspec.structs.astuple(self)
+        trace, json, depth, _, _, _, *of_spans = msgspec.structs.astuple(self)
         bounds = list(accumulate((len(self.spans_of(tree)) for tree in kept), initial=0))
+        lines = [self.line[self.line_bounds[tree] : self.line_bounds[tree + 1]] for tree in kept]
         return LinkedSpans(
-            *([column[tree] for tree in kept] for column in (trace, lines, depth)),
-            *[bounds, *([column[span] for span in spans] for column in of_spans)],
+            *([column[tree] for tree in kept] for column in (trace, json, depth)),
+            *[bounds, list(accumulate(map(len, lines), initial=0)), list(chain.from_iterable(lines))],
+            *([column[span] for span in spans] for column in of_spans),
         )

@@ -8,6 +8,13 @@ from typing import Any
 import msgspec
 
 
+class Event(msgspec.Struct):
+    time: str
+    level: str
+    message: str
+    attributes: dict[str, Any] = {}
+
+
 class Call(msgspec.Struct):
     start: str
     end: str
@@ -15,12 +22,19 @@ class Call(msgspec.Struct):
     span: str
     calls: list[Call]
     attributes: dict[str, Any] = {}
+    name: str = ""
+    error: bool = False
+    inferred: bool = False
+    detached: bool = False
+    caller: str | None = None  # of a detached call, if it names one
+    events: list[Event] = []
 
 
 class Trace(msgspec.Struct):
     id: str
     root: Call
     orphans: int = 0
+    part: int = 1
 
 
 _decode_trace = msgspec.json.Decoder(Trace, float_hook=Decimal).decode

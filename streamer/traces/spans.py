@@ -14,8 +14,18 @@ from streamer.engine.records import EXTRACTED, Lines, Reject, original, reject_t
 from streamer.traces.times import TIME, instant
 
 NO_CALLER = "null"  # in any letter case
-# Start, end, trace, service, caller and span. The attributes may follow, as a JSON object.
-Fields = tuple[str, str, str, str, str, str] | tuple[str, str, str, str, str, str, msgspec.Raw]
+NO_JSON = msgspec.Raw()
+# Flags, start, end, trace, service, caller and span. Details may follow. The span may be empty only with KEEPS.
+Fields = tuple[int, str, str, str, str, str, str] | tuple[int, str, str, str, str, str, str, "Details"]
+
+KEEPS = 1  # Its trace follows the rules of --incomplete keep.
+EVENT = 2  # It is no span, and its details have the event.
+TIMELESS = 4  # Its times stand for none.
+ZONELESS = 8  # Its times were taken to be UTC.
+ZERO_CALLER = 16  # Its caller is 0, which is none unless a span has that id.
+KIND_SHIFT = 5  # The bits from here are an index into KINDS, which are in OTLP's order.
+KINDS = ("", "internal", "server", "client", "producer", "consumer")
+SERVER, CLIENT, PRODUCER, CONSUMER = range(2, 6)
 
 _WORD = r"[^\t-\r \0\udc80-\udcff]"
 # The look-ahead commits to the first arrow, which keeps a line full of arrows linear.
@@ -24,6 +34,29 @@ _FIELDS = rf"({TIME})[ \t]+({TIME})[ \t]+({_WORD}+)[ \t]+({_WORD}+)[ \t]+(?=({_W
 _LINE = re.compile(rf"[ \t]*{_FIELDS}[ \t\f\v]*(?:\n|\r\n?)|[^\r\n]*(?:\n|\r\n?)", re.ASCII)
 _LEADING_TIME = re.compile(rf"[ \t]*({TIME})(?![^ \t])", re.ASCII)
 _SHAPE = "START END TRACE SERVICE CALLER->SPAN"
+
+
+class Event(msgspec.Struct, omit_defaults=True, gc=False):
+    time: str
+    level: str
+    message: str
+    attributes: msgspec.Raw = NO_JSON
+
+
+class Details(msgspec.Struct, omit_defaults=True, gc=False):
+    """The optional keys of a call, in their order."""
+
+    name: str = ""
+    error: bool = False
+    inferred: bool = False
+    detached: bool = False
+    caller: str = ""
+    attributes: msgspec.Raw = NO_JSON
+    events: list[Event] = []  # sorted by `event_order`
+
+
+def event_order(event: Event) -> tuple[datetime, str, str, str, bytes]:
+    return instant(event.time), event.level, event.message, event.time, bytes(event.attributes)
 
 
 class Span(msgspec.Struct, order=True, gc=False):
@@ -36,34 +69,38 @@ class Span(msgspec.Struct, order=True, gc=False):
     service: str
     start: str  # as it was written
     end: str
-    attributes: bytes
+    details: bytes  # as JSON, or empty
+    flags: int
     line: int  # its record's index
 
 
 class _Fields(msgspec.Struct, array_like=True, gc=False):
+    flags: int
     start: str
     end: str
     trace: str
     service: str
     caller: str
     span: str
-    attributes: msgspec.Raw = msgspec.Raw()
+    details: msgspec.Raw = NO_JSON
 
 
 _encode_fields = msgspec.json.Encoder().encode_lines
+decode_details = msgspec.json.Decoder(Details).decode
 _decode_fields = msgspec.json.Decoder(_Fields).decode
 
 
 def make_records(spans: Sequence[Fields], texts: Sequence[bytes]) -> bytes:
-    """A record for each span. Its text, which has no line end, is what a reject would show."""
+    """A record for each span. Its text, whose line ends are folded, is what a reject would show."""
     parts = [EXTRACTED[:1], b"", b"\t", b"", b"\n"] * len(spans)
     parts[1::5], parts[3::5] = _encode_fields(spans).split(b"\n")[:-1], texts
     return b"".join(parts)
 
 
-def has_five_fields(line: bytes) -> bool:
-    match = _LINE.match(line.decode(errors="surrogateescape") + "\n")
-    return bool(match and match[1])
+def five_fields(line: bytes) -> tuple[str, ...] | None:
+    """Start, end, trace, service, caller and span."""
+    match = _LINE.match(line.decode(errors="surrogateescape") + "\n") if b"->" in line else None
+    return match.groups() if match and match[1] else None
 
 
 def read_spans(lines: Lines) -> tuple[dict[str, list[Span]], list[Reject]]:
@@ -92,7 +129,7 @@ def read_spans(lines: Lines) -> tuple[dict[str, list[Span]], list[Reject]]:
                 began = datetime.combine(began, began.time(), UTC)
             if ended.tzinfo is None:
                 ended = datetime.combine(ended, ended.time(), UTC)
-            span = Span(began, ended, id, caller, service, start, end, b"", index)
+            span = Span(began, ended, id, caller, service, start, end, b"", 0, index)
         if spans := traces.get(trace):
             spans.append(span)
         else:
@@ -104,17 +141,17 @@ def _read_extracted(record: bytes, index: int) -> tuple[str, Span]:
     own = _decode_fields(record[1 : record.index(b"\t")])
     times = instant(own.start), instant(own.end)
     return own.trace, Span(
-        *times, own.span, own.caller, own.service, own.start, own.end, bytes(own.attributes), index
+        *times, own.span, own.caller, own.service, own.start, own.end, bytes(own.details), own.flags, index
     )
 
 
 def malformed(place: int, line: bytes) -> list[Reject]:
     """The reject for a line that does not have the five fields, unless it is blank."""
-    problem = _problem(line)
+    problem = why_malformed(line)
     return [Reject(place, "malformed", problem, reject_text(line))] if problem else []
 
 
-def _problem(raw: bytes) -> str | None:
+def why_malformed(raw: bytes) -> str | None:
     """Why a line is no span, or None if it is blank."""
     try:
         line = raw.decode()
@@ -125,12 +162,12 @@ def _problem(raw: bytes) -> str | None:
     if "\0" in line:
         return "the line holds a NUL byte; if the file is UTF-16, say so with --encoding"
     if line.lstrip().startswith('{"'):
-        return "this looks like JSON; use --format jsonl"
+        return "this is JSON, in a log of five-field lines"
     if re.match(r"\s*[\w.]+=\S", line):
-        return "this looks like logfmt; use --format logfmt"
+        return "this is logfmt, in a log of five-field lines"
     for name in ("start", "end"):
         if not (time := _LEADING_TIME.match(line)):
-            return f"the {name} is not an ISO 8601 time; a line is {_SHAPE}, unless --format or --pattern is given"
+            return f"the {name} is not an ISO 8601 time; a line is {_SHAPE}"
         try:
             datetime.fromisoformat(time[1])
         except ValueError:

@@ -11,8 +11,14 @@ NANOSECONDS = {"s": 10**9, "ms": 10**6, "us": 10**3, "ns": 1}
 is_iso = re.compile(TIME, re.ASCII).fullmatch
 _is_number = re.compile(r"-?\d{1,30}(\.\d{1,30})?([eE][+-]?\d{1,2})?", re.ASCII).fullmatch
 _FRACTION = re.compile(r"[.,](\d+)")
-_SPELLED_UNITS = NANOSECONDS | {"µs": 10**3, "μs": 10**3, "m": 60 * 10**9, "h": 3600 * 10**9}
-_SPELLED_PART = re.compile(r"(\d{1,30}(?:\.\d{1,30})?) ?(ms|us|ns|µs|μs|s|m|h)", re.ASCII)
+_SPELLED_UNITS = NANOSECONDS | {
+    "µs": 10**3,
+    "μs": 10**3,
+    "m": 60 * 10**9,
+    "h": 3600 * 10**9,
+    "min": 60 * 10**9,
+}
+_SPELLED_PART = re.compile(r"(\d{1,30}(?:\.\d{1,30})?) ?(ms|us|ns|µs|μs|s|min|m|h)", re.ASCII)
 _EPOCH = datetime(1970, 1, 1, tzinfo=UTC)
 _MICROSECOND = timedelta(microseconds=1)
 
@@ -58,16 +64,22 @@ def spelled_second(seconds: int) -> str:
         raise ValueError("a time is outside the years 1 to 9999; check --time-unit") from None
 
 
-def time_text(value: object, unit: str | None) -> str:
-    """A time as it is written out: text as it came, and a number in ISO 8601."""
-    if isinstance(value, str) and not _is_number(value):
-        return value
-    return spelled(_scaled(value, unit, "--time-unit"))
+def is_number(value: object) -> bool:
+    return isinstance(value, str | int | Decimal) and bool(_is_number(str(value)))
+
+
+def epoch_text(value: object, unit: str | None) -> str:
+    """From a number since 1970 to ISO 8601. Its size tells its unit, for any time from 1973 on."""
+    if unit is None and is_number(value) and (size := Decimal(str(value)).adjusted()) >= 8:
+        unit = "s" if size < 11 else "ms" if size < 14 else "us" if size < 17 else "ns"
+    return spelled(
+        value * NANOSECONDS[unit] if unit and type(value) is int else _scaled(value, unit, "--time-unit")
+    )
 
 
 def duration(value: object, unit: str | None) -> int:
     """From a number in `unit`, or from text that has its own, such as 1m2.5s."""
-    if isinstance(value, str) and not _is_number(value) and not _SPELLED_PART.sub("", value):
+    if isinstance(value, str) and value and not _is_number(value) and not _SPELLED_PART.sub("", value):
         return sum(_times(number, _SPELLED_UNITS[own]) for number, own in _SPELLED_PART.findall(value))
     return _scaled(value, unit, "--duration-unit")
 

@@ -1,18 +1,17 @@
-"""The rules for one trace: which spans stay, how they link, and the JSON that results."""
+"""The rules of --incomplete reject for one trace: which spans stay, how they link, and the JSON that results."""
 
 from __future__ import annotations
 
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import msgspec
 from msgspec.structs import replace
 
 from streamer.engine.records import Reason
 from streamer.traces.linked import LinkedSpans
-from streamer.traces.spans import Span
-from streamer.traces.times import microseconds
+from streamer.traces.spans import ZERO_CALLER, Span, decode_details
 
-_NULLS = frozenset(n + u + a + b for n in "nN" for u in "uU" for a in "lL" for b in "lL")
+NULLS = frozenset(n + u + a + b for n in "nN" for u in "uU" for a in "lL" for b in "lL")
 _MAX_ENCODER_DEPTH = 100  # the encoder recurses
 
 
@@ -53,9 +52,15 @@ def build(trace: str, spans: list[Span], linked: LinkedSpans | None = None) -> t
     kept: dict[str, Span] = {}
     children: dict[str, list[Node]] = {}
     root = previous = None
+    ids: set[str] = set()
+
+    def has_zero() -> bool:
+        ids.update(() if ids else (span.id for span in spans))
+        return "0" in ids
+
     for span in spans:
         id, caller = span.id, span.caller
-        is_root = caller in _NULLS
+        is_root = caller in NULLS or (span.flags & ZERO_CALLER and not has_zero())
         if id in kept or (is_root and root):
             assert previous is not None
             if replace(span, line=previous.line) == previous:
@@ -69,7 +74,7 @@ def build(trace: str, spans: list[Span], linked: LinkedSpans | None = None) -> t
                 )
         else:
             kept[id] = span
-            attributes = msgspec.Raw(span.attributes) if span.attributes else msgspec.UNSET
+            attributes = decode_details(span.details).attributes if span.details else msgspec.UNSET
             call = Node(span.start, span.end, span.service, id, attributes, [])
             if is_root:
                 root = call
@@ -104,28 +109,25 @@ def build(trace: str, spans: list[Span], linked: LinkedSpans | None = None) -> t
         return b"", 0, losses
     if linked:
         _list_spans(trace, root, kept, linked)
-    tree = root if depth <= _MAX_ENCODER_DEPTH else _encode_deep(root)
-    return _encode(_Trace(trace, tree, orphans)) + b"\n", depth, losses
+    return encode_tree(trace, root, depth, orphans), depth, losses
+
+
+def encode_tree(trace: str, root: Any, depth: int, orphans: int = 0) -> bytes:
+    """`root` is a Struct whose last field is `calls`."""
+    return (
+        _encode(_Trace(trace, root if depth <= _MAX_ENCODER_DEPTH else _encode_deep(root), orphans)) + b"\n"
+    )
 
 
 def _list_spans(trace: str, root: Node, spans: dict[str, Span], linked: LinkedSpans) -> None:
-    todo = [(root, 1)]
+    todo, lines = [(root, 1)], []
     while todo:
         call, level = todo.pop()
         span = spans[call.span]
-        linked.id.append(span.id)
-        linked.caller.append(span.caller if level > 1 else "")
-        linked.level.append(level)
-        linked.service.append(span.service)
-        linked.start.append(span.start)
-        linked.end.append(span.end)
-        linked.began.append(microseconds(span.began))
-        linked.ended.append(microseconds(span.ended))
-        linked.attributes.append(span.attributes.decode())
-        linked.line.append(span.line)
+        linked.add_call(span, span.caller if level > 1 else "", level)
+        lines.append(span.line)
         todo += [(child, level + 1) for child in reversed(call.calls)]
-    linked.trace.append(trace)
-    linked.bounds.append(len(linked.id))
+    linked.end_tree(trace, lines)
 
 
 def _encode_deep(root: Node) -> msgspec.Raw:

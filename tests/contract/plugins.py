@@ -4,7 +4,7 @@ import json
 import zlib
 
 from streamer import registry
-from streamer.logs.format import Found, LogFormat
+from streamer.logs.format import LogFormat, Part
 from streamer.outputs.file_type import FileType
 from streamer.sources.codecs.codec import Codec
 from streamer.tables.encoders import JsonArrays
@@ -22,16 +22,11 @@ class _Zlib:
         return self._inner.decompress(self._inner.unconsumed_tail + data, max_length)
 
 
-def _read_chains(lines):
+def _read_chains(line, setting):
     """`chain TRACE SPAN SPAN…`, in which each span calls the next."""
-    found, raw = Found([], [], [], []), lines.data.splitlines()
-    for place, line in zip(lines.places, raw, strict=False):
-        _, trace, *ids = line.decode().split()
-        for caller, id in zip(["null", *ids], ids, strict=False):
-            found.spans.append((*["2026-01-01T00:00:00Z"] * 2, trace, "web", caller, id))
-            found.places.append(place)
-            found.texts.append(line)
-    return found.extracted(len(raw))
+    _, trace, *ids = line.decode().split()
+    links = zip(["null", *ids], ids, strict=False)
+    return [Part(line, (0, *["2026-01-01T00:00:00Z"] * 2, trace, "web", *link)) for link in links]
 
 
 class _OneArray:

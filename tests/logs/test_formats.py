@@ -60,7 +60,7 @@ def as_text(start, end, trace, service, caller, span):
 FORMATS = {
     as_json: {"format": "jsonl"},
     nested: {"format": "jsonl", "time_unit": "ns", "duration_unit": "s", "field": ("trace=ctx.trace.id", "span=ctx.span", "caller=ctx.parent", "duration=took")},
-    as_logfmt: {"format": "logfmt", "field": "duration=dur"},
+    as_logfmt: {"format": "logfmt", "field": "duration=dur", "incomplete": "reject"},
     as_text: {"time_unit": "s", "pattern": r"\[(?P<start>[\d.]+)\.\.(?P<end>\S+)\] (?P<service>\w+): (?P<trace>\S+)/(?P<span>\S+) from (?P<caller>\S+)"},
 }  # fmt: skip
 
@@ -115,11 +115,12 @@ def test_the_kernel_changes_nothing(seed, monkeypatch):
         except ValueError:
             pass
         lines.append(model.mangle(rng, raw) if raw and rng.random() < 0.02 else raw)
-    job = TracesJob(format="jsonl", keep=("service", "absent") * (seed % 2))
-    records, results = (
-        LogReaders(job).reader("jsonl")(Lines(b"\n".join(lines) + b"\n", range(1 << 32))).records,
-        [],
+    job = TracesJob(
+        format="jsonl", keep=("service", "absent") * (seed % 2), incomplete=["keep", "reject"][seed % 3 > 1]
     )
+    data, results = b"\n".join(lines) + b"\n", []
+    extract, _ = LogReaders(job).detector("a.log", None).choose(data, is_last=True)
+    records = extract(Lines(data, range(1 << 32))).records
     for kernel in ("compiled", "python"):
         monkeypatch.setenv("STREAMER_KERNEL", kernel)
         format = trace_format()
@@ -145,8 +146,7 @@ def test_what_real_loggers_write():
     run(fields + r' a="x\ny \x1b\\n\ud83d\ude00\q" b=""', format="logfmt", keep=("a", "b"))
     assert read_jsonl("out.jsonl")[0]["root"]["attributes"] == {"a": "x\ny \x1b\\n😀\\q", "b": ""}
     assert run(span(x=float("nan"))).written == 1
-    with pytest.raises(RejectedError, match="trace.id"):
-        run(*(FIXTURES / "app.jsonl").read_text().splitlines())
+    assert run(*(FIXTURES / "app.jsonl").read_text().splitlines()).written == 2
 
 
 def test_lines_with_no_trace_id_are_only_counted():
@@ -165,12 +165,12 @@ def test_lines_with_no_trace_id_are_only_counted():
 @pytest.mark.parametrize(
     ("line", "options", "message"),
     [
-        (span(), {"format": None}, r'--format jsonl.*{"trace_id": "t"'),
-        ("level=info trace_id=1", {"format": None}, "--format logfmt"),
+        (span(), {"format": "lines"}, r'this is JSON.*{"trace_id": "t"'),
+        ("level=info trace_id=1", {"format": None}, "--field time=KEY"),
         (
-            {"traceId": "t", "ctx": {"id": 1}},
+            {"flow": "t", "ctx": {"id": 1}},
             {},
-            "no trace_id. Its keys are traceId, ctx.id; map one with --field trace=KEY",
+            "no trace or request id. Its keys are flow, ctx.id; map one with --field trace=KEY",
         ),
         (span(start=1, end=2), {}, "--time-unit"),
         ("plain text", {}, "check --format"),
@@ -186,7 +186,7 @@ def test_when_nothing_parses_the_message_has_the_fix(line, options, message):
     [
         {"field": "id=x"},
         {"format": "xml"},
-        {"format": None, "keep": "x"},
+        {"format": "lines", "keep": "x"},
         {"pattern": "(", "format": None},
         {"pattern": "(?P<trace>.)", "format": None},
         {"time_unit": "h"},
@@ -244,7 +244,7 @@ def test_half_a_surrogate_pair_beside_nan_is_malformed():
 
 
 def test_a_line_cannot_pass_for_a_record_of_another_format():
-    forged = make_records([("2026-01-01T00:00:00Z",) * 2 + ("forged", "web", "null", "a")], [b"text"])
+    forged = make_records([(0,) + ("2026-01-01T00:00:00Z",) * 2 + ("forged", "web", "null", "a")], [b"text"])
     Path("a.log").write_bytes(model.span_line().encode().replace(b"\n", b"\r") + forged + b"\njunk\n")
     assert run_traces("a.log", rejects="rejects.jsonl").traces == 1
     assert rejected("line", "text") == [(2, forged.decode().strip("\n")), (4, "junk")]

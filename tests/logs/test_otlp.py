@@ -17,7 +17,7 @@ SECOND = 1_767_225_600 * 10**9
 
 def span(trace=1, id=1, parent=0, **others):
     fields = {
-        "traceId": f"{trace:032x}",
+        "traceId": f"f{trace:031x}",
         "spanId": f"{id:016x}",
         "parentSpanId": f"{parent:016x}" if parent else "",
     }
@@ -130,13 +130,13 @@ def test_kept_attributes_and_names():
 
 
 @pytest.mark.parametrize("chunk_size", [5, 1 << 20])
-def test_the_first_line_that_is_recognised_decides_for_its_file(chunk_size, monkeypatch):
+def test_the_first_record_with_an_id_decides_for_its_file(chunk_size, monkeypatch):
     monkeypatch.setattr(detection, "SAMPLE_LINES", 3)
     otlp, plain = request(span()), model.span_line("plain")
     for lines, traces, malformed in [
-        (["banner\n", "\n", otlp, plain], [f"{1:032x}"], [1, 4]),
+        (["banner\n", "\n", otlp, plain], [f"f{1:031x}", "plain"], []),
         (["banner\n", plain, otlp], ["plain"], [1, 3]),
-        (["banner\n"] * 3 + [otlp, plain], ["plain"], [1, 2, 3, 4]),
+        (["banner\n"] * 3 + [otlp, plain], [f"f{1:031x}", "plain"], []),
     ]:
         run(*lines, chunk_size=chunk_size)
         assert [trace["id"] for trace in read_jsonl("out.jsonl")] == traces

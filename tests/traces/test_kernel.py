@@ -14,7 +14,7 @@ from streamer.engine.records import Lines
 from streamer.kernel import kernel_in_use
 from streamer.traces.format import TraceFormat
 from streamer.traces.linked import LinkedSpans
-from streamer.traces.spans import make_records
+from streamer.traces.spans import KEEPS, Details, make_records
 from tests import model
 from tests.running import COMMAND, FIXTURES, cli, read_jsonl
 
@@ -108,7 +108,8 @@ def test_usual_spellings_never_reach_python(monkeypatch):
     lines = Lines(text.replace("\n", " \r\n").encode(), range(3))
     assert compiled.CompiledTraceFormat().group(lines, True).output.count(b"\n") == 3
     record = make_records(
-        [(*times[:2], "t", "a service", "null", "a", msgspec.Raw(b'{"a":"\\n"}'))], [b'"text"']
+        [(KEEPS, *times[:2], "t", "a service", "null", "a", Details(attributes=msgspec.Raw(b'{"a":"\\n"}')))],
+        [b'"text"'],
     )
     assert (
         b'"attributes":{"a":"\\n"}' in compiled.CompiledTraceFormat().group(Lines(record, [0]), True).output

@@ -1,6 +1,5 @@
 """Each trace as one OTLP/JSON export request."""
 
-import re
 from collections.abc import Iterable
 from decimal import Decimal
 from typing import Any, NamedTuple
@@ -11,10 +10,11 @@ from streamer.engine.counters import Refusal
 from streamer.outputs.destination import TableData
 from streamer.traces.linked import LinkedSpans
 from streamer.traces.otlp_ids import SPAN_ID, TRACE_ID, IdKind
+from streamer.traces.spans import Details, Event, decode_details
 from streamer.traces.times import nanoseconds
 
 _OPENING, _CLOSING = b'{"resourceSpans":[', b"]}"
-_HEX = re.compile(r"(?:0x)?((?!0*$)[0-9a-f]+)", re.IGNORECASE | re.ASCII)
+_NO_DETAILS, _INFERRED = Details(), {"streamer.inferred": True}
 _TO_MICROSECONDS = len("2026-01-01T00:00:00.000000")  # No time this short has finer digits.
 _decode_attributes = msgspec.json.Decoder(dict[str, Any], float_hook=Decimal).decode
 
@@ -37,22 +37,33 @@ class OtlpEncoder(NamedTuple):
 
 
 def _request(linked: LinkedSpans, tree: int) -> dict[str, Any]:
-    """Spans are named after their service, which is all that a tree knows of them."""
+    """A span has a parent only if that was logged. One with no name has that of its service."""
     trace_id, own_trace = _id(linked.trace[tree], TRACE_ID)
     by_service: dict[str, list[dict[str, Any]]] = {}
     ids: dict[str, str] = {}
     for at in sorted(linked.spans_of(tree), key=linked.level.__getitem__):
+        details = decode_details(linked.details[at]) if linked.details[at] else _NO_DETAILS
         ids[linked.id[at]], own_span = _id(linked.id[at], SPAN_ID)
         span: dict[str, Any] = {"traceId": trace_id, "spanId": ids[linked.id[at]]}
-        if caller := linked.caller[at]:
-            span["parentSpanId"] = ids[caller]
-        span["name"] = service = linked.service[at]
+        if caller := details.caller if details.detached else linked.caller[at]:
+            span["parentSpanId"] = ids.get(caller) or _id(caller, SPAN_ID)[0]
+        span["name"] = details.name or linked.service[at]
+        if linked.kind[at]:
+            span["kind"] = linked.kind[at]
         span["startTimeUnixNano"] = _time(linked.start[at], linked.began[at])
         span["endTimeUnixNano"] = _time(linked.end[at], linked.ended[at])
-        kept = _decode_attributes(linked.attributes[at]) if linked.attributes[at] else {}
-        if attributes := kept | own_trace | own_span:
+        if (
+            attributes := _kept(details.attributes)
+            | own_trace
+            | own_span
+            | (_INFERRED if details.inferred else {})
+        ):
             span["attributes"] = _attributes(attributes)
-        by_service.setdefault(service, []).append(span)
+        if details.events:
+            span["events"] = list(map(_event, details.events))
+        if details.error:
+            span["status"] = {"code": 2}
+        by_service.setdefault(linked.service[at], []).append(span)
     if len(set(ids.values())) < len(ids):
         raise _UnfitError("two of the trace's span ids are the same number in hex")
     resources = [
@@ -70,14 +81,22 @@ def merged(requests: Iterable[bytes]) -> bytes:
 
 
 def _id(name: str, kind: IdKind) -> tuple[str, dict[str, str]]:
-    """The id in hex, and the attribute that keeps the original if it had to be hashed."""
-    if (digits := _HEX.fullmatch(name)) and len(digits[1]) == kind.digits:
-        return digits[1].lower(), {}
-    return kind.hashed(name), {kind.attribute: name}
+    """The id in hex, and the attribute that keeps the original if that is needed."""
+    id, is_plain = kind.mapped(name)
+    return id, {} if is_plain else {kind.attribute: name}
 
 
-def _time(text: str, microseconds: int) -> str:
-    total = 1000 * microseconds if len(text) <= _TO_MICROSECONDS else nanoseconds(text)
+def _event(event: Event) -> dict[str, Any]:
+    attributes = _attributes(({"level": event.level} if event.level else {}) | _kept(event.attributes))
+    return {"timeUnixNano": _time(event.time), "name": event.message, "attributes": attributes}
+
+
+def _kept(attributes: msgspec.Raw) -> dict[str, Any]:
+    return _decode_attributes(attributes) if attributes else {}
+
+
+def _time(text: str, microseconds: int | None = None) -> str:
+    total = nanoseconds(text) if microseconds is None or len(text) > _TO_MICROSECONDS else 1000 * microseconds
     if not 0 <= total < 2**64:
         raise _UnfitError("OTLP has no times before 1970 or after 2554")
     return str(total)

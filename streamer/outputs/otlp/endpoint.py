@@ -71,27 +71,24 @@ class _Poster(Writer):
         response = await self._link.persist(partial(self._attempt, merged(traces[start:stop])))
         try:
             reply = msgspec.json.decode(response.content, type=_Reply, strict=False)
-        except msgspec.DecodeError:
-            reply = _Reply()
+        except ValueError:
+            is_text = response.headers.get("content-type", "text/plain").startswith("text/plain")
+            reply = _Reply(message=response.text.strip() if is_text else "")
+        answer = f"{describe(response)}: {reply.message[:500]}".rstrip(": ")
         if response.status_code == 413 and stop - start > 1:
             await self._post(traces, start, middle := (start + stop) // 2, refusals)
             await self._post(traces, middle, stop, refusals)
         elif response.status_code in (400, 413):
-            why = f"{describe(response)}: {reply.message[:500]}".rstrip(": ")
-            refusals.extend(Refusal(index, why) for index in range(start, stop))
+            refusals.extend(Refusal(index, answer) for index in range(start, stop))
         elif not response.is_success or "html" in response.headers.get("content-type", ""):
-            raise self._link.failure(
-                "it answers with a web page" if response.is_success else describe(response)
-            )
+            raise self._link.failure("it answers with a web page" if response.is_success else answer)
         elif (lost := reply.partial_success) and lost.rejected_spans > 0:
             where = f"the request of {stop - start} trace(s) that starts with this span"
             why = f"the endpoint dropped {lost.rejected_spans} span(s) of {where}: {lost.error_message[:500]}"
             refusals.append(Refusal(start, why.rstrip(": "), lost.rejected_spans))
 
     async def _attempt(self, body: bytes) -> httpx.Response:
-        session = self._link.session
-        headers = [*session.headers, (b"Content-Type", b"application/json")]
-        response = await session.client.post(self._link.url, content=body, headers=headers)
+        response = await self._link.post(body, "application/json")
         if response.status_code in _RETRYABLE:
             raise RetryError(describe(response), retry_after(response))
         return response

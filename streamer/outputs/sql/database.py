@@ -1,5 +1,6 @@
 """What all databases share: which tables may be written, and how."""
 
+import logging
 import unicodedata
 import zlib
 from abc import ABC, abstractmethod
@@ -10,14 +11,16 @@ from dataclasses import dataclass
 import msgspec
 
 from streamer.engine.counters import Refusal
-from streamer.errors import OutputError, StreamerError, UsageError
+from streamer.errors import DeniedError, OutputError, StreamerError, UsageError
 from streamer.job import Job, TracesJob
 from streamer.outputs.destination import Destination, Refuse, TableData, Tables, Writer
-from streamer.outputs.trace_tables import SPANS, TRACES, TraceTables, open_trace_tables
+from streamer.outputs.trace_tables import EVENTS, SPANS, TRACES, TraceTables, open_trace_tables
 from streamer.tables.columns import Column
 from streamer.tables.encoders import RowEncoder
-from streamer.tables.naming import distinct, listed
+from streamer.tables.naming import distinct, listed, match
 from streamer.tables.table import Stored, Table, onto_stored
+
+log = logging.getLogger(__name__)
 
 # Where a daemon notes its last batch, and what of it was refused, in the batch's own transaction.
 RECEIPTS = "_streamer_batches"
@@ -41,6 +44,8 @@ def _fold(name: str) -> str:
 
 
 class SqlDestination(Destination):
+    can_update = True
+
     def __init__(self, job: Job) -> None:
         super().__init__(job)
         self._refuse_file_options()
@@ -49,13 +54,13 @@ class SqlDestination(Destination):
 
     @property
     def trace_tables(self) -> list[str]:
-        return [self.job.table_prefix + table.name for table in (TRACES, SPANS)]
+        return [self.job.table_prefix + table.name for table in (TRACES, SPANS, EVENTS)]
 
     async def trace_encoder(self, tables: Tables) -> TraceTables:
         assert isinstance(self.job, TracesJob)
         opened = await open_trace_tables(self.job, tables)
-        ids = self.row_encoder(opened.spans.table.columns[:1]) if self.job.if_exists == "update" else None
-        return opened._replace(has_units=True, old_spans=ids)
+        ids = self.row_encoder(opened.spans.table.columns[:1])
+        return opened._replace(ids=ids, updates=self.job.if_exists == "update")
 
     def row_encoder(self, columns: Sequence[Column]) -> RowEncoder:
         return self._encoder(tuple(column.kind in ("integer", "number") for column in columns))
@@ -84,6 +89,7 @@ class Database(Writer, ABC):
             raise UsageError(f'the database cannot have a table named "{table.name}"; name it with --table')
         names = distinct([self.storable(field.name) for field in table.fields], _fold, self.max_name)
         if stored := await self._describe(table.name):
+            stored = await self._grown(table, stored, names) if table.may_grow else stored
             table = onto_stored(table, stored, names, may_drop)
             # A key that the database made up could be overwritten.
             if self._job.if_exists == "update" and table.keys:
@@ -111,13 +117,31 @@ class Database(Writer, ABC):
         for name, load in self._loads.items():
             if (
                 load.replaced
-                and not self._job.force
+                and not (self._job.force or load.table.may_shrink)
                 and 2 * (rows := await self._count(name)) < load.replaced
             ):
                 raise StreamerError(
                     f'table "{name}" has {load.replaced:,} rows and would be left with {rows:,}, '
                     "which looks like a broken export; use --force if it is right"
                 )
+
+    async def _grown(self, table: Table, stored: Stored, names: Sequence[str]) -> Stored:
+        found = match(names, [column.name for column in stored.columns])
+        lacking = [at for at, column in enumerate(found) if column is None]
+        if required := [names[at] for at in lacking if table.fields[at].required]:
+            raise StreamerError(
+                f'table "{table.name}" has no column for {listed(required)}; use --table-prefix'
+            )
+        added = list(map(self._design(table, names).__getitem__, lacking))
+        try:
+            if added and not self._job.dry_run:
+                await self._add_columns(table.name, added)
+        except DeniedError as error:
+            log.warning(
+                'table "%s" goes without %s: %s', table.name, listed([own.name for own in added]), error
+            )
+            return stored
+        return stored._replace(columns=(*stored.columns, *added))
 
     async def _make_way(self, load: TableLoad) -> None:
         name, policy = load.table.name, self._job.if_exists or "fail"
@@ -181,6 +205,10 @@ class Database(Writer, ABC):
 
     @abstractmethod
     async def _create(self, load: TableLoad) -> None: ...
+
+    @abstractmethod
+    async def _add_columns(self, name: str, columns: Sequence[Column]) -> None:
+        """Before anything else is done to the table."""
 
     @abstractmethod
     async def _store(self, tables: Sequence[TableData], refuse: Refuse) -> None: ...

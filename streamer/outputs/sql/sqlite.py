@@ -198,6 +198,14 @@ class Sqlite(Database):
                 raise
             raise StreamerError(f'SQLite cannot make table "{load.table.name}": {error.__cause__}') from None
 
+    async def _add_columns(self, name: str, columns: Sequence[Column]) -> None:
+        for column in columns:
+            await self._query(f"ALTER TABLE {quote(name)} ADD COLUMN {quote(column.name)} {column.sql}")
+
+    async def stored_trees(self, table: str, ids: Sequence[str]) -> list[str]:
+        sql = f"SELECT tree FROM {quote(table)} WHERE id IN (SELECT value FROM json_each(?))"
+        return [tree for (tree,) in await self._query(sql, msgspec.json.encode(ids).decode())]
+
     async def _store(self, tables: Sequence[TableData], refuse: Refuse) -> None:
         if refused := await self._in_thread(lambda: self._store_all(tables)):
             await refuse(refused)

@@ -4,7 +4,6 @@ import os
 from codecs import BOM_UTF8
 from collections.abc import AsyncGenerator, Sequence
 from contextlib import aclosing
-from copy import copy
 from itertools import groupby
 from typing import NamedTuple
 from urllib.parse import urlsplit
@@ -27,6 +26,7 @@ from streamer.sources.opening import Opener, SourceOrigin
 
 # The shuffle has a blob for every pair of a task and a partition, and Dask spends about 0.1 ms on each.
 MOST_TASKS, _MOST_PARTITIONS = 4096, 1024
+_MOST_ANNOUNCED = 50  # small files whose format the client finds, so as to tell the user
 _MOST_SPLITS = 256  # in one task
 _COMPRESSION_RATIO = 8
 _SAMPLE_BYTES = 4096
@@ -48,7 +48,8 @@ class Split(NamedTuple):
     is_compressed: bool  # the file as a whole
     entry: Entry | None = None
     range: Range | None = None  # It has the lines that start in this.
-    detection: Detection | None = None  # of its log's format, by the lines before it
+    detection: Detection | None = None  # of its log's format, unless its reader must find that
+    modified: float | None = None
 
     @property
     def is_continuation(self) -> bool:
@@ -95,7 +96,10 @@ async def divide(job: Job, origins: Sequence[SourceOrigin]) -> Division:
         if blob not in located:
             where = os.path.join(os.getcwd(), given.path) if isinstance(given, Local) else str(given)
             located[blob] = Location(where, blob.name, blob.size, await _stamp(blob))
-    wholes = [Split(index, located[o.blob], o.is_compressed, o.entry) for index, o in enumerate(origins)]
+    wholes = [
+        Split(index, located[o.blob], o.is_compressed, o.entry, modified=o.modified)
+        for index, o in enumerate(origins)
+    ]
     total = sum(split.weight for split in wholes)
     size = max(job.split_size, -(-total // MOST_TASKS))
     bundles: list[list[Split]] = []
@@ -103,10 +107,14 @@ async def divide(job: Job, origins: Sequence[SourceOrigin]) -> Division:
     for whole, origin in zip(wholes, origins, strict=True):
         has_ranges = not isinstance(origin.blob, HttpBlob) or origin.blob.remote.has_ranges
         is_seekable = has_ranges and not whole.is_compressed
-        is_divisible = is_seekable and not whole.entry and job.is_utf8 and whole.size > size
-        for split in (
-            await _ranges(readers, origin.blob, whole, size) if readers and is_divisible else [whole]
-        ):
+        splits = [whole]
+        is_plain = is_seekable and not whole.entry and job.is_utf8
+        if readers and is_plain and (whole.size > size or whole.source < _MOST_ANNOUNCED):
+            detection = await _detect(readers.detector(whole.location.name, whole.modified), origin.blob)
+            splits = _ranges(
+                whole._replace(detection=detection), size if detection.is_divisible else whole.size
+            )
+        for split in splits:
             is_full = not bundles or weight + split.weight > size or len(bundles[-1]) >= _MOST_SPLITS
             # An archive that must be downloaded or inflated whole is read by one task.
             if is_full and (is_seekable or not bundles or bundles[-1][-1].location is not split.location):
@@ -118,25 +126,28 @@ async def divide(job: Job, origins: Sequence[SourceOrigin]) -> Division:
     return Division(list(bundles), min(partitions, _MOST_PARTITIONS))
 
 
-async def _ranges(readers: LogReaders, blob: Blob, whole: Split, most: int) -> list[Split]:
-    detector, count, splits = readers.detector(), -(-whole.size // most), []
-    for index in range(count):
-        own = whole.size * index // count, whole.size * (index + 1) // count
-        splits.append(whole._replace(range=own, detection=copy(detector.detection)))
-        if not detector.detection.format:
-            await _detect(detector, blob, await _whole_lines(blob, *own))
-    return splits
+def _ranges(whole: Split, most: int) -> list[Split]:
+    if whole.size <= most:
+        return [whole]
+    count = -(-whole.size // most)
+    return [
+        whole._replace(range=(whole.size * at // count, whole.size * (at + 1) // count))
+        for at in range(count)
+    ]
 
 
-async def _detect(detector: FormatDetector, blob: Blob, lines: Range) -> None:
-    """Shows the detector these lines, until it has decided."""
-    (start, stop), cutter = lines, Cutter()
-    cutter.feed(BOM_UTF8 * bool(start))  # as `_Range` does
-    while start < stop and not detector.detection.format:
-        cuts = cutter.feed(await blob.read_range(start, start := min(start + _SCAN_BYTES, stop)))
-        for cut in cuts + (cutter.finish() if start == stop else []):
-            if not cut.too_long:
-                detector.choose(cut.data)
+async def _detect(detector: FormatDetector, blob: Blob) -> Detection:
+    """Shows the detector the file's start, until it has decided. It has no format if it never does."""
+    start, step, cutter, data = 0, _SCAN_BYTES, Cutter(), b""
+    while start < blob.size and not detector.detection.format:
+        cuts = cutter.feed(await blob.read_range(start, start := min(start + step, blob.size)))
+        if any(cut.too_long for cut in cuts):
+            break
+        data += b"".join(cut.data for cut in cuts + (cutter.finish() if start == blob.size else []))
+        step *= 2
+        if data:
+            detector.choose(data, start == blob.size)
+    return detector.detection
 
 
 async def _stamp(blob: Blob) -> object:

@@ -74,7 +74,9 @@ class Relay(Accounting):
 
     async def reject(self, rejects: Sequence[Reject]) -> None:
         if rejects:
-            own = [reject for reject in rejects if reject.reason != "unrelated"] or [most_telling(rejects)]
+            own = [reject for reject in rejects if reject.reason != "unrelated"]
+            if len(own) < len(rejects):
+                own.append(most_telling([reject for reject in rejects if reject.reason == "unrelated"]))
             self.note(Rejected(own, len(rejects) - len(own)), sum(_NOTE_BYTES + len(r.text) for r in own))
             self.count_rejects(own)
             if self.has_too_many_rejects:

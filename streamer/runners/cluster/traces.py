@@ -69,10 +69,10 @@ async def _bucket(link: TaskLink, job: TracesJob, tasks: int, bundle: Bundle, pa
         link.send(blobs)
 
     def detector_for(source: Source) -> Detector:
-        return readers.detector(splits[source].detection)
+        return readers.detector(source.name, splits[source].modified, splits[source].detection)
 
     async with open_task(link, job, tasks, bundle) as (context, relay, sources):
-        readers = LogReaders(job)
+        readers = LogReaders(job, announces=False)
         splits: dict[Source, Split] = dict(zip(sources, bundle, strict=True))
         async with reading(context, sources) as inputs:
             chunks: AsyncIterator[Chunk] = (

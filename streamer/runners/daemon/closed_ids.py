@@ -1,5 +1,6 @@
 """The keys of traces that have closed, in about ten bytes each."""
 
+import sys
 from array import array
 from collections.abc import Iterable
 
@@ -19,6 +20,10 @@ class ClosedKeys:
         while at > 0 and at % 8:
             at = bucket.find(spelled, at + 1)
         return at >= 0
+
+    def count(self, key: int) -> int:
+        bucket = bytes(self._buckets.get(key % _BUCKETS, b""))
+        return array("Q", bucket).count(int.from_bytes(key.to_bytes(8), sys.byteorder))
 
     def add(self, keys: Iterable[int]) -> None:
         buckets = self._buckets

@@ -73,14 +73,14 @@ class Committer:
         if isinstance(self.output, Appender):
             self.output.claim()
 
-    def write_traces(self, encoded: EncodedTraces) -> None:
+    def write_traces(self, encoded: EncodedTraces, updates: bool = False) -> None:
         self.reject(encoded.rejects)
         self._status.progress.saw_trees(encoded.trees)
         if isinstance(self.output, Appender):
             self.output.add(encoded.tables)
             self._appended.add(encoded.counters)
         elif units := encoded.units:
-            self.output.add_traces(encoded.tables, list(map(units.at, range(len(units.depths)))))
+            self.output.add_traces(encoded.tables, list(map(units.at, range(len(units.depths)))), updates)
 
     def write_rows(self, bound: BoundTable, rows: Rows, text: RecordText) -> None:
         """Those that win their keys are written, and the others rejected."""

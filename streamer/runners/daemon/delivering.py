@@ -56,10 +56,10 @@ class Deliverer:
         self._state.set(f"owns {table.name}", True)
         return self._tables[table.name], encoder
 
-    def add_traces(self, tables: Sequence[TableData], units: Sequence[Unit]) -> None:
+    def add_traces(self, tables: Sequence[TableData], units: Sequence[Unit], updates: bool) -> None:
         if units:
             saved = [SavedUnit(list(unit.places), list(unit.texts), depth=unit.depth) for unit in units]
-            self._deliveries.append(Delivery(list(map(self._saved, tables)), saved))
+            self._deliveries.append(Delivery([self._saved(own, updates) for own in tables], saved))
 
     def add_rows(
         self, table: Table, data: bytes, claims: Sequence[bytes], turn: Turn, record: Record
@@ -154,10 +154,10 @@ class Deliverer:
                 )
             )
 
-    def _saved(self, data: TableData) -> SavedRows:
+    def _saved(self, data: TableData, updates: bool = False) -> SavedRows:
         table = self._tables.get(data.table)
         columns = [column.name for column in table.columns] if table else []
-        key = list(table.keys[0]) if table and self._job.if_exists == "update" else None
+        key = list(table.keys[0]) if table and (updates or self._job.if_exists == "update") else None
         return SavedRows(data.table, columns, key, data.data, data.deletes)
 
     def _unit(self, delivery: Delivery, saved: SavedUnit) -> Unit:

@@ -5,8 +5,11 @@ which files are packed, which format 1 told from their names, has a setting for 
 Export for each file that was reloaded, where format 1 kept its Stamp.
 """
 
+from array import array
+
 import msgspec
 from msgspec.structs import replace
+from xxhash import xxh64_intdigest
 
 from streamer.engine.fragments import Fragment, lines_of
 from streamer.errors import StreamerError
@@ -19,6 +22,7 @@ from streamer.sources.tail.checkpoint import Checkpoint
 from streamer.sources.tail.stamps import Stamp
 from streamer.tables.header import Layout
 from streamer.traces.linking import trace_format
+from streamer.traces.spans import read_spans
 
 _encode = msgspec.msgpack.encode
 
@@ -42,26 +46,36 @@ def migrate(job: Job, state: State) -> None:
     ]
     state.stage("UPDATE loaded SET stamp = ? WHERE path = ?", loaded)
     if isinstance(job, TracesJob):
-        _extract_open_traces(LogReaders(job), state)
+        _extract_open_traces(LogReaders(job, announces=False), state)
     state.commit()
 
 
 def _extract_open_traces(readers: LogReaders, state: State) -> None:
-    extract, format = readers.reader(readers.given or "lines"), trace_format()
+    format = trace_format()
+    closed = {key for (keys,) in state.query("SELECT keys FROM closed") for key in array("Q", keys)}
 
     def as_records(fragment: Fragment) -> Fragment:
         lines = lines_of([fragment])
+        extract, _ = readers.detector("", None).choose(lines.data, is_last=True)
         records = extracted.records if (extracted := extract(lines)) else lines
-        if format.find_keys(records).keys.tolist() != [fragment.key] * len(lines.places):
+        traces, _ = read_spans(records)
+        # An id is now written without 0x or a padding of zeros, which changes its key.
+        spellings = (
+            f"{prefix}{'0' * zeros}{id}" for id in traces for prefix in ("", "0x") for zeros in (0, 16)
+        )
+        is_same = fragment.key in {xxh64_intdigest(spelling.encode()) for spelling in spellings}
+        if not is_same or sum(map(len, traces.values())) != len(lines.places):
             raise StreamerError(
                 f"the state in {display_name(state.folder)} has open traces that were read with another "
                 "--format, --pattern or --field; start once with the earlier options"
             )
-        return replace(fragment, data=records.data)
+        key = fragment.key if fragment.key in closed else format.find_keys(records).keys[0]
+        return replace(fragment, key=key, data=records.data)
 
     for id, saved in state.query("SELECT id, fragments FROM buffered"):
         fragments = list(map(as_records, state.decode(saved, list[Fragment])))
         state.stage("UPDATE buffered SET fragments = ? WHERE id = ?", [(_encode(fragments), id)])
     evicted = state.query("SELECT rowid, fragment FROM evicted")
-    rows = ((_encode(as_records(state.decode(saved, Fragment))), id) for id, saved in evicted)
-    state.stage("UPDATE evicted SET fragment = ? WHERE rowid = ?", rows)
+    changed = [(id, as_records(state.decode(saved, Fragment))) for id, saved in evicted]
+    rows = ((own.key - 2**63, _encode(own), id) for id, own in changed)
+    state.stage("UPDATE evicted SET key = ?, fragment = ? WHERE rowid = ?", rows)

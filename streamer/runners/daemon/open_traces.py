@@ -5,7 +5,7 @@ keys that it closed are one row of `closed`. Only fragments that are evicted get
 """
 
 from array import array
-from collections import OrderedDict
+from collections import OrderedDict, deque
 from collections.abc import Callable, Iterable
 from itertools import islice
 from statistics import median_low
@@ -72,6 +72,8 @@ class OpenTraces:
         self._rounds: dict[int, _Round] = {}
         self._closed: dict[int, _Closed] = {}  # by round
         self._remembered = ClosedKeys()
+        self._reopened: set[int] = set()
+        self._expired: deque[int] = deque(maxlen=10_000)
         self._held = self._bytes = 0
         self._round = _Round(self._restore(is_parked) + 1, 0, [])
 
@@ -84,15 +86,28 @@ class OpenTraces:
         )
 
     def add(self, fragments: Iterable[Fragment], now: float) -> list[Fragment]:
-        """Returns those that are late."""
+        """Returns those that are late, and cannot start another part."""
         late = []
         self._round.seen = now
         for fragment in fragments:
             if fragment.key in self._remembered:
-                late.append(fragment)
-            else:
-                self._hold(self._round, fragment)
+                if not fragment.may_be_late:
+                    late.append(fragment)
+                    continue
+                self._reopened.add(fragment.key)
+            self._hold(self._round, fragment)
         return late
+
+    def part_of(self, key: int) -> int:
+        """For a group that has just been taken. Ask once."""
+        if key not in self._reopened:
+            return 1
+        self._reopened.remove(key)
+        return max(2, self._remembered.count(key))
+
+    def has_expired(self, key: int) -> bool:
+        """Whether it was lately closed for want of a root."""
+        return key in self._expired
 
     def take_due(self, passed: Passed | None, quiet_until: float | None, now: float) -> list[list[Fragment]]:
         """Closes groups, as many as one round should write.
@@ -104,6 +119,8 @@ class OpenTraces:
         for key in self._due_keys(passed, quiet_until):
             group = self._rooted.pop(key, None) or self._rootless.pop(key)
             self._unschedule(group)
+            if not group.has_root:
+                self._expired.append(key)
             fragments = self._evicted(key) if group.is_evicted else []
             for round, fragment in group.held:
                 self._let_go(round, fragment)
@@ -240,13 +257,16 @@ class OpenTraces:
         for id, seen, clock, keys in state.query("SELECT * FROM closed ORDER BY id"):
             self._closed[last := id] = _Closed(seen, clock, array("Q", keys))
             self._remembered.add(self._closed[id].keys)
+        [(first,)] = state.query("SELECT min(id) FROM buffered")
+        recent = (item for item in self._closed.items() if first is not None and item[0] >= first)
+        closed_in = {key: id for id, closed in recent for key in closed.keys}
         for seen, data in state.query("SELECT seen, fragment FROM evicted ORDER BY rowid"):
             if not is_parked(fragment := state.decode(data, Fragment)):
                 self._note(fragment, seen).is_evicted = True
         for id, seen, data in state.query("SELECT * FROM buffered ORDER BY id"):
             round = self._rounds[id] = _Round(id, seen, [])
             last = max(last, id)
-            fragments = [own for own in state.decode(data, list[Fragment]) if own.key not in self._remembered]
+            fragments = [own for own in state.decode(data, list[Fragment]) if closed_in.get(own.key, -1) < id]
             for fragment in (kept := [own for own in fragments if not is_parked(own)]):
                 self._hold(round, fragment)
             if len(kept) < len(fragments):
@@ -261,6 +281,7 @@ class OpenTraces:
             if not kept:
                 del self._rounds[id]
                 state.stage("DELETE FROM buffered WHERE id = ?", [(id,)])
+        self._reopened = {key for key in self._rooted if key in self._remembered}
         return last
 
 

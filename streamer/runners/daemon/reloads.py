@@ -137,8 +137,13 @@ class Reloader:
         async def load_if_later(run: Run) -> dict[str, Any]:
             for table in run.plan.tables:
                 if age.is_before(held := self._state.get(f"export {table}", Age, age)):
+                    other = (
+                        "its earlier version"
+                        if held.path == age.path
+                        else display_name(os.fsdecode(held.path))
+                    )
                     raise _OlderError(
-                        f'it is older than {display_name(os.fsdecode(held.path))}, which table "{table}" holds; '
+                        f'it is older than {other}, by name or time, which table "{table}" holds; '
                         "to load it all the same, run once without --follow"
                     )
             return await load_rows(run)

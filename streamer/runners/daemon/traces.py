@@ -8,7 +8,6 @@ from functools import partial
 from itertools import islice
 from statistics import median_low
 
-import msgspec
 from anyio import to_thread
 
 from streamer.engine.extraction import Scanned, scan
@@ -22,6 +21,7 @@ from streamer.engine.fragments import (
     sight_ids,
 )
 from streamer.engine.hash_partition import reject_too_many
+from streamer.engine.lines import terminated
 from streamer.engine.pool import PoolCall
 from streamer.engine.records import (
     MAX_GROUP_BYTES,
@@ -33,11 +33,12 @@ from streamer.engine.records import (
     reject_text,
 )
 from streamer.job import TracesJob
-from streamer.logs.detection import Detection, LogReaders
 from streamer.outputs.paths import is_stream
 from streamer.outputs.trace_encoding import EncodedTraces, TraceEncoding
 from streamer.runners.daemon.alignment import Alignment
 from streamer.runners.daemon.follower import Follower
+from streamer.runners.daemon.framing import Framer
+from streamer.runners.daemon.joining import with_stored
 from streamer.runners.daemon.open_traces import OpenTraces
 from streamer.runners.daemon.pacing import Pacer
 from streamer.runners.daemon.status import StoppedError
@@ -49,9 +50,8 @@ log = logging.getLogger(__name__)
 
 _MOST_ALIGNED_BYTES = 512 << 20  # of one file
 _OPEN_PER_BUFFERED = 2
-_LINE_COST = (
-    160  # The least that a line counts for in a round, since each may become a reject or an open trace.
-)
+# The least that a line counts for in a round, since each may become a reject or an open trace.
+_LINE_COST = 220
 _WARNING_SECONDS = 60
 
 
@@ -61,7 +61,7 @@ class TraceFollower(Follower):
     async def start(self) -> None:
         await super().start()
         destination = self.committer.destination
-        self._readers = LogReaders(self.job)
+        self._framer = Framer(self.job, self.state, self.tailer)
         self._format = trace_format()
         self._round_bytes = max(self.pool.window - 1, 2) * self.job.chunk_size
         self._pacer = Pacer(self.job, self.tailer, self._round_bytes)
@@ -85,6 +85,7 @@ class TraceFollower(Follower):
 
     async def process(self, due: list[FollowedFile], now: float) -> bool:
         tailer = self.tailer
+        due = list({*due, *self._framer.overdue(now)})
         if self._pacer.needs_aligning(due):
             await self._align(due)
         chunks = await to_thread.run_sync(self._read, due, now) if due and not self._must_pause(now) else []
@@ -97,9 +98,14 @@ class TraceFollower(Follower):
 
         is_behind = tailer.is_unsure or any(followed.is_behind for followed in tailer.active)
         quiet_until = None if is_behind else math.inf if tailer.has_ended else tailer.surveyed_at
+        quiet_until = quiet_until and min(quiet_until, self._framer.held_since)
         closing = self._groups.take_due(self._pacer.passed(), quiet_until, now)
-        async for _, encoded in self.pool.map(self._encodings(closing)):
-            self.committer.write_traces(encoded)
+        by_part: dict[int, list[list[Fragment]]] = {}
+        for group in closing:
+            by_part.setdefault(self._groups.part_of(group[0].key), []).append(group)
+        for part, groups in by_part.items():
+            async for joins, encoded in self.pool.map(self._encodings(groups, part)):
+                self.committer.write_traces(encoded, joins)
         self._groups.save()
         self.status.open_traces = self.status.progress.buffered = len(self._groups)
         return (bool(chunks) and is_behind) or len(closing) > 5000 or tailer.has_ended
@@ -122,12 +128,13 @@ class TraceFollower(Follower):
 
         def previews() -> Generator[tuple[FollowedFile, TailChunk, Extract | None]]:
             for followed in sorted(due, key=lambda own: (own.unread, own.checkpoint.id)):
-                chunks = tailer.preview(followed, self.job.chunk_size)
+                chunks, detector = (
+                    tailer.preview(followed, self.job.chunk_size),
+                    self._framer.detector(followed),
+                )
                 for chunk in islice(chunks, _MOST_ALIGNED_BYTES // self.job.chunk_size):
-                    while chunk.data and not chunk.reject:
-                        part, extract = self._choose_format(chunk)
-                        yield followed, part, extract
-                        chunk = chunk._replace(data=chunk.data[len(part.data) :])
+                    if not chunk.reject:
+                        yield followed, chunk, detector.choose(terminated(chunk.data), is_last=True)[0]
 
         async def calls() -> AsyncIterator[tuple[FollowedFile, PoolCall[Scanned[Sighting]]]]:
             with closing(previews()) as items:
@@ -153,29 +160,13 @@ class TraceFollower(Follower):
     def _read(self, due: list[FollowedFile], now: float) -> list[tuple[TailChunk, Extract | None]]:
         chunks: list[tuple[TailChunk, Extract | None]] = []
         room, size = self._round_bytes, -(-self.job.chunk_size // 2)
-        for followed in self._pacer.turns(due, lambda: room > 0):
-            if chunk := self.tailer.peek(followed, size, now):
-                chunk, extract = self._choose_format(chunk)
-                followed.advance(chunk)
-                chunks.append((chunk, extract))
-                if (
-                    room := room - max(len(chunk.data), _LINE_COST * (followed.checkpoint.line - chunk.line))
-                ) < -self._round_bytes:
+        for followed in self._pacer.turns(due, lambda: room > 0):  # noqa: B023
+            if taken := self._framer.take(followed, size, now):
+                chunks.append(taken)
+                room -= max(len(taken[0].data), _LINE_COST * (followed.checkpoint.line - taken[0].line))
+                if room < -self._round_bytes:
                     break
         return chunks
-
-    def _choose_format(self, chunk: TailChunk) -> tuple[TailChunk, Extract | None]:
-        """As many of the chunk's lines as one format reads, and what reads them."""
-        if chunk.reject:
-            return chunk, None
-        checkpoint = chunk.followed.checkpoint
-        detector = self._readers.detector(
-            self.state.decode(checkpoint.note, Detection) if checkpoint.note else None
-        )
-        extract, size = detector.choose(chunk.data)
-        if not self._readers.given:
-            checkpoint.note = msgspec.msgpack.encode(detector.detection)
-        return chunk._replace(data=chunk.data[:size]), extract
 
     async def _parsings(
         self, chunks: list[tuple[TailChunk, Extract | None]], find: Callable[[Lines], Fragments]
@@ -187,14 +178,16 @@ class TraceFollower(Follower):
                 yield chunk, PoolCall(scan, extract, self.lines_of(chunk), find, size=len(chunk.data))
 
     async def _encodings(
-        self, groups: list[list[Fragment]]
-    ) -> AsyncIterator[tuple[None, PoolCall[EncodedTraces]]]:
+        self, groups: list[list[Fragment]], part: int
+    ) -> AsyncIterator[tuple[bool, PoolCall[EncodedTraces]]]:
+        """With whether they join traces that are stored."""
+        encoding, destination = self._encoding, self.committer.destination
+        if joins := part > 1 and destination.can_update:
+            encoding, part = encoding._replace(encoder=encoding.encoder._replace(updates=True)), 1  # type: ignore[union-attr, call-arg]
         fragments: list[Fragment] = []
         size = 0
         for group in groups:
-            if (
-                len(group) > 1
-            ):  # Of two identical spans, that in the earlier file stays, as in a one-shot run.
+            if len(group) > 1:  # Of two identical spans, the earlier file's stays, as in a one-shot run.
                 group.sort(key=Fragment.first_place)
             own_size = sum([len(fragment.data) for fragment in group])
             if own_size > MAX_GROUP_BYTES or sum([len(own.places) for own in group]) > 8 * MAX_GROUP_RECORDS:
@@ -204,27 +197,35 @@ class TraceFollower(Follower):
                 fragments += group
                 size += own_size
             if fragments and (size >= self.job.chunk_size or group is groups[-1]):
-                yield None, PoolCall(self._encoding.encode, lines_of(fragments), size=size)
+                records = lines_of(fragments)
+                records = await with_stored(records, destination, self.status) if joins else records
+                yield joins, PoolCall(encoding.encode, records, part, size=size)
                 fragments, size = [], 0
 
     def _reject_late(self, late: list[Fragment], followed: FollowedFile, now: float) -> None:
         if not late:
             return
+        # A root that comes late shows that its trace was closed for want of one.
+        is_expired = [own.has_root or self._groups.has_expired(own.key) for own in late[:100]]
+        option, patience = (
+            ("--expire", self.job.expire)
+            if 2 * sum(is_expired) > len(is_expired)
+            else ("--wait", self.job.wait)
+        )
         data, places = lines_of(late)
-        message = "its trace was already closed; a longer --wait keeps traces open for it"
+        message = f"its trace was already closed; a longer {option} keeps traces open for it"
+        texts = (reject_text(original(text)) for text in data.splitlines())
         self.committer.reject(
-            [
-                Reject(p, "late", message, reject_text(original(t)))
-                for p, t in zip(places, data.splitlines(), strict=True)
-            ]
+            [Reject(place, "late", message, text) for place, text in zip(places, texts, strict=True)]
         )
         if now - self._warned_at >= _WARNING_SECONDS:
             self._warned_at = now
             clocks = [time for other in self.tailer.active if (time := other.checkpoint.clock.time)]
-            lag = (
-                max(clocks, default=0) - median_low(self._format.find_times(lines_of(late[:100])).ends)
-            ) / 1e6
-            wait = math.ceil(max(2 * self.job.wait, min(1.5 * lag, self.job.expire)))
+            lag = max(clocks, default=0) - median_low(self._format.find_times(lines_of(late[:100])).ends)
+            longer = math.ceil(max(2 * patience, min(1.5 * lag / 1e6, self.job.expire)))
             log.warning(
-                "%s has lines that came after their trace was written; try --wait %ds", followed.name, wait
+                "%s has lines that came after their trace was closed; try %s %ds",
+                followed.name,
+                option,
+                longer,
             )

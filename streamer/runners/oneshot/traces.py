@@ -23,9 +23,12 @@ async def build_traces(run: Run) -> dict[str, Any]:
     context, plan, writer, _ = run
     assert isinstance(plan.job, TracesJob)
     readers, encoding = LogReaders(plan.job), await open_encoding(run)
+    times = {source: origin.modified for source, origin in plan.opener.origins.items()}
 
     async def group(format: GroupFormat, staged: Scratch) -> None:
-        await run_grouped(context, plan.sources, format, staged, lambda source: readers.detector())
+        await run_grouped(
+            context, plan.sources, format, staged, lambda own: readers.detector(own.name, times.get(own))
+        )
 
     if isinstance(encoding.encoder, Trees):
         await write_grouped(run, encoding.encoder.table, lambda staged: group(trace_format(), staged))

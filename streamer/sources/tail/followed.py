@@ -17,7 +17,7 @@ log = logging.getLogger(__name__)
 
 LINE_BITS = 36  # A place is a followed file's number, shifted left by this, plus a line's number.
 _CUT = "its file went away before this record had its line end"
-_REMAINDER = "this is the rest of a line whose start was written when it had waited --expire for its end"
+_REMAINDER = "this is the rest of a line whose start was taken to be whole, since it had long had no line end"
 
 
 class TailChunk(NamedTuple):
@@ -135,6 +135,9 @@ class FollowedFile:
             size,
             head,
         )
+
+    def look_again(self) -> None:
+        self._looked_to = 0
 
     def distrust(self) -> None:
         """Its file is not as it was, so the next survey must check it."""

@@ -33,7 +33,7 @@ Comparisons = dict[tuple[int, int, int], Comparison]
 
 class Judgement(NamedTuple):
     verdict: Verdict
-    known: FollowedFile | None = None
+    known: FollowedFile | None = None  # With NEW, any whose place it takes.
     comparison: Comparison = Comparison(Match.OTHER)
 
 
@@ -76,7 +76,13 @@ class Matcher:
             match = Match.ALIKE if comparison.is_partial and not is_settled else comparison.match
             if (verdict := judge(evidence._replace(match=match))) is not Verdict.NEW:
                 return Judgement(verdict, known, comparison)
-        return Judgement(Verdict.NEW)
+        replaced = (
+            known
+            for known, own in related
+            if (own.relation, own.whereabouts) == (Relation.SAME_NAME, Whereabouts.MISSING)
+            and not own.was_rotated
+        )
+        return Judgement(Verdict.NEW, next(replaced, None))
 
     def predecessor(self, found: FoundFile) -> Predecessor | None:
         folder, name = os.path.split(found.path)
@@ -121,7 +127,7 @@ class Matcher:
             where,
             self._is_log,
             has_times=self._is_log and bool(_find_time(shared)),
-            is_finished=has_left and not own.is_cut and own.away_at is None,
+            is_finished=has_left and not own.is_cut and own.tail[-1:] in b"\r\n" and own.away_at is None,
             was_rotated=any(copy is not known for copy in self._index.get((own.offset, own.crc), ())),
             is_behind=known.is_behind and not (where is Whereabouts.MOVED and own.size == len(own.head)),
             is_longer=found.size > own.size,

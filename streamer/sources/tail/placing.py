@@ -110,6 +110,8 @@ class Placer:
                 self._files.content(followed)  # so that it can be read even if it is deleted
         if verdict is Verdict.COPY and known:
             log.info("%s is a copy of %s, and is not read", followed.name, known.name)
+        elif verdict is Verdict.NEW and known and 0 < known.checkpoint.offset < 2 * found.size:
+            log.warning("%s has been replaced with other content, and is read from its start", followed.name)
         return followed
 
     def _branch(self, known: FollowedFile, found: FoundFile, now: float) -> FollowedFile:

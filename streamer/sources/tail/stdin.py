@@ -80,8 +80,8 @@ class StdinTailer:
     def may_end(self, followed: FollowedFile, now: float) -> bool:
         return followed.is_final
 
-    def peek(self, followed: FollowedFile, size: int, now: float) -> TailChunk | None:
-        return followed.peek(self, size, followed.is_final)
+    def peek(self, followed: FollowedFile, size: int, now: float, is_trial: bool = False) -> TailChunk | None:
+        return followed.peek(self, size, is_trial or followed.is_final)
 
     def take_changes(self) -> list[Checkpoint]:
         return []

@@ -106,12 +106,13 @@ class Tailer:
         patience = job.expire if own.path == own.origin else min(job.wait, job.expire)
         return self.surveyed_at - followed.active_at >= patience
 
-    def peek(self, followed: FollowedFile, size: int, now: float) -> TailChunk | None:
+    def peek(self, followed: FollowedFile, size: int, now: float, is_trial: bool = False) -> TailChunk | None:
+        """With `is_trial`, it gives a last line that has no line end even if that may still come."""
         self.changed.add(followed)
         if followed.checkpoint.gone_at is not None:
             return followed.peek_rest(size)
         try:
-            return followed.peek(self._files.content(followed), size, self.may_end(followed, now))
+            return followed.peek(self._files.content(followed), size, is_trial or self.may_end(followed, now))
         except UNREADABLE as error:
             self._trouble(followed, error)
             return None

@@ -308,3 +308,14 @@ async def test_logs_that_share_only_a_banner_are_both_read():
         append("logs/b.log", "starting\n", line("t"))
         await settle(running)
     assert (ids(), sorted(rejected("source"))) == (["t"], [("logs/a.log",), ("logs/b.log",)])
+
+
+async def test_a_file_that_never_had_its_last_line_end_is_not_finished():
+    append(CSV, HEADER, rows(1), "2,Bo,12")
+    async with daemon(CsvJob) as running:
+        await settle(running)
+        os.unlink(CSV)
+        await settle(running)
+        append(CSV, HEADER, rows(1), "2,Bo,1234\n", rows(3))
+        await settle(running)
+    assert (numbers(), rejected("text")) == ([1, 2, 3], [("34",)])

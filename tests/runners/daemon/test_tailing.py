@@ -233,4 +233,4 @@ async def test_the_format_of_a_file_is_kept_across_restarts_and_after_skipping()
         async with daemon(from_="end") as running:
             await running.catch_up(60)
         append(LOG, request(span(trace)), line("plain"))
-    assert (ids(), rejected()) == ([f"{n:032x}" for n in (2, 3)], [(3, "malformed"), (5, "malformed")])
+    assert (ids(), rejected()) == ([f"f{n:031x}" for n in (2, 3)], [(3, "malformed"), (5, "malformed")])

@@ -8,7 +8,7 @@ import anyio
 from pymysql.constants import CLIENT
 from pymysql.err import MySQLError
 
-from streamer.errors import OutputError, first_failure
+from streamer.errors import DeniedError, OutputError, first_failure
 from streamer.outputs.sql.mysql.address import Address
 
 _SETTINGS = (
@@ -23,6 +23,7 @@ _ROW_ERRORS = {
     *(1216, 1217, 1451, 1452, 3819, 4025),  # a foreign key or a CHECK
     *(1118, 1242, 1526, 1644),  # too large for InnoDB, our own guard, no partition, a trigger's SIGNAL
 }
+_DENIALS = {1044, 1142, 1143, 1227}
 # No answer; out of connections, space or patience; shutting down; read-only.
 _PASSING_ERRORS = {0, 1021, 1040, 1047, 1053, 1114, 1203, 1205, 1213, 1290, 1836, 1927}
 
@@ -36,6 +37,10 @@ class ServerError(OutputError):
         self.text = text
         self.may_pass = code in _PASSING_ERRORS or 2000 <= code < 3000
         self.is_about_a_row = code in _ROW_ERRORS
+
+
+class _ServerDeniedError(ServerError, DeniedError):
+    pass
 
 
 class _Client(aiomysql.Connection):  # type: ignore[misc]
@@ -155,6 +160,7 @@ class Connection:
         match error.args:
             case (int(code), str(text)):
                 cause = error.__cause__ if isinstance(error.__cause__, OSError) else None
-                return ServerError(self._address, code, f"{text} ({cause})" if cause else text)
+                kind = _ServerDeniedError if code in _DENIALS else ServerError
+                return kind(self._address, code, f"{text} ({cause})" if cause else text)
             case _:
                 return ServerError(self._address, 0, f"the connection was lost ({error})")

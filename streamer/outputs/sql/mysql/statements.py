@@ -32,8 +32,8 @@ class Statements:
         refused = []
 
         async def attempt(data: Sequence[bytes]) -> str | None:
-            framed = zip(frames, data, strict=True)
-            statements = [b"".join((head, memoryview(rows)[:-2], tail)) for (head, tail), rows in framed]
+            framed = zip(frames, (rows.rstrip(b",\n") for rows in data), strict=True)
+            statements = [b"".join((head, rows, tail)) for (head, tail), rows in framed if rows]
             if max(map(len, statements)) > self._max_packet - _PACKET_MARGIN:
                 return f"it is larger than the server's max_allowed_packet of {self._max_packet:,} bytes"
             try:

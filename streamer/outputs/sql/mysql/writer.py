@@ -16,7 +16,7 @@ from anyio.abc import TaskGroup
 from msgspec.structs import replace
 
 from streamer.engine.scratch import Scratch
-from streamer.errors import StreamerError
+from streamer.errors import DeniedError, StreamerError
 from streamer.outputs.destination import Refuse, TableData
 from streamer.outputs.sql.database import (
     RECEIPT_COLUMNS,
@@ -222,6 +222,9 @@ class MySql(Database):
         try:
             await self._admin.execute(sql)
         except ServerError as error:
+            if isinstance(error, DeniedError):
+                del self._staging[load.table.name]
+                self._indexing.pop(load.table.name, None)
             if error.code in _BAD_DEFINITION:
                 raise StreamerError(f'MySQL cannot make table "{load.table.name}": {error.text}') from None
             if error.code != _ROW_TOO_LARGE:
@@ -234,6 +237,21 @@ class MySql(Database):
                 if error.code not in (*_BAD_DEFINITION, _ROW_TOO_LARGE):
                     raise
                 raise StreamerError(f'MySQL cannot make table "{load.table.name}": {error.text}') from None
+
+    async def _add_columns(self, name: str, columns: Sequence[Column]) -> None:
+        text = f" CHARACTER SET utf8mb4 COLLATE {self._collation}"
+        clauses = [
+            f"ADD {quote(column.name)} {column.sql}{text * (column.kind == 'text')}" for column in columns
+        ]
+        await self._admin.execute(f"ALTER TABLE {quote(name)} {', '.join(clauses)}")
+
+    async def stored_trees(self, table: str, ids: Sequence[str]) -> list[str]:
+        lists = (", ".join(map(literal, ids[at : at + 500])) for at in range(0, len(ids), 500))
+        return [
+            row[0]
+            for own in lists
+            for row in await self._admin.rows(f"SELECT tree FROM {quote(table)} WHERE id IN ({own})")
+        ]
 
     async def _store(self, tables: Sequence[TableData], refuse: Refuse) -> None:
         if any(data.table not in self._staging for data in tables):

@@ -1,0 +1,198 @@
+"""The first half of --incomplete keep: from a trace's records to its calls, with the links that were logged."""
+
+from bisect import bisect_right
+from collections import defaultdict
+from collections.abc import Iterable
+from operator import attrgetter
+
+import msgspec
+from msgspec.structs import replace
+from xxhash import xxh64_hexdigest
+
+from streamer.traces.containers import Containers
+from streamer.traces.spans import (
+    CLIENT,
+    CONSUMER,
+    EVENT,
+    KIND_SHIFT,
+    PRODUCER,
+    SERVER,
+    TIMELESS,
+    ZERO_CALLER,
+    Details,
+    Span,
+    decode_details,
+)
+from streamer.traces.trees import NULLS
+
+MADE_UP = "~"  # An absent id becomes this and a hash. A shared one gets this and its service.
+_decode_attributes = msgspec.json.Decoder(dict[str, msgspec.Raw]).decode
+_SIDES = {CLIENT: 0, PRODUCER: 0, SERVER: 2, CONSUMER: 2}
+
+
+class Call(msgspec.Struct, eq=False):
+    span: Span  # whose caller is empty if it names none
+    details: Details
+    parent: "Call | None" = None
+
+    @property
+    def side(self) -> int:
+        return _SIDES.get(self.span.flags >> KIND_SHIFT, 1)
+
+    def absorb(self, record: Span, widens: bool) -> None:
+        """Of two values, that of the record that sorts first stays."""
+        span, ours, theirs = self.span, self.details, _details(record)
+        if widens and not record.flags & TIMELESS:
+            is_first = span.flags & TIMELESS
+            span.flags &= ~TIMELESS
+            if is_first or record.began < span.began:
+                span.began, span.start = record.began, record.start
+            if is_first or record.ended > span.ended:
+                span.ended, span.end = record.ended, record.end
+        if not span.caller and record.caller != span.id:
+            span.caller = record.caller
+        if not span.flags >> KIND_SHIFT:
+            span.flags |= record.flags >> KIND_SHIFT << KIND_SHIFT
+        ours.name, ours.error = ours.name or theirs.name, ours.error or theirs.error
+        ours.events += theirs.events
+        if ours.attributes and theirs.attributes:
+            both = _decode_attributes(ours.attributes)
+            both |= {
+                key: value for key, value in _decode_attributes(theirs.attributes).items() if key not in both
+            }
+            theirs.attributes = msgspec.Raw(msgspec.json.encode(both))
+        ours.attributes = theirs.attributes or ours.attributes
+
+
+def _details(record: Span) -> Details:
+    return decode_details(record.details) if record.details else Details()
+
+
+def _call(record: Span) -> Call:
+    call = Call(replace(record), _details(record))
+    call.details.inferred = bool(record.flags & EVENT)
+    return call
+
+
+def calls_of(records: list[Span]) -> list[Call]:
+    """In sibling order. Each has an id of its own, and a parent if its caller is there, with no cycle."""
+    has_zero = any(record.id == "0" for record in records)
+    for record in records:
+        if record.caller in NULLS or (record.flags & ZERO_CALLER and not has_zero):
+            record.caller = ""
+    records.sort()
+    calls, by_id = _merge(records)
+    _add_loose_events([record for record in records if record.flags & EVENT and not record.id], calls)
+    _link(calls, by_id)
+    _make_ids(calls, by_id)
+    _lend_times(calls)
+    calls.sort(key=attrgetter("span"))
+    _break_cycles(calls)
+    return calls
+
+
+def _merge(records: list[Span]) -> tuple[list[Call], dict[str, dict[str, Call]]]:
+    """Also gives those with ids by id and service, the client's side first."""
+    calls = []
+    by_id: dict[str, dict[str, Call]] = defaultdict(dict)
+    for record in records:
+        if record.flags & EVENT:
+            continue
+        if record.id and (call := by_id[record.id].get(record.service)):
+            call.absorb(record, widens=True)
+            continue
+        calls.append(call := _call(record))
+        if record.id:
+            by_id[record.id][record.service] = call
+    for id, sharing in by_id.items():
+        if len(sharing) > 1:
+            by_id[id] = dict(sorted(sharing.items(), key=lambda item: item[1].side))
+    for record in records:
+        if record.flags & EVENT and record.id:
+            if sharing := by_id[record.id]:
+                call = _among(sharing, record.service)
+                call.absorb(record, widens=call.details.inferred)
+            else:
+                sharing[record.service] = call = _call(record)
+                calls.append(call)
+    return calls, by_id
+
+
+def _among(sharing: dict[str, Call], service: str) -> Call:
+    """What an id means to a service, when several calls may share it."""
+    return sharing.get(service) or next(reversed(sharing.values()))
+
+
+def _add_loose_events(events: list[Span], calls: list[Call]) -> None:
+    """One with no span id goes to its service's smallest call that contains it, or else to the last that began."""
+    by_service: dict[str, list[Call]] = defaultdict(list)
+    for call in sorted(calls, key=attrgetter("span")) if events else ():
+        by_service[call.span.service].append(call)
+    inferred: dict[str, Call] = {}
+    indexes: dict[str, Containers] = {}
+    for event in events:
+        if own := by_service[event.service]:
+            if len(own) > 1 and event.service not in indexes:
+                indexes[event.service] = Containers.of_all([call.span for call in own])
+            at = indexes[event.service].smallest(event) if len(own) > 1 else 0
+            if at is None:
+                at = max(0, bisect_right(own, event.began, key=lambda call: call.span.began) - 1)
+            own[at].absorb(event, widens=False)
+        elif event.service in inferred:
+            inferred[event.service].absorb(event, widens=True)
+        else:
+            inferred[event.service] = _call(event)
+    calls += inferred.values()
+
+
+def _link(calls: list[Call], by_id: dict[str, dict[str, Call]]) -> None:
+    for call in calls:
+        span = call.span
+        first = next(iter(by_id[span.id].values())) if span.id else call
+        if first is not call and call.side > first.side:
+            call.parent = first
+            first.span.caller = first.span.caller or span.caller * (span.caller != span.id)
+    for call in calls:
+        if not call.parent and (sharing := by_id.get(call.span.caller)):
+            is_shared = call.span.caller == call.span.id
+            call.parent = next(iter(sharing.values())) if is_shared else _among(sharing, call.span.service)
+
+
+def _make_ids(calls: list[Call], by_id: dict[str, dict[str, Call]]) -> None:
+    counts: dict[str, int] = defaultdict(int)
+    for call in calls:
+        span = call.span
+        if span.id and next(iter(by_id[span.id].values())) is call:
+            continue
+        traits = f"{span.service}\0{span.start}\0{span.end}\0{call.details.name}".encode()
+        span.id = base = span.id + MADE_UP + (span.service if span.id else xxh64_hexdigest(traits)[:12])
+        while counts[base] or span.id in by_id:
+            counts[base] += 1
+            if (numbered := f"{base}.{counts[base]}") not in by_id:
+                span.id = numbered
+                break
+        counts[base] = counts[base] or 1
+
+
+def _lend_times(calls: list[Call]) -> None:
+    """A call that was logged with no time takes the start of its caller, or of the trace."""
+    if timeless := [call for call in calls if call.span.flags & TIMELESS]:
+        first = min((call.span for call in calls if not call.span.flags & TIMELESS), default=timeless[0].span)
+        for call in timeless:
+            lender = call.parent.span if call.parent and not call.parent.span.flags & TIMELESS else first
+            call.span.began = call.span.ended = lender.began
+            call.span.start = call.span.end = lender.start
+
+
+def _break_cycles(calls: Iterable[Call]) -> None:
+    """Each at its call that sorts first."""
+    walks: dict[Call, Call] = {}
+    for start in calls:
+        call: Call | None = start
+        while call and call not in walks:
+            walks[call], call = start, call.parent
+        if call and walks[call] is start:
+            cycle = [call]
+            while (parent := cycle[-1].parent) and parent is not call:
+                cycle.append(parent)
+            min(cycle, key=attrgetter("span")).parent = None
