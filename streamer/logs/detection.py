@@ -4,7 +4,6 @@ Its first line shows any envelope. The first record with an id then decides the 
 which are held back until then. So the choice depends on neither the size of chunks nor the time at which lines come.
 """
 
-import logging
 import time
 from collections import Counter
 from contextlib import suppress
@@ -26,8 +25,6 @@ if TYPE_CHECKING:
     from streamer.logs.announcing import Announcer
     from streamer.logs.framing import Framing
     from streamer.logs.reading import AnyFormat
-
-log = logging.getLogger(__name__)
 
 SAMPLE_LINES = 1000
 _SAMPLE_BYTES = 4 << 20
@@ -55,7 +52,6 @@ class LogReaders:
     def __init__(self, job: TracesJob, announces: bool = True) -> None:
         self.given = _PATTERN if job.pattern is not None else None if job.format == "auto" else job.format
         self.job, self.announces = job, announces and not job.may_stall
-        self.has_seen_lines = False
         self._readers: dict[str, Read] = {}
         if self.given or job.field:
             self.reader(self.given or _TEXT)
@@ -108,9 +104,6 @@ class FormatDetector:
                 return as_they_stand, 0
             self.detection = detection if is_sure else self.detection
         if detection == Detection(_LINES) and self._readers.job.incomplete != "keep":
-            if is_new and self._readers.announces and not self._readers.has_seen_lines:
-                self._readers.has_seen_lines = True
-                log.info("reading %s, and any like it, as five-field lines", self._name)
             return as_they_stand, len(data)
         from streamer.logs.reading import LogExtract
 

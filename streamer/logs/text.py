@@ -12,7 +12,8 @@ from streamer.logs.ids import ids_in, may_hold_an_id
 from streamer.logs.logfmt import parse_pairs
 from streamer.logs.moments import MOMENT
 from streamer.regexes import time_finder
-from streamer.traces.spans import Fields
+from streamer.traces.spans import Fields, why_malformed
+from streamer.traces.times import TIME
 
 _TIME_WITHIN, _LEVEL_WITHIN = 120, 160
 _WORDS = (
@@ -52,6 +53,9 @@ _is_stack_line = re.compile(
     rb"\s|$|Caused by|Traceback |During handling |The above exception |goroutine |at |\.\.\. \d|"
     rb"[\w.$]{0,200}(?:Error|Exception|Throwable|Timeout|Exit|Interrupt)\w{0,40}(?::|$)"
 ).match
+_is_like_five_fields = re.compile(
+    rf"{TIME}\s+{TIME}\s+(?!(?i:{_WORDS})\b)\S++(?:\s++\S++){{0,2}}\s*$".encode()
+).match
 _starts_with_level = re.compile(rf"\[?(?i:{_WORDS}|dbug|trce|fail)[\]:\s\[]".encode()).match
 
 
@@ -83,7 +87,10 @@ class TextReader(msgspec.Struct, frozen=True):
             if may_hold_an_id(text):
                 raise
             return None
-        return self.fields.read(record, setting, text if self.fields.id_pattern else b"")
+        fields = self.fields.read(record, setting, text if self.fields.id_pattern else b"")
+        if not fields and _is_like_five_fields(text):
+            raise ValueError(why_malformed(text))
+        return fields
 
     def parse(self, text: bytes, setting: Setting) -> dict[str, Any]:
         whole = text.decode()

@@ -12,7 +12,7 @@ from tests.running import COMMAND, FIXTURES, cli, read_jsonl
 def test_summary_stats_and_log_file():
     done = cli(FIXTURES / "damaged.log", "-o", "out.jsonl", "--stats", "stats.json", "--log-file", "log")
     assert re.sub(r"[\d.]+ s\n", "T s\n", done.stderr).splitlines() == [
-        "streamer: read 11 lines and wrote 1 trace (mean size 2.0 spans, mean depth 2.0) in T s",
+        "streamer: read 11 records and wrote 1 trace (mean size 2.0 spans, mean depth 2.0) in T s",
         "streamer: rejected 2 conflict, 1 duplicate, 3 malformed, 3 orphan: see out.jsonl.rejects.jsonl",
     ]
     [stats] = read_jsonl("stats.json")
@@ -26,11 +26,11 @@ def test_quiet():
 
 def test_nothing_accepted_fails_with_the_likely_cause():
     Path("a.log").write_bytes(span_line().encode("utf-16"))
-    [line] = cli("a.log", "-o", "out.jsonl", "--log-file", "log", status=1).stderr.splitlines()
+    *_, line = cli("a.log", "-o", "out.jsonl", "--log-file", "log", status=1).stderr.splitlines()
     assert "a.log:1, malformed" in line
     assert "--encoding" in line
     assert not Path("out.jsonl").exists()
-    assert read_jsonl("log")[0]["level"] == "error"
+    assert read_jsonl("log")[-1]["level"] == "error"
 
 
 def test_a_file_name_that_is_not_text():

@@ -79,6 +79,7 @@ def assert_holds(tables, trees):
     """In whichever form the destination has."""
     spans, tables = spans_of_trees(trees), dict(tables)
     assert tables
+    assert not tables.pop("events", None)
     if "spans" in tables:
         assert spans_of_rows(tables.pop("spans")) == spans
     for records in tables.values():
@@ -168,12 +169,12 @@ def test_otlp_lines_and_five_field_lines_share_traces(runner, destination, buffe
     assert lost >= 30
     put("a.log", "".join(plain[:30]))
     put("b", "a banner\n" * 2 + "".join(request(*spans[at : at + 10]) for at in range(30, len(spans), 10)))
-    outcome = runner.run(TracesJob, destination, buffer_size=buffer_size)
+    outcome = runner.run(TracesJob, destination, buffer_size=buffer_size, incomplete="reject")
     trees = list(map(json.loads, model.expected({"": "".join(plain).encode()})[0]))
-    assert_right(
-        outcome, trees, [("in/b", 1, "malformed"), ("in/b", 2, "malformed"), ("in/b", lost // 10, "orphan")]
-    )
-    assert json.loads(outcome.rejects[2]["text"])["resourceSpans"][0]["scopeSpans"][0]["spans"] == [
+    assert outcome.counts["rejected"].pop("unrelated") == 2
+    outcome.counts["read"] -= 2
+    assert_right(outcome, trees, [("in/b", lost // 10, "orphan")])
+    assert json.loads(outcome.rejects[0]["text"])["resourceSpans"][0]["scopeSpans"][0]["spans"] == [
         spans[lost]
     ]
 
@@ -183,7 +184,7 @@ def test_json_logs_with_kept_fields(runner, destination):
     line = {"trace_id": "t", "service": "a b", "start": "2026-01-01T00:00:00Z", "end": "2026-01-01T00:00:00Z"}
     lines = [line | {"span_id": "a", "route": "/"}, {"msg": "hi"}, line | {"span_id": "b", "parent_id": "c"}]
     put("a.log", "\n".join(map(json.dumps, lines)))
-    if outcome := runner.run(TracesJob, destination, format="jsonl", keep="route"):
+    if outcome := runner.run(TracesJob, destination, keep="route", incomplete="reject"):
         root = {"start": line["start"], "end": line["end"], "service": "a b", "span": "a"}
         assert_holds(
             outcome.tables,

@@ -85,7 +85,10 @@ def test_each_bad_span_is_rejected_alone_as_a_request_that_can_be_read_again():
         5,
     ]
     stats = run(
-        "\n", request(span(), *bad, span(1, 2, 1), span(1, 2, 1), span(3, 2, 1)), '{"resourceSpans":[{"sco\n'
+        "\n",
+        request(span(), *bad, span(1, 2, 1), span(1, 2, 1), span(3, 2, 1)),
+        '{"resourceSpans":[{"sco\n',
+        incomplete="reject",
     )
     assert (stats.read, stats.written) == (10, 2)
     assert sorted(rejected()) == [(2, "duplicate"), *[(2, "malformed")] * 5, (2, "orphan"), (3, "malformed")]

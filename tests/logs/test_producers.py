@@ -228,3 +228,8 @@ def test_a_pattern_that_never_ends_can_be_stopped():
             assert run.wait(30) == 128 + signal.SIGTERM
         finally:
             run.kill()
+
+
+def test_a_file_of_only_a_cut_five_field_line_is_not_passed_over():
+    with pytest.raises(RejectedError, match="malformed: the last field is not CALLER->SPAN"):
+        read(f"{AT} {AT} t web nu")

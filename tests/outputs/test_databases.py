@@ -293,6 +293,8 @@ def test_traces_and_spans(db):
         "span_count",
         "depth",
         "tree",
+        "name",
+        "error",
     ]
     assert row[:7] == (
         "search-1",
@@ -305,6 +307,7 @@ def test_traces_and_spans(db):
     )
     assert texts(db.sql("SELECT * FROM spans WHERE trace_id = 't1' ORDER BY span_id"))[1] == (
         *("t1", "b", "a", "stock", "2026-03-14 09:00:00.010000", "2026-03-14 09:00:00.020000", "10000"),
+        *("None", "0", "0", "0"),
     )
     assert db.columns == [
         "trace_id",
@@ -314,6 +317,7 @@ def test_traces_and_spans(db):
         "start_time",
         "end_time",
         "duration_us",
+        *("name", "error", "inferred", "detached"),
     ]
     assert db.sql("SELECT COUNT(*), COUNT(parent_id) FROM spans") == [(stats.written, stats.written - 4)]
 

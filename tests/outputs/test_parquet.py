@@ -130,12 +130,14 @@ def test_traces_give_the_tables_of_a_database():
         "span_count",
         "depth",
         "tree",
+        "name",
+        "error",
     ]
-    assert rows == [("t", "web", *times, 2, 2, Path("out.jsonl").read_text().strip())]
-    assert read("out/p_spans.parquet") == read("one.parquet")
-    assert read("one.parquet")[1] == [
-        ("t", "a", None, "web", *times),
-        ("t", "b", "a", "web", *[datetime(2026, 1, 1)] * 2, 0),
+    assert rows == [("t", "web", *times, 2, 2, Path("out.jsonl").read_text().strip(), None, False)]
+    assert [(*row, None) for row in read("out/p_spans.parquet")[1]] == read("one.parquet")[1]
+    assert read("out/p_spans.parquet")[1] == [
+        ("t", "a", None, "web", *times, None, False, False, False),
+        ("t", "b", "a", "web", *[datetime(2026, 1, 1)] * 2, 0, None, False, False, False),
     ]
 
 
@@ -149,7 +151,20 @@ def test_kept_fields_are_a_column():
         keep="route",
         output="a.parquet",
     )
-    assert [row[-1] for row in read("a.parquet")[1]] == ['{"route":"/cart"}', "{}"]
+    assert [row[7] for row in read("a.parquet")[1]] == ['{"route":"/cart"}', "{}"]
+
+
+def test_events_are_a_table_or_else_a_column():
+    run_traces(FIXTURES / "pods", output="out/", to="parquet")
+    run_traces(FIXTURES / "pods", output="one.parquet")
+    levels = [(row[1], row[3], row[5]) for row in read("out/events.parquet")[1]]
+    assert levels == [
+        (1, "web", "info"),
+        (2, "payments", "info"),
+        (3, "payments", "error"),
+        (4, "web", "info"),
+    ]
+    assert [row[-1].count('"time"') for row in read("one.parquet")[1]] == [2, 2]
 
 
 def test_the_public_feed():

@@ -13,7 +13,7 @@ from tests.runners.cluster.comparing import save
 
 async def divided(*inputs, **options):
     """The division, and what each task reads."""
-    job = TracesJob(input=inputs, **options)
+    job = TracesJob(input=inputs, format="lines", **options)
     async with AsyncExitStack() as cleanup:
         opener = Opener(job, cleanup)
         await opener.sources(plan(job).inputs)

@@ -53,7 +53,8 @@ async def carry_on(saved, output):
     for path, text in saved["later"].items():
         append(path, text)
     kind = CsvJob if saved["command"] == "csv" else TracesJob
-    async with daemon(kind, **saved["options"] | {"output": output}) as running:
+    upgrade = {"incomplete": "reject"} if "format" in saved["options"] else {}  # as the changelog says
+    async with daemon(kind, **saved["options"] | upgrade | {"output": output}) as running:
         for seconds in (0, 31, 31, 700, 700):
             await running.catch_up(seconds)
 
@@ -66,9 +67,9 @@ def written(database, posted=()):
         text = re.sub(r'(?<="refused","message":")[^"]*', "", data.decode())  # the server's own words
         found[str(path)] = sorted(text.splitlines())
     for table in database.tables() if database else ():
-        if not table.startswith("_"):
-            found[table] = sorted(
-                json.dumps(row, default=str) for row in database.sql(f"SELECT * FROM {table}")
-            )
+        if not table.startswith("_") and table != "events":
+            width = {"traces": 8, "spans": 7}.get(table)  # They have since gained columns.
+            rows = database.sql(f"SELECT * FROM {table}")
+            found[table] = sorted(json.dumps(row[:width], default=str) for row in rows)
     resources = [resource for body in posted for resource in json.loads(body)["resourceSpans"]]
     return found | ({"posted": sorted(map(json.dumps, resources))} if resources else {})

@@ -303,7 +303,7 @@ async def test_a_folder_that_is_away_for_days(kind, path, header, records, leave
 
 async def test_logs_that_share_only_a_banner_are_both_read():
     append("logs/a.log", "starting\n")
-    async with daemon() as running:
+    async with daemon(format="lines") as running:
         await running.catch_up()
         append("logs/b.log", "starting\n", line("t"))
         await settle(running)

@@ -228,9 +228,9 @@ async def test_archives_are_read_once_they_are_whole_and_a_corrupt_one_is_set_as
 
 
 async def test_the_format_of_a_file_is_kept_across_restarts_and_after_skipping():
-    append(LOG, request(span(1)))
-    for trace in (2, 3, 4):
+    append(LOG, line("skipped"))
+    for text in (line("a"), "junk\n", request(span(2)), ""):
         async with daemon(from_="end") as running:
             await running.catch_up(60)
-        append(LOG, request(span(trace)), line("plain"))
-    assert (ids(), rejected()) == ([f"f{n:031x}" for n in (2, 3)], [(3, "malformed"), (5, "malformed")])
+        append(LOG, text)
+    assert (ids(), rejected()) == (["a"], [(3, "malformed"), (4, "malformed")])
