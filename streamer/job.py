@@ -15,6 +15,7 @@ from streamer.engine.records import MAX_RECORD_BYTES
 from streamer.errors import UsageError
 from streamer.names import display_name
 from streamer.regexes import check_pattern, is_linear
+from streamer.tables.options import FileOptions
 from streamer.zones import zone_named
 
 POLICIES = ("fail", "append", "update", "replace")
@@ -222,19 +223,33 @@ class CsvJob(Job, frozen=True, kw_only=True):
     no_header: bool = False
     no_trim: bool = False
     group_by: str | None = None
+    quote: str | None = None
+    escape: str | None = None
+    comment: str | None = None
+    null: tuple[str, ...] = ()
+    skip_footer: int | None = None
+    ragged: str | None = None
+    decimal: str | None = None
+    day_first: bool = False
+    month_first: bool = False
+    infer: bool = False
+    rename: tuple[str, ...] = ()
 
     def __post_init__(self) -> None:
         super().__post_init__()
-        if self.separator is not None and (len(self.separator) != 1 or self.separator in '"\r\n\0'):
-            raise UsageError(
-                "--delimiter must be the word tab, or one character that is no quote or line end"
-            )
+        for is_wrong, message in (
+            (problem := self.file_options.problem(), problem),
+            (self.decimal not in (None, ".", ","), "--decimal must be . or ,"),
+            (self.day_first and self.month_first, "give --day-first or --month-first, not both"),
+            (self.infer and self.schema, "give --infer or --schema, not both"),
+            (not all(map(all, self.renames.items())), "--rename is OLD=NEW"),
+        ):
+            if is_wrong:
+                raise UsageError(message)
         if self.group_by is not None and self.follow:
             raise UsageError("--group-by is for one-shot runs")
         if self.group_by is not None and self.cluster:
             raise UsageError("--group-by runs on one machine; leave out --cluster")
-        if self.skip_lines is not None and self.skip_lines < 0:
-            raise UsageError("--skip-lines must be at least 0")
 
     @property
     def reloads(self) -> bool:
@@ -242,8 +257,24 @@ class CsvJob(Job, frozen=True, kw_only=True):
         return self.if_exists in ("update", "replace")
 
     @property
-    def separator(self) -> str | None:
-        return "\t" if self.delimiter in ("tab", "TAB", "\\t") else self.delimiter
+    def file_options(self) -> FileOptions:
+        delimiter = "\t" if self.delimiter in ("tab", "TAB", "\\t") else self.delimiter
+        given = self.quote, self.escape, self.comment, self.skip_lines, self.skip_footer
+        return FileOptions(
+            delimiter, *given, self.no_header or None, self.no_trim or None, self.ragged, self.null or None
+        )
+
+    @property
+    def is_day_first(self) -> bool | None:
+        return self.day_first if self.day_first or self.month_first else None
+
+    @property
+    def renames(self) -> dict[str, str]:
+        return {old: new for old, _, new in (own.rpartition("=") for own in self.rename)}
+
+    @property
+    def has_csv_rejects(self) -> bool:
+        return (self.rejects or "").lower().endswith((".csv", ".csv.gz"))
 
 
 class SchemaJob(CsvJob, frozen=True, kw_only=True):

@@ -63,7 +63,11 @@ OUTPUT = [
         help="Overwrite a file of another type, or replace a table with far fewer rows.",
     ),
     click.option("--dry-run", is_flag=True, help="Check everything; write only rejects and stats."),
-    click.option("--rejects", metavar="PATH", help="Where rejects go. [default: beside the output]"),
+    click.option(
+        "--rejects",
+        metavar="PATH",
+        help="Where rejects go; for csv, a .csv file can be mended and loaded. [default: beside the output]",
+    ),
     click.option("--max-rejects", type=int, metavar="N", help="Fail, and publish nothing, past N rejects."),
     click.option("--stats", metavar="PATH", help="Write the final counts as JSON."),
 ]
@@ -156,6 +160,29 @@ DIALECT = [
         is_flag=True,
         help="The first line is data; names come from any schema, or are column_1 and on.",
     ),
+    click.option(
+        "--skip-footer",
+        type=int,
+        metavar="N",
+        help="Lines below the rows. [default: totals and notes are found]",
+    ),
+    click.option(
+        "--quote", metavar="CHAR|none", help='What quotes a value. [default: ", unless the lines show none]'
+    ),
+    click.option(
+        "--escape", metavar="CHAR|none", help="What escapes a character. [default: what the lines show]"
+    ),
+    click.option("--comment", metavar="PREFIX", help="Skip lines that start with this."),
+    click.option("--null", multiple=True, metavar="TEXT", help="Read this as null. Repeatable."),
+    click.option(
+        "--ragged", metavar="pad|reject", help="For rows of another width. [default: by the file's habit]"
+    ),
+    click.option("--decimal", metavar="CHAR", help="The decimal mark, . or , where the schema names none."),
+    click.option("--day-first", is_flag=True, help="01/02/2026 is in February."),
+    click.option("--month-first", is_flag=True, help="01/02/2026 is in January."),
+    click.option(
+        "--rename", multiple=True, metavar="OLD=NEW", help="Give a column another name. Repeatable."
+    ),
     click.option("--no-trim", is_flag=True, help="Keep the spaces around values."),
     click.option(
         "--table", metavar="NAME", help="Take all inputs as one table. [default: one for each file]"
@@ -163,6 +190,9 @@ DIALECT = [
 ]
 VALIDATION = [
     click.option("--group-by", metavar="COLUMN", help="Write one JSON object for each value, with its rows."),
+    click.option(
+        "--infer", is_flag=True, help="Read the input first for its types, as streamer schema does."
+    ),
     click.option("--schema", metavar="PATH", help="A Table Schema or Data Package. [default: all is text]"),
     click.option(
         "--key", multiple=True, metavar="COLUMN", help="The primary key. Repeat it for several columns."

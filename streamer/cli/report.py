@@ -57,6 +57,8 @@ def summary(job: Job, stats: Stats) -> list[str]:
     if stats.requests:
         sizes = f"{stats.fetched_bytes:,} of {stats.remote_bytes:,} bytes"
         lines.append(f"fetched {sizes} in {_counted(stats.requests, 'request')}")
+    for table, types in (stats.inferred or {}).items():
+        lines.append(f"inferred for {table}: {', '.join(f'{name} {type}' for name, type in types.items())}")
     if stats.padded:
         lines.append(f"padded {_counted(stats.padded, 'short row')} with nulls")
     for source, columns in (stats.ignored_columns or {}).items():

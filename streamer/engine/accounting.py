@@ -12,7 +12,7 @@ from streamer.engine.lines import Chunk
 from streamer.engine.progress import Progress
 from streamer.engine.protocols import Sink
 from streamer.engine.records import PLACE_BITS, Reject, too_long
-from streamer.engine.rejects import RejectRecord, encode_rejects, most_telling, reject_record
+from streamer.engine.rejects import Locate, RejectRecord, encode_rejects, most_telling, reject_record
 from streamer.errors import RejectedError
 
 _ENCODED_AT_ONCE = 10_000
@@ -27,6 +27,7 @@ class Accounting(Counters):
         self.progress = progress
         self.chunk_numbers: Iterator[int] = count()  # those that are free
         self.first_reject: RejectRecord | None = None
+        self.encode_rejects: Callable[[Sequence[Reject], Locate], bytes] = encode_rejects
         self._rejects = rejects
         self._max_rejects = max_rejects
         self._chunks: dict[int, tuple[str, int]] = {}  # each one's source and first line
@@ -64,7 +65,7 @@ class Accounting(Counters):
         self.count_rejects(rejects)
         async with self._writing:
             for at in range(0, len(rejects), _ENCODED_AT_ONCE):
-                if lines := encode_rejects(rejects[at : at + _ENCODED_AT_ONCE], self.locate):
+                if lines := self.encode_rejects(rejects[at : at + _ENCODED_AT_ONCE], self.locate):
                     await self._rejects.write([lines])
         if self.has_too_many_rejects:
             raise RejectedError(

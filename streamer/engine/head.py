@@ -1,5 +1,7 @@
 """The start of a source, from which its header is found."""
 
+import io
+
 from streamer.engine.lines import Cut, count_lines
 from streamer.engine.records import MAX_RECORD_BYTES
 from streamer.errors import StreamerError
@@ -47,3 +49,11 @@ class Head:
             return data.decode(), None
         except UnicodeDecodeError as error:
             return data.decode(errors="replace"), count_lines(data[: error.start]) + 1
+
+
+def rows_of_head(head: str, header_lines: int, is_whole: bool) -> tuple[str, bool]:
+    """A head's text after its header, of a length that does not depend on the size of chunks."""
+    text = io.StringIO(head, newline="")
+    for _ in range(header_lines):
+        text.readline()
+    return text.read() if is_whole else "".join(text.readlines(HEAD_BYTES // 8)), is_whole

@@ -8,15 +8,16 @@ before turns out to have left a record unfinished, the two are joined and parsed
 """
 
 from collections.abc import AsyncIterator, Awaitable, Callable, Sequence
+from functools import partial
 from typing import Generic, NamedTuple, Protocol
 
 from streamer.engine.context import Context
-from streamer.engine.head import Head, undecodable
-from streamer.engine.lines import Chunk, Cut
+from streamer.engine.head import Head, rows_of_head, undecodable
+from streamer.engine.lines import Chunk, Cut, terminated
 from streamer.engine.pool import PoolCall
 from streamer.engine.protocols import RecordParser, Source
 from streamer.engine.reader import SourceCut, reading
-from streamer.engine.records import Lines, Parsed, T
+from streamer.engine.records import Lines, Parsed, T, footer_rejects
 
 
 class Consumer(Protocol[T]):
@@ -44,6 +45,7 @@ class _Parsing(NamedTuple, Generic[T]):
     chunk: Chunk
     is_last: bool  # no record goes on past it: a line that is too long follows, or the source ends
     too_long: Cut | None = None
+    footer: bytes = b""
 
 
 async def run_ordered(
@@ -61,21 +63,27 @@ async def run_ordered(
     async def pieces(inputs: AsyncIterator[SourceCut]) -> AsyncIterator[_Parsing[T]]:
         for source in sources:
             head = await read_head(cuts := _cuts_of_next_source(inputs), head_lines)
-            consumer = await begin(source, head.text(source.name, settings.encoding))
+            consumer = await begin(source, text := head.text(source.name, settings.encoding))
+            first_rows = partial(rows_of_head, text, consumer.header_lines, not head.is_full)
             held, first_line = b"", consumer.header_lines + 1
             async for cut in _after_header(head, consumer.header_lines, cuts):
                 if cut is None or cut.too_long:
-                    yield _Parsing(
-                        consumer, Chunk(next(numbers), source, first_line or None, held), True, cut
+                    lines = held.splitlines(keepends=True)
+                    rows = len(lines) - (
+                        0 if cut else consumer.parser.footer_lines(terminated(held), first_rows)
                     )
+                    chunk = Chunk(next(numbers), source, first_line or None, b"".join(lines[:rows]))
+                    yield _Parsing(consumer, chunk, True, cut, b"".join(lines[rows:]))
                     held = b""
                 else:
-                    data = held + cut.data
-                    end = consumer.parser.likely_end(data)
+                    held += cut.data
+                    # What is small may well be all there is, and is then parsed in one call.
+                    if len(held) < settings.chunk_size // 2 or not (end := consumer.parser.likely_end(held)):
+                        continue
                     yield _Parsing(
-                        consumer, Chunk(next(numbers), source, first_line or None, data[:end]), False
+                        consumer, Chunk(next(numbers), source, first_line or None, held[:end]), False
                     )
-                    held = data[end:]
+                    held = held[end:]
                 first_line = 0
 
     async def parse_again(piece: _Parsing[T], data: bytes) -> tuple[_Parsing[T], Parsed[T]]:
@@ -110,6 +118,9 @@ async def run_ordered(
                     Chunk(next(numbers), piece.chunk.source, None, piece.too_long.data, True), 0, 0, ()
                 )
             elif piece.is_last:
+                if piece.footer:
+                    chunk = Chunk(next(numbers), piece.chunk.source, None, piece.footer)
+                    await accounting.admit(chunk, 0, 0, footer_rejects(chunk.lines))
                 await piece.consumer.end()
 
 

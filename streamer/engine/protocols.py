@@ -1,6 +1,6 @@
 """All that the engine knows of sources, formats and sinks."""
 
-from collections.abc import AsyncGenerator, Sequence
+from collections.abc import AsyncGenerator, Callable, Sequence
 from typing import Protocol, runtime_checkable
 
 from streamer.engine.records import Bytes, Extract, Grouped, Keyed, Lines, Parsed, T, Timed
@@ -73,7 +73,10 @@ class RecordParser(Protocol[T]):
     """Reads records that may span lines. `parse` runs in workers."""
 
     def likely_end(self, data: bytes) -> int:
-        """A guess, never 0, at where the last whole record in these lines ends."""
+        """A guess at where a record in these lines ends: the last that leaves any footer to come after it."""
+
+    def footer_lines(self, tail: bytes, head: Callable[[], tuple[str, bool]]) -> int:
+        """How many of a source's last lines are no records. `head` gives its first rows, and whether that is all."""
 
     def parse(self, lines: Lines, is_last: bool) -> Parsed[T]:
         """With `is_last`, no record is left unfinished, so it consumes something if it can."""

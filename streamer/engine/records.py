@@ -25,7 +25,16 @@ EXTRACTED = b"\0["
 FOLD = b"\0\1"  # stands for a line end in a record's text
 
 Reason = Literal[
-    "malformed", "invalid", "duplicate", "conflict", "orphan", "late", "too_long", "refused", "unrelated"
+    "malformed",
+    "invalid",
+    "duplicate",
+    "conflict",
+    "orphan",
+    "late",
+    "too_long",
+    "refused",
+    "unrelated",
+    "footer",
 ]
 T = TypeVar("T")
 Bytes = bytes | bytearray | memoryview
@@ -144,3 +153,11 @@ class Grouped(NamedTuple):
     @property
     def keys(self) -> array[int]:
         return self.entries[KEY::ENTRY_WIDTH]
+
+
+def footer_rejects(lines: Lines) -> list[Reject]:
+    message = "it is a total or a note below the rows; if it is a row, give --skip-footer 0"
+    raw = zip(lines.places, lines.data.splitlines(), strict=False)
+    return [
+        Reject(place, "footer", message, reject_text(line)) for place, line in raw if line.strip(b' \t,;|"')
+    ]

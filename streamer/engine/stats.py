@@ -19,6 +19,7 @@ class Stats(msgspec.Struct, kw_only=True, omit_defaults=True):
     tables: dict[str, int] | None = None  # the rows written to each
     groups: int | None = None
     padded: int | None = None
+    inferred: dict[str, dict[str, str]] | None = None  # by table, each column's type
     ignored_columns: dict[str, list[str]] | None = None  # by input
     fetched_bytes: int | None = None
     remote_bytes: int | None = None  # the full size of what they were fetched from

@@ -43,6 +43,7 @@ MAPPABLE = (
     "status",
 )
 TRACE, TRACEPARENT, REQUEST, SPAN, CALLER, SERVICE, START, END, TIME, DURATION = range(10)
+ERROR = ROLES.index("error")
 _NOTHING: list[Any] = [None] * len(ROLES)
 _ID_ROLES = {role: ROLES.index(role) for role in ("trace", "traceparent", "request", "span", "caller")}
 _GIVEN = -2  # the rank of a key that the user has named
@@ -118,6 +119,8 @@ class FieldReader(NamedTuple):
         if type(service) is not str:
             is_program = type(own_name) is str and "hostname" in record and "pid" in record  # pino and Bunyan
             service = str(service) if type(service) is int else own_name if is_program else setting.service
+        if error is not None and keys[ERROR].path == "record.exception.value":
+            stack = str(record.get("text", "")).partition(f"{message}\n")[2]  # loguru
         level = level_name(level) if level is not None else "info" * ("@t" in record)
         fails = level in ERROR_LEVELS or (status is not None and is_failure(status))
         fails = fails or (error is not None and error not in _NO_ERRORS and not level.startswith("warn"))
@@ -203,6 +206,12 @@ class FieldReader(NamedTuple):
         return found
 
     def lacks(self, record: Mapping[str, Any], role: str) -> str:
+        values, found = self.values(record, Setting("", 0))
+        if role == "trace" and values[REQUEST] is not None:
+            key = found[REQUEST].path
+            return (
+                f'"{key}" is a counter, which each process starts anew; to use it, give --field trace={key}'
+            )
         wanted = dict(self.given).get(
             ROLES.index(role), ("trace or request id" if role == "trace" else role,)
         )

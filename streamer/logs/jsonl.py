@@ -15,7 +15,7 @@ from streamer.traces.spans import Fields
 
 _decode = msgspec.json.Decoder(dict[str, Any], float_hook=Decimal).decode
 _decode_array = msgspec.json.Decoder(list[msgspec.Raw]).decode
-_starts_like_json = re.compile(rb'\s*(?:\[\s*)?\{\s*["}]').match
+_starts_like_json = re.compile(rb'\s*(?:\[\s*)?\{(?:\s*["}]|\n\s*\w+: )').match
 
 
 def parse_object(text: bytes) -> dict[str, Any]:

@@ -15,7 +15,7 @@ KEYS = {
         x-amzn-trace-id trace""",
     "traceparent": "traceparent http_traceparent",
     "request": """request_id req_id x-request-id http_x_request_id req.id request.id http.request.id
-        http.request_id correlation_id x-correlation-id aws_request_id""",
+        http.request_id correlation_id x-correlation-id aws_request_id function_request_id""",
     "span": """span_id span.id context.span_id otelSpanID otel.span_id dd.span_id @sp logging.googleapis.com/spanId
         X-B3-SpanId span_context.span_id transaction.id""",
     "caller": "parent_id parent.id parent_span_id @ps X-B3-ParentSpanId parent.span_id",
@@ -34,7 +34,7 @@ KEYS = {
     "name": "span_name operation_name operation transaction.name",
     "own name": "name",  # a span's, a logger's or a program's
     "kind": "kind span.kind",
-    "error": "error err error.message err.message error.type err.type",
+    "error": "error err error.message err.message error.type err.type record.exception.value",
     "status": """status.status_code http.response.status_code http.status_code status_code res.statusCode
         httpRequest.status response_code http_status status status.code otel.status_code event.outcome""",
     "method": "http.request.method http.method req.method RequestMethod httpRequest.requestMethod method",

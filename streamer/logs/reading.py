@@ -1,5 +1,6 @@
 """A worker's job on a chunk of a log: from its lines to span records and rejects."""
 
+import re
 from array import array
 from collections.abc import Callable, Iterator
 from contextlib import suppress
@@ -13,6 +14,7 @@ from streamer.logs.framing import Framing, without_colours
 from streamer.traces.spans import Fields, make_records
 
 _MOST_PARTS = 200_000
+_speaks_of_id = re.compile(rb'trace|req(?:uest)?[-_.]?[iI]d|"req":').search
 _NO_ID = "the line has no trace or request id in a known spelling; name its form with --id"
 
 
@@ -77,8 +79,8 @@ class LogExtract(msgspec.Struct, frozen=True):
                 elif problem:
                     rejects.append(Reject(place, "malformed", problem, reject_text(own.replace(FOLD, b"\n"))))
                 else:
-                    # Only one of these can be shown, and one that speaks of a trace helps most.
-                    if not unrelated or (b"trace" in text and b"trace" not in unrelated[1]):
+                    # Only one of these can be shown, and one that speaks of an id helps most.
+                    if not unrelated or (not _speaks_of_id(unrelated[1]) and _speaks_of_id(text)):
                         unrelated = len(rejects), text, setting
                     rejects.append(Reject(place, "unrelated", "", ""))
         if unrelated:

@@ -9,6 +9,7 @@ import msgspec
 from streamer.logs.fields import FieldReader
 from streamer.logs.format import LogFormat, Setting
 from streamer.logs.ids import ids_in, may_hold_an_id
+from streamer.logs.jsonl import parse_object
 from streamer.logs.logfmt import parse_pairs
 from streamer.logs.moments import MOMENT
 from streamer.regexes import time_finder
@@ -40,7 +41,7 @@ _QUOTED = r'"(?:[^"\\]|\\.)*+"'
 _REQUEST = r'"(?P<request>(?:[^"\\]|\\.)*+)" (?P<status>\d{1,3}) '
 _ID = r"(?P<request_id>[0-9a-f]{32}|[0-9a-f]{8}-[0-9a-f-]{27})"
 _ACCESS = re.compile(
-    rf"\S++ (?:- \[\S+\] )?\S++ \S++ \[(?P<time>[^\]]{{20,35}})\] {_REQUEST}\S++"
+    rf"\S*+ (?:- \[\S+\] )?\S++ \S++ \[(?P<time>[^\]]{{20,35}})\] {_REQUEST}\S++"
     rf"(?: {_QUOTED} {_QUOTED}(?: \d++ (?P<request_time>\d++\.\d++) \[)?)?"  # the last as ingress-nginx has it
 )
 _LAST_FIELD = re.compile(rf' "?{_ID}"?$')
@@ -72,8 +73,8 @@ def starts_record(line: bytes) -> bool:
     """Whatever is above it."""
     if line[:4].isdigit() and has_time(line):
         return True
-    if _is_stack_line(line):
-        return False
+    if _is_stack_line(line):  # An access line starts with a space if its client has no address.
+        return line[:1].isspace() and has_time(line) and (b'] "' in line or may_hold_an_id(line))
     return bool(line.startswith(b'{"') or _starts_with_level(line) or has_time(line) or may_hold_an_id(line))
 
 
@@ -95,10 +96,12 @@ class TextReader(msgspec.Struct, frozen=True):
     def parse(self, text: bytes, setting: Setting) -> dict[str, Any]:
         whole = text.decode()
         line, newline, below = whole.partition("\n")
+        line, context = _split_context(line)
         record: dict[str, Any] = {}
         cuts = []  # what is no part of the message
+        uncut = brace + 1 if (brace := line.find("{'")) >= 0 else len(line)  # A Python dict stays whole.
         for role, value, (start, stop) in ids_in(whole):
-            if record.setdefault(_ID_KEYS.get(role, role), value) == value and stop <= len(line):
+            if record.setdefault(_ID_KEYS.get(role, role), value) == value and stop <= uncut:
                 cuts.append((start, stop))
         if access := '" ' in line and (_ACCESS.match(line) or _ENVOY.match(line)):
             last = _LAST_FIELD.search(line, max(0, len(line) - 40))
@@ -122,7 +125,7 @@ class TextReader(msgspec.Struct, frozen=True):
             else _without(line, cuts)
         )
         record["message"] = f"{message}{newline}{below}".strip()
-        return self._with_pairs(line, record)
+        return self._with_pairs(line, context | record)
 
     def _time(self, line: str, record: dict[str, Any], cuts: list[tuple[int, int]]) -> int:
         """Returns where it ends."""
@@ -155,6 +158,14 @@ class TextReader(msgspec.Struct, frozen=True):
             with suppress(ValueError):
                 return {key: value for key, value in parse_pairs(line).items() if key in wanted} | record
         return record
+
+
+def _split_context(line: str) -> tuple[str, dict[str, Any]]:
+    """Takes off a closing JSON object that holds the id, as winston and zap write their fields."""
+    if line.endswith("}") and (at := line.find('{"')) > 0 and may_hold_an_id(tail := line[at:].encode()):
+        with suppress(ValueError):
+            return line[:at].rstrip(), parse_object(tail)
+    return line, {}
 
 
 def _is_header(line: str, cuts: list[tuple[int, int]], stop: int) -> bool:

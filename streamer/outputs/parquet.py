@@ -12,7 +12,7 @@ from streamer.outputs.file_type import FileType
 from streamer.tables.columns import INT64, Column, needs_over_64_bits
 from streamer.tables.encoders import Columns, JsonArrays, split_rows
 from streamer.tables.table import Table
-from streamer.tables.values import DEFAULT_SCALE, FIXED_DIGITS, Field
+from streamer.tables.values import DEFAULT_SCALE, EMPTY, FIXED_DIGITS, Field
 
 _GROUP_ROWS, _GROUP_BYTES = 128 << 10, 32 << 20
 
@@ -28,7 +28,7 @@ def _column(field: Field) -> tuple[Column, pa.DataType]:
             scale = max(0, FIXED_DIGITS - whole) if field.scale is None else field.scale
             scale *= field.type == "number"
             sql, digits = f"DECIMAL({FIXED_DIGITS},{scale})", (FIXED_DIGITS - scale, scale)
-            remedy = '; "scale" in its schema sets the decimals' * (field.type == "number")
+            remedy = '; the scale under "storage" in its schema sets the decimals' * (field.type == "number")
             return Column(name, sql, "number", digits=digits, remedy=remedy), pa.decimal128(
                 FIXED_DIGITS, scale
             )
@@ -81,6 +81,8 @@ def _typed(columns: Columns, at: int, type: pa.DataType) -> pa.Array:
     rows, buffers = len(offsets) - 1, [pa.py_buffer(offsets), pa.py_buffer(data)]
     has_value = pc.binary_length(pa.Array.from_buffers(pa.string(), rows, [None, *buffers])).cast(pa.bool_())
     texts = pa.Array.from_buffers(pa.string(), rows, [has_value.buffers()[1], *buffers])
+    if pa.types.is_string(type) and EMPTY.encode() in data:
+        return pc.if_else(pc.equal(texts, EMPTY), "", texts)
     if pa.types.is_time(type):  # Arrow reads a time only as a part of a timestamp.
         texts = pc.utf8_replace_slice(texts, 0, 0, "1970-01-01 ").cast(pa.timestamp("us"))
     return texts.cast(type)

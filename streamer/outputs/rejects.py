@@ -85,4 +85,9 @@ class RejectsFile:
 
 
 def _holds_rejects(path: str) -> bool:
-    return bool(re.match(rb'{"source":".*","line":\d+,"reason":', first_bytes(path) or b""))
+    start = first_bytes(path) or b""
+    return bool(re.match(rb'{"source":".*","line":\d+,"reason":', start)) or starts_like_csv_rejects(start)
+
+
+def starts_like_csv_rejects(start: bytes) -> bool:
+    return b"_streamer_line" in start[:80].replace(b"\0", b"")

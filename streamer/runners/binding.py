@@ -1,28 +1,38 @@
 """From a CSV file's header to its schema, its table and a parser."""
 
+import logging
 import os
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
 from pathlib import Path
+
+from msgspec.structs import replace
 
 from streamer.engine.progress import Progress
 from streamer.engine.protocols import RecordParser
 from streamer.engine.records import Reject
-from streamer.errors import UsageError, explained
+from streamer.errors import StreamerError, UsageError, explained
 from streamer.job import CsvJob
 from streamer.names import display_name, is_url
 from streamer.outputs.destination import Tables
 from streamer.runners.headers import about, parser_for, read_layout
 from streamer.sources.discovery import stem
 from streamer.tables.cells import RecordText
+from streamer.tables.checks import Rule
 from streamer.tables.encoders import RowEncoder
 from streamer.tables.header import Layout
 from streamer.tables.keys import KeySet, Lost
+from streamer.tables.mending import OWN_COLUMNS
+from streamer.tables.package import Resource, read_resources, resource_for
 from streamer.tables.parser import Rows, Validator
-from streamer.tables.schema import Resource, Schema, read_resources
+from streamer.tables.sampling import DECIMAL, DOUBTFUL
+from streamer.tables.schema import Schema
 from streamer.tables.settlement import Turn, key_reject, take_turn
 from streamer.tables.table import Table, left_out, new_table, positions_in_file, text_schema
 from streamer.tables.validating import ValidatingParser
+from streamer.tables.values import Field
+
+log = logging.getLogger(__name__)
 
 
 def load_resources(job: CsvJob) -> list[Resource]:
@@ -34,11 +44,18 @@ def load_resources(job: CsvJob) -> list[Resource]:
 
     if job.schema is None:
         return []
-    folder = os.path.dirname(job.schema)
+    folder, title = os.path.dirname(job.schema), display_name(job.schema)
     try:
-        return read_resources(load(job.schema), lambda path: load(os.path.join(folder, path)))
+        text = load(job.schema)
     except UsageError as error:
-        raise UsageError(f"the schema {display_name(job.schema)} cannot be used: {error}") from None
+        raise UsageError(f"the schema {title} cannot be used: {error}") from None
+    resources = read_resources(
+        text, lambda path: load(path if is_url(path) else os.path.join(folder, path)), title
+    )
+    for resource in resources:
+        if not (resource.name or resource.paths):
+            _ = resource.schema  # It is for every file, so a fault in it shows at once.
+    return resources
 
 
 @dataclass
@@ -69,17 +86,37 @@ class Binder:
         self.bound: dict[str, BoundTable] = {}
         self.ignored: dict[str, list[str]] = {}  # the columns left out of each source
         self.resources = load_resources(job)
+        self.inferred: dict[str, Schema] = {}  # by table
+        self._found: dict[str, Resource | None] = {}
+        self._warned: set[str] = set()
         self._job = job
         self._tables = tables
         self._new_keys = new_keys
 
     def resource(self, file: str) -> Resource | None:
-        for wanted in (stem(file), self._job.table or ""):
-            for resource in self.resources:
-                names = (stem(own).casefold() for own in resource.names if own)
-                if not resource.names or wanted.casefold() in names:
-                    return resource
-        return None
+        if file not in self._found:
+            found = self._found[file] = resource_for(self.resources, file, self._job.table, stem)
+            if found and found.encoding and self._job.is_utf8 and (self._job.follow or self._job.cluster):
+                raise UsageError(f"the schema says that {file} is {found.encoding}; give that as --encoding")
+        return self._found[file]
+
+    def given_schema(self, file: str, table: str) -> Schema | None:
+        return self.inferred.get(table) or ((resource := self.resource(file)) and resource.schema) or None
+
+    def warn_of_foreign_keys(self, files: Iterable[tuple[str, str]]) -> None:
+        """Takes each file with its table."""
+        for file, table in files:
+            if (
+                (schema := self.given_schema(file, table))
+                and schema.foreign_keys
+                and table not in self._warned
+            ):
+                self._warned.add(table)
+                log.warning(
+                    'the foreignKeys of "%s" are not enforced, unless its table in the database has them: %s',
+                    table,
+                    "; ".join(schema.foreign_keys),
+                )
 
     async def expected(self, file: str, table: str) -> list[str]:
         """The names that a schema, the table's first source, or the destination has."""
@@ -91,15 +128,21 @@ class Binder:
         """It has no names if the source is empty."""
         resource = self.resource(file)
         return read_layout(
-            self._job, source, head, await self.expected(file, table), resource and resource.delimiter
+            self._job, source, head, await self.expected(file, table), resource.options if resource else None
         )
 
     async def bind(
         self, source: str, file: str, table: str, layout: Layout
     ) -> tuple[BoundTable, RecordParser[Rows]]:
-        schema, is_given = self._schema(file, table) or text_schema(layout.names), bool(self.resource(file))
+        ours = len(OWN_COLUMNS) * layout.dialect.is_mended
+        names, is_given = (
+            layout.names[ours:],
+            bool(self.given_schema(file, table)) and table not in self.inferred,
+        )
+        schema = self._schema(file, table) or text_schema(names)
+        self.warn_of_foreign_keys([(file, table)])
         with about(source):
-            found = positions_in_file(schema, layout.names, is_given)
+            found = positions_in_file(schema, names, is_given)
             if table not in self.bound:
                 opened, encoder = await self._tables.open(
                     new_table(table, schema, self._job.key), not is_given
@@ -107,12 +150,52 @@ class Binder:
                 self.bound[table] = BoundTable(schema, opened, encoder, self._new_keys(opened))
         bound = self.bound[table]
         positions = [found[field.name] for field in bound.table.fields]
-        if ignored := left_out(layout.names, positions):
+        if ignored := left_out(names, positions):
             self.ignored[source] = ignored
-        validator = Validator(bound.table.rules(positions), bound.table.keys, bound.encoder)
+        rules = bound.table.rules([None if at is None else at + ours for at in positions])
+        with about(source):
+            rules = tuple(_as_spelled(rule, self._job, layout) for rule in rules)
+        validator = Validator(rules, bound.table.keys, bound.encoder)
         return bound, ValidatingParser(parser_for(self._job, layout, validator.validate), validator)
 
     def _schema(self, file: str, table: str) -> Schema | None:
         if table in self.bound:
             return self.bound[table].schema
-        return resource.schema if (resource := self.resource(file)) else None
+        return self.given_schema(file, table)
+
+
+def _as_spelled(rule: Rule, job: CsvJob, layout: Layout) -> Rule:
+    """Applies --decimal and --day-first where the schema is silent. Raises if a point could mean two things."""
+    position, field, column = rule
+    kind = column.kind if column and field.type == "string" else field.type
+    is_plain = field.type == "string" and field == Field(field.name, required=field.required)
+    if (
+        kind in ("date", "datetime")
+        and job.is_day_first is not None
+        and field.format in (None, "any")
+        and (is_plain or field.type != "string")
+    ):
+        return rule._replace(field=replace(field, type=kind, format="any", day_first=job.is_day_first))
+    if (
+        kind not in ("integer", "number")
+        or field.has_decimal_char
+        or position is None
+        or (column and column.is_flag)
+    ):
+        return rule
+    if not is_plain and field.type == "string":
+        return rule
+    if job.decimal == ",":
+        return rule._replace(field=replace(field, type=kind, decimal_char=",", group_char="."))
+    if job.decimal or not layout.points or layout.points[position] == DECIMAL:
+        return rule
+    if layout.points[position] == DOUBTFUL:
+        raise StreamerError(
+            f'the points in column "{layout.names[position]}" could mark decimals or thousands; '
+            "give --decimal . or --decimal , or set decimalChar in the schema"
+        )
+    return (
+        rule
+        if DECIMAL in layout.points
+        else rule._replace(field=replace(field, type=kind, doubts_point=True))
+    )

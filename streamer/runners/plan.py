@@ -14,7 +14,7 @@ from streamer.outputs.destination import Destination
 from streamer.outputs.files import Files
 from streamer.outputs.own_files import OwnFile, OwnFiles
 from streamer.outputs.paths import descriptor_of
-from streamer.outputs.rejects import default_rejects
+from streamer.outputs.rejects import default_rejects, starts_like_csv_rejects
 from streamer.outputs.resolving import destination_of
 from streamer.sources.discovery import Input, Local, find_inputs, stem
 from streamer.sources.opening import Opener
@@ -97,6 +97,11 @@ def own_files(
         for option, path in others.items()
         if path is not None
     ]
+    if isinstance(job, CsvJob) and job.has_csv_rejects:
+        if len(set(tables)) > 1 or job.follow:
+            raise UsageError("--rejects can be CSV only for one table, without --follow; name a .jsonl file")
+        csv = {"kind": "a rejects file", "starts_like": starts_like_csv_rejects}
+        files = [own._replace(**csv) if own.option == "--rejects" else own for own in files]  # type: ignore[arg-type]
     return OwnFiles(files, destination.folder, state)
 
 

@@ -15,12 +15,15 @@ from streamer.job import CsvJob
 from streamer.names import display_name
 from streamer.outputs.destination import TableData, Writer
 from streamer.runners.binding import Binder, BoundTable
+from streamer.runners.csv_rejects import CsvRejects
 from streamer.runners.headers import parser_for
 from streamer.runners.publishing import Run
+from streamer.sources.filters import Transcoded
 from streamer.tables.cells import RecordText
 from streamer.tables.keys import KeySet, new_claims
 from streamer.tables.naming import listed
 from streamer.tables.parser import Rows, refuse_all
+from streamer.tables.schema import read_schema
 from streamer.tables.settlement import Turn
 from streamer.tables.table import Table
 
@@ -31,9 +34,15 @@ def binder_for(run: Run) -> Binder:
     assert isinstance(job, CsvJob)
     binder = Binder(job, run.writer, new_keys)
     if job.schema and sources and not any(binder.resource(source.name) for source in sources):
-        names = listed([resource.names[0] for resource in binder.resources])
+        names = listed([[*resource.paths, resource.name][0] for resource in binder.resources])
         raise UsageError(f"no input has the name of a resource in {display_name(job.schema)}: {names}")
+    binder.warn_of_foreign_keys(zip((source.name for source in sources), run.plan.tables, strict=True))
     return binder
+
+
+def _decoded(source: Source, binder: Binder, job: CsvJob) -> Source:
+    encoding = job.is_utf8 and (resource := binder.resource(source.name)) and resource.encoding
+    return Transcoded(source, encoding) if encoding else source
 
 
 async def load_rows(
@@ -45,12 +54,28 @@ async def load_rows(
     context, plan, writer, _ = run
     job, binder = plan.job, binder or binder_for(run)
     assert isinstance(job, CsvJob)
-    tables = dict(zip(plan.sources, plan.tables, strict=True))
+    sources, stats = [_decoded(source, binder, job) for source in plan.sources], {}
+    if job.infer:
+        from streamer.runners.inferring import infer_for_loading
+
+        proposals, sources = await infer_for_loading(run)
+        documents = {
+            table: {"fields": fields, "fieldsMatch": "superset"} for table, fields in proposals.items()
+        }
+        binder.inferred = {table: read_schema(document) for table, document in documents.items()}
+        stats["inferred"] = {
+            table: {own["name"]: own["type"] for own in fields} for table, fields in proposals.items()
+        }
+    tables, rejects = dict(zip(sources, plan.tables, strict=True)), CsvRejects(job, len(sources) > 1)
+    if job.has_csv_rejects:
+        context.accounting.encode_rejects = rejects
 
     async def begin(source: Source, head: str) -> Consumer[Any]:
         name, table = source.name, tables[source]
         await writer.begin(table)
         layout = await binder.layout(name, name, table, head)
+        if job.has_csv_rejects:
+            rejects.layouts[name] = layout
         if not (names := layout.names or await binder.expected(name, table)):
             return NoRows(parser_for(job, layout, refuse_all), layout.lines, writer, table)
         bound, parser = await binder.bind(name, name, table, layout._replace(names=names))
@@ -58,8 +83,8 @@ async def load_rows(
         keeps_keys = job.table is not None and job.if_exists != "update"
         return (consumer or RowConsumer)(parser, layout.lines, bound, writer, context.accounting, keeps_keys)
 
-    await read(context, plan.sources, begin, job.skip_lines or 0)
-    return {"ignored_columns": binder.ignored or None}
+    await read(context, sources, begin, job.skip_lines or 0)
+    return stats | {"ignored_columns": binder.ignored or None}
 
 
 def new_keys(table: Table) -> KeySet:

@@ -6,11 +6,11 @@ from streamer.tables.encoders import Template
 class Grid:
     starts: array[int]
     stops: dict[int, int]
-    long_rows: list[tuple[int, int]]
+    ragged_rows: list[tuple[int, int]]
     lines: int
     padded: int
     def __init__(self, data: bytes, width: int) -> None: ...
-    def split(self, separator: int, trim: bool, most_cells: int) -> bool: ...
+    def split(self, separator: int, trim: bool, exact: int, most_cells: int) -> bool: ...
     def suspects(
         self, column: int, shortcut: Shortcut, known: dict[str, str]
     ) -> tuple[array[int], list[str]]: ...

@@ -91,7 +91,7 @@ cdef class Grid:
 
     cdef readonly array.array starts  # each row's first line
     cdef readonly dict stops
-    cdef readonly list long_rows  # (first line, fields)
+    cdef readonly list ragged_rows  # (first line, fields)
     cdef readonly Py_ssize_t lines, padded
     cdef bytearray data  # a copy, in which doubled quotes are undone
     cdef list replacements  # keeps alive the strings that cells point into
@@ -100,16 +100,16 @@ cdef class Grid:
 
     def __cinit__(self, bytes data not None, Py_ssize_t width):
         self.data, self.width = bytearray(data), width
-        self.starts, self.stops, self.long_rows, self.replacements = array.clone(U32, 0, False), {}, [], []
+        self.starts, self.stops, self.ragged_rows, self.replacements = array.clone(U32, 0, False), {}, [], []
 
     def __dealloc__(self):
         PyMem_Free(self.cells)
 
-    def split(self, unsigned char separator, bint trim, Py_ssize_t most_cells):
-        """Returns False if it declines."""
+    def split(self, unsigned char separator, bint trim, Py_ssize_t exact, Py_ssize_t most_cells):
+        """Returns False if it declines. Unless `exact` is 0, every row must have that many fields."""
         cdef Bytes p = <Bytes>PyByteArray_AS_STRING(self.data), stop = p + len(self.data), start
         cdef Py_ssize_t first_line, fields, column
-        cdef bint has_text, has_extra
+        cdef bint has_text, has_extra, has_quotes
         cdef Text* row
         cdef Text cell
         while p < stop:
@@ -117,11 +117,13 @@ cdef class Grid:
                 return False
             row = self.next_row()
             first_line, fields, has_text, has_extra = self.lines, 0, False, False
+            has_quotes = False
             while True:
                 start = p
                 while trim and p[0] == b" ":
                     p += 1
                 if p[0] == b'"':
+                    has_quotes = True
                     p = self.read_quoted(p + 1, stop, &cell)
                     if not p or not (p[0] == separator or p[0] in b"\r\n"):
                         return False
@@ -142,12 +144,14 @@ cdef class Grid:
             self.lines += 1
             if self.lines > first_line + 1:
                 self.stops[first_line] = self.lines
-            if fields != self.width and not trim:
+            if (fields != self.width or exact not in (0, self.width)) and not trim:
                 has_text = False
                 for column in range(min(fields, self.width)):
                     has_text |= trimmed(row[column]).size > 0
-            if has_extra:
-                self.long_rows.append((first_line, fields))
+            if self.width == 1 and fields == 1 and has_quotes:
+                has_text = True
+            if has_extra or (has_text and exact and fields != exact):
+                self.ragged_rows.append((first_line, fields))
             elif has_text:
                 for column in range(fields, self.width):
                     row[column] = Text(p, 0)

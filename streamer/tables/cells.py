@@ -7,6 +7,7 @@ from operator import not_
 
 from streamer.engine.records import Lines, Reason, Reject, excerpt, reject_text
 from streamer.tables.dialect import Dialect, read_records, split_lines
+from streamer.tables.mending import OWN_COLUMNS, unguarded
 
 MAX_CELLS = 1_000_000  # Short rows under a wide header make far more cells than they have bytes.
 _ASCII_SPACES = " \t\v\f\x1c\x1d\x1e\x1f"
@@ -37,8 +38,16 @@ class RecordText:
     def _bytes(self, start: int) -> bytes:
         return b"".join(self._raw[start : self._stops.get(start, start + 1)])
 
-    def reject_long(self, start: int, fields: int, width: int) -> Reject:
-        return self.reject(start, "malformed", f"the row has {fields} fields, and the header has {width}")
+    def reject_ragged(self, start: int, fields: int, width: int, dialect: Dialect) -> Reject:
+        rule = (
+            f"and the others have {dialect.fields}"
+            if dialect.fields not in (0, width)
+            else f"and the header has {width}"
+        )
+        remedy = "; --ragged pad would take it" * (fields < max(width, dialect.fields))
+        return self.reject(
+            start, "malformed", f"the row has {fields} field{'s' * (fields != 1)}, {rule}{remedy}"
+        )
 
     def reject_value(self, start: int, column: str, problem: str) -> Reject:
         return self.reject(start, "invalid", f"{column}: {problem}", column)
@@ -71,7 +80,24 @@ class Cells:
                 self._read(data, is_last, only_one=True)
         if "" in self.columns[0]:
             empty = compress(count(), map(not_, self.columns[0]))
-            self.drop({row for row in empty if not any(column[row] for column in self.columns)})
+            self.drop({row for row in empty if self._is_blank(row)})
+        if dialect.is_mended:
+            self._unguard()
+        if nulls := set(dialect.nulls):
+            self.columns = [["" if value in nulls else value for value in column] for column in self.columns]
+
+    def _is_blank(self, row: int) -> bool:
+        """With one column, quotes are the only way to write a null."""
+        if self._width == 1:
+            return (self._dialect.quote or "\0") not in self.text.record(self.starts[row])[1]
+        return not any(column[row] for column in self.columns)
+
+    def _unguard(self) -> None:
+        self.columns = [list(map(unguarded, column)) for column in self.columns]
+        footers = {row for row, reason in enumerate(self.columns[1]) if reason == "footer"}
+        message = f"it was a footer; to load it, clear its {OWN_COLUMNS[1]}"
+        self.rejects += [self.text.reject(self.starts[row], "footer", message) for row in footers]
+        self.drop(footers)
 
     def drop(self, rows: set[int]) -> None:
         if rows:
@@ -84,7 +110,12 @@ class Cells:
     def _read(self, data: bytes, is_last: bool, only_one: bool = False) -> None:
         text = data.decode()
         self.consumed = len(data)
-        is_plain = '"' not in text and not only_one and self._split_plain(text)
+        is_plain = (
+            '"' not in text
+            and self._dialect.fields in (0, self._width)
+            and self._dialect.is_standard_for(data)
+        )
+        is_plain = is_plain and not only_one and self._split_plain(text)
         if not is_plain:
             self._split_any(
                 split_lines(text), is_last, 1 if only_one else max(MAX_CELLS, len(data)) // self._width
@@ -116,15 +147,40 @@ class Cells:
         if self.lines < len(lines):
             self.consumed = self.text.size(self.lines)
         self.rejects += [self.text.reject(*record) for record in broken]
-        width = self._width
-        for index in list(compress(count(), map(width.__ne__, map(len, rows)))):
+        width, dialect = self._width, self._dialect
+        for index in self._merged(lines, starts) if dialect.separator == "\t" and stops else ():
+            message = "a quote joins lines that each look like a row; if they are, give --quote none"
+            self.rejects.append(self.text.reject(starts[index], "malformed", message))
+            rows[index] = []
+        odd = (
+            range(len(rows))
+            if dialect.fields not in (0, width)
+            else compress(count(), map(width.__ne__, map(len, rows)))
+        )
+        dropped = set()
+        for index in list(odd):
             row = rows[index]
-            if any(map(str.strip, row[width:])):
-                self.rejects.append(self.text.reject_long(starts[index], len(row), width))
-                row = []
-            elif not any(map(str.strip, row)):
-                row = []
-            self.padded += 0 < len(row) < width
-            rows[index] = row[:width] + [""] * (width - len(row))
+            if not any(map(str.strip, row)):
+                dropped.add(index)
+            elif any(map(str.strip, row[width:])) or dialect.fields not in (0, len(row)):
+                self.rejects.append(self.text.reject_ragged(starts[index], len(row), width, dialect))
+                dropped.add(index)
+            else:
+                self.padded += len(row) < width
+                rows[index] = row[:width] + [""] * (width - len(row))
+        if dropped:
+            kept = [index not in dropped for index in range(len(rows))]
+            rows, starts = list(compress(rows, kept)), list(compress(starts, kept))
         self.columns = list(map(list, zip(*rows, strict=True))) if rows else [[] for _ in range(width)]
         self.starts = starts
+
+    def _merged(self, lines: list[str], starts: list[int]) -> list[int]:
+        """The records of several lines that each have as many tabs as a row."""
+        tabs = (self._dialect.fields or self._width) - 1
+        return [
+            index
+            for index, start in enumerate(starts)
+            if tabs
+            and start in self.stops
+            and all(line.count("\t") == tabs for line in lines[start : self.stops[start]])
+        ]

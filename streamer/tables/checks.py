@@ -8,11 +8,20 @@ from collections.abc import Callable
 from decimal import Decimal
 from functools import lru_cache
 from itertools import compress, count, filterfalse
+from operator import not_
 from typing import NamedTuple
 
 from streamer.tables.columns import INT64, Column, fit
 from streamer.tables.patterns import mismatches
-from streamer.tables.values import STRING_FORMATS, Field, InvalidError, canonical, constrain
+from streamer.tables.values import (
+    EMPTY,
+    JSON_FORMATS,
+    STRING_FORMATS,
+    Field,
+    InvalidError,
+    canonical,
+    constrain,
+)
 
 _PLAIN_INTEGER = "0|-?[1-9][0-9]{0,17}"
 _REMEMBERED_VALUES = 400_000  # for all columns together
@@ -65,6 +74,27 @@ def remember(rule: Rule, values: list[str], checked: Checked) -> None:
 
 
 def check(rule: Rule, values: list[str]) -> Checked:
+    checked = _check(rule, values)
+    _, field, column = rule
+    if (
+        not field.keeps_empty
+        or rule.position is None
+        or "" not in values
+        or (column and column.kind != "text")
+    ):
+        return checked
+    result, problems = list(checked.values), checked.problems
+    for row in compress(count(), map(not_, values)):
+        result[row] = EMPTY
+        try:
+            problems.pop(row, None)
+            constrain(field, "")
+        except InvalidError as error:
+            problems[row] = _shown("", str(error))
+    return Checked(result, problems)
+
+
+def _check(rule: Rule, values: list[str]) -> Checked:
     _, field, column = rule
     if field.missing and not field.missing.isdisjoint(values):
         values = ["" if value in field.missing else value for value in values]
@@ -115,14 +145,17 @@ class _All(set[str]):
 
 
 def _field_suspects(field: Field, values: list[str]) -> set[str]:
-    if field.type == "string":
+    if field.type == "string" and field.format not in JSON_FORMATS:
         suspects = _by_length(values, field.min_length, field.max_length)
         return suspects if field.enum is None else suspects | (set(values) - field.enum)
     if field.type not in ("integer", "number") or field.enum is not None:
         return _All(values)
     is_integer = field.type == "integer"
     suspects = mismatches(
-        _PLAIN_INTEGER if is_integer or field.decimal_char != "." else _plain(18, 30, 48), values
+        _PLAIN_INTEGER
+        if is_integer or field.decimal_char != "."
+        else _plain(18, 2 if field.doubts_point else 30, 48),
+        values,
     )
     lows = [bound for bound in (field.minimum, field.exclusive_minimum) if bound is not None]
     highs = [bound for bound in (field.maximum, field.exclusive_maximum) if bound is not None]

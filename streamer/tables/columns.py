@@ -103,6 +103,8 @@ def _fit_text(column: Column, value: str) -> None:
 
 
 def _fit_number(column: Column, number: Decimal) -> str:
+    if column.digits and not column.digits[1]:
+        values.require_spelled_out(number)
     number = number.normalize(EXACT) or Decimal(0)
     decimals = max(0, -int(number.as_tuple().exponent))
     if column.digits and decimals > column.digits[1]:

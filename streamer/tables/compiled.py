@@ -34,7 +34,8 @@ def shortcut(rule: Rule) -> Shortcut:
     _, field, column = rule
     firsts = {value.encode()[0] for value in field.missing}
     none = Shortcut(
-        field.required or bool(column and column.required), bytes(b in firsts for b in range(256))
+        field.required or field.keeps_empty or bool(column and column.required),
+        bytes(b in firsts for b in range(256)),
     )
     if field.format or field.pattern is not None or field.enum is not None:
         return none
@@ -62,7 +63,9 @@ def shortcut(rule: Rule) -> Shortcut:
         before, after = column.digits or (15, 15)
         number = number._replace(before=before, after=min(after, 30), total=15 if column.float_bits else 48)
     is_whole = field.type == "integer" or field.decimal_char != "." or (column and column.kind == "integer")
-    return number._replace(after=0) if is_whole else number
+    return number._replace(
+        after=0 if is_whole else min(number.after, 2) if field.doubts_point else number.after
+    )
 
 
 class _GridColumns(NamedTuple):
@@ -84,23 +87,26 @@ class CompiledCsvParser(NamedTuple):
     validator: Validator
 
     def parse(self, lines: Lines, is_last: bool) -> Parsed[Rows]:
-        (separator, trim), width, budget, _ = self.plain
-        size = len(lines.data)
+        dialect, width, budget = self.plain[:3]
+        separator, size = dialect.separator, len(lines.data)
+        is_ordinary = separator.isascii() and separator != " " and not dialect.is_mended and lines.is_utf8
+        has_nulls = any(null.encode() in lines.data for null in dialect.nulls)
         if (
             size <= min(budget, MAX_RECORD_BYTES)
-            and separator.isascii()
-            and separator != " "
-            and lines.is_utf8
+            and is_ordinary
+            and dialect.is_standard_for(lines.data)
+            and not has_nulls
         ):
             grid = Grid(lines.data, width)
-            if grid.split(ord(separator), trim, max(MAX_CELLS, size)):
+            is_split = grid.split(ord(separator), dialect.trim, dialect.fields, max(MAX_CELLS, size))
+            if is_split and not (separator == "\t" and grid.stops):
                 return self._validate(grid, lines)
         return self.plain.parse(lines, is_last)
 
     def _validate(self, grid: Grid, lines: Lines) -> Parsed[Rows]:
         rules = self.validator.rules
         text = RecordText(lines, grid.stops)
-        rejects = [text.reject_long(start, fields, self.plain.width) for start, fields in grid.long_rows]
+        rejects = [text.reject_ragged(*row, self.plain.width, self.plain.dialect) for row in grid.ragged_rows]
         invalid: set[int] = set()
         for rule in rules:
             if rule.position is None:

@@ -1,141 +1,198 @@
 """Finding a file's separator and header from its first lines."""
 
 import re
+from collections import Counter
 from collections.abc import Sequence
-from statistics import median_low
 from typing import NamedTuple
 
 from streamer.errors import StreamerError
-from streamer.tables.dialect import Dialect, read_records, split_lines
+from streamer.tables.dialect import Dialect, split_lines
+from streamer.tables.footer import footer_start
+from streamer.tables.mending import OWN_COLUMNS, unguarded
 from streamer.tables.naming import distinct, loosely
+from streamer.tables.options import NO_CHARACTER, FileOptions
+from streamer.tables.sampling import (
+    MAX_TITLE_RECORDS,
+    Reading,
+    Record,
+    has_digit,
+    is_value,
+    points_in,
+    sample_of,
+)
 
 SEPARATORS = ",;\t|"
 MAX_COLUMNS = 10_000
-_SAMPLE_LINES = 200
-_SAMPLE_CHARACTERS = 250_000  # never more than the engine's head holds
-_MAX_TITLE_RECORDS = 30
-_HAS_DIGIT = re.compile(r"\d").search
-_IS_VALUE = re.compile(r"[-+]?\d[\d\s.,:/TZ+-]*").fullmatch
+_HABIT_ROWS, _HABIT_SHARE = 3, 0.1
+_is_mended = re.compile(rf'"?{OWN_COLUMNS[0]}"?(.)').match
+_BACKSLASHED = re.compile(r"\\(.)", re.DOTALL)
 
 
 class Layout(NamedTuple):
+    """It is part of the daemon's state format."""
+
     dialect: Dialect
     names: list[str]  # none if the file is empty
     lines: int  # before the first row
     titles: int = 0  # lines of text that were found above the header
+    footer: int | None = None  # its lines, if the user has counted them
+    points: tuple[int, ...] = ()  # for each column, unless the separator is a comma: see sampling.py
+    is_in_doubt: bool = False  # Its few rows are all ragged, which more might not be.
 
 
-class _Record(NamedTuple):
-    start: int
-    stop: int
-    cells: list[str]
-    extent: int  # up to the last cell that is not empty
-
-
-class _Reading:
-    """The sample as one separator splits it, without blank rows."""
-
-    def __init__(self, lines: list[str], dialect: Dialect) -> None:
-        self.dialect = dialect
-        rows, starts, stops, broken, _ = read_records(lines, dialect, is_last=True)
-        self.first_broken = broken[0].start if broken else len(lines)
-        self.records = []
-        for row, start in zip(rows, starts, strict=True):
-            cells = [cell.strip() for cell in row]
-            if extent := max((at for at, cell in enumerate(cells, 1) if cell), default=0):
-                self.records.append(_Record(start, stops.get(start, start + 1), cells, extent))
-
-    def score(self, at: int) -> tuple[int, int, int]:
-        """How well the rows below would fit this record as their header."""
-        width, below = len(self.records[at].cells), self.records[at + 1 :]
-        fitting = sum(len(row.cells) > 1 and row.extent <= width for row in below)
-        return fitting, sum(len(row.cells) == width for row in below), width
-
-    def fits(self, at: int) -> bool:
-        return len(self.records[at].cells) > 1 and 2 * self.score(at)[0] >= len(self.records) - at - 1
-
-    def under_titles(self) -> int:
-        """The first record that is as wide as most of those below it."""
-        for at, record in enumerate(self.records[:_MAX_TITLE_RECORDS]):
-            below = [row.extent for row in self.records[at + 1 :]]
-            if not below or record.extent >= median_low(below):
-                return at
-            if len(record.cells) >= median_low(below) and 2 * record.extent > median_low(below):
-                return at  # a header whose last names are empty
-        return 0
-
-    def looks_like_names(self, at: int) -> bool:
-        """Whether a record has only words, above a column that has digits all the way down."""
-        cells, below = self.records[at].cells, self.records[at + 1 :]
-        if any(map(_IS_VALUE, cells)):
-            return False
-        for position, name in enumerate(cells):
-            values = [row.cells[position] for row in below if row.extent > position and row.cells[position]]
-            if name and values and not _HAS_DIGIT(name) and all(map(_HAS_DIGIT, values)):
-                return True
-        return False
-
-    def starts_with_table(self, records: int) -> bool:
-        """Whether the first records could be a header and rows of their own, and so no titles."""
-        extents = {record.extent for record in self.records[:records]}
-        return records > 1 and len(extents) == 1 and extents != {1}
-
-    def follows_gap(self, at: int) -> bool:
-        """Whether a blank row is above this record, in a file that has none below it."""
-        gaps = [
-            below.start > above.stop for above, below in zip(self.records, self.records[1:], strict=False)
-        ]
-        return gaps[at - 1] and not any(gaps[at : at + 1])
-
-
-def find_layout(
-    head: str,
-    *,
-    delimiter: str | None,
-    skip_lines: int | None,
-    has_header: bool,
-    trim: bool,
-    expected: Sequence[str],
-) -> Layout:
+def find_layout(head: str, options: FileOptions, expected: Sequence[str]) -> Layout:
     """`expected` are the names that a schema or a table has. Raises where the file is ambiguous."""
     lines = split_lines(head if head.endswith(("\n", "\r")) else head + "\n")
-    if (skipped := skip_lines or 0) >= len(lines) and head:
+    if mended := _is_mended(head):
+        return _of_mended(
+            lines, Dialect(mended[1], not options.no_trim, nulls=options.null or (), is_mended=True)
+        )
+    delimiter, has_header = options.delimiter, not options.no_header
+    if (skipped := options.skip_lines or 0) >= len(lines) and head:
         raise StreamerError(f"--skip-lines {skipped} skips all of it")
     for at in sorted({0, skipped}):
         if hint := re.fullmatch(r'"?sep=([^"])"?[,;\t|]*\s*', "".join(lines[at : at + 1]), re.IGNORECASE):
             delimiter, skipped = delimiter or hint[1], max(skipped, at + 1)
     while skipped < len(lines) and not lines[skipped].strip(f" \r\n{delimiter or SEPARATORS}"):
         skipped += 1
-    sample = _sample(lines[skipped:])
+    finds_titles = has_header and options.skip_lines is None
+    remarks = (
+        _remarks(lines[skipped:], delimiter or SEPARATORS) if finds_titles and not options.comment else 0
+    )
+    sample = sample_of(lines[(skipped := skipped + remarks) :])
     if sample and "\0" in sample[0]:
         raise StreamerError("its first line holds NUL bytes; if it is UTF-16, say so with --encoding")
-    readings = [_Reading(sample, Dialect(separator, trim)) for separator in delimiter or SEPARATORS]
+    text = "".join(sample)
+    separators = [own for own in delimiter or SEPARATORS if own in text or own == (delimiter or ",")]
+    readings = [_best_reading(sample, text, separator, options) for separator in separators]
     if has_header and sample and all(reading.first_broken == 0 for reading in readings):
         raise _open_quote(skipped)
     if not (readings := [reading for reading in readings if reading.records]):
-        return Layout(Dialect(delimiter or ",", trim), [], skipped)
+        return Layout(Dialect(delimiter or ",", not options.no_trim), [], skipped)
 
-    finds_titles = has_header and skip_lines is None
     reading, at = _by_names(readings, expected, finds_titles) or _by_shape(readings, finds_titles, skipped)
-    header = reading.records[at]
+    header, rows = reading.records[at], reading.records[at + has_header :]
     if has_header and reading.first_broken < header.start:
         raise _open_quote(skipped + reading.first_broken)
-    width = header.extent
-    if below := [
-        row.extent for row in reading.records[at + 1 :]
-    ]:  # A column with no name counts if it is used.
-        width = max(width, min(len(header.cells), max(below)))
+    # A column with no name counts if it is used.
+    width = max(header.extent, min(len(header.cells), max((row.extent for row in rows), default=0)))
     if width > MAX_COLUMNS:
         raise StreamerError(f"it has {width:,} columns, and the limit is {MAX_COLUMNS:,}")
-    if not has_header:
-        return Layout(reading.dialect, list(expected) or distinct([""] * width), skipped)
-    titles = sum(bool(line.strip(f" \r\n{SEPARATORS}")) for line in sample[: header.start])
-    return Layout(reading.dialect, distinct(header.cells[:width]), skipped + header.stop, titles)
+    if skipped + len(sample) == len(lines):
+        rows = rows[
+            : max(0, len(rows) - options.skip_footer)
+            if options.skip_footer is not None
+            else footer_start(rows, rows, width, True)
+        ]
+    usual = len(header.cells)
+    if has_header:
+        names, before = distinct(header.cells[:width]), skipped + header.stop
+    else:
+        [(usual, _)] = Counter(len(row.cells) for row in rows or [header]).most_common(1)
+        width = min(usual, max(row.extent for row in rows or [header]))
+        names, before = list(expected) or distinct([""] * width), skipped
+        usual, width = max(usual, len(names)), len(names)
+    fields = 0 if options.ragged == "pad" else _fields(rows, usual, width, options.ragged is None)
+    titles = remarks + sum(_is_title(line, options) for line in sample[: header.start]) if has_header else 0
+    points = points_in(rows, width) if reading.dialect.separator != "," else ()
+    is_in_doubt = not fields and not options.ragged and len(rows) < _HABIT_ROWS
+    return Layout(
+        reading.dialect._replace(fields=fields),
+        names,
+        before,
+        titles,
+        options.skip_footer,
+        points,
+        is_in_doubt,
+    )
+
+
+def _of_mended(lines: list[str], dialect: Dialect) -> Layout:
+    header, *rows = Reading(sample_of(lines), dialect).records
+    names = distinct(list(map(unguarded, header.cells[: header.extent])))
+    points = points_in(rows, len(names)) if dialect.separator != "," else ()
+    return Layout(dialect._replace(fields=len(header.cells)), names, header.stop, footer=0, points=points)
+
+
+def _is_title(line: str, options: FileOptions) -> bool:
+    return bool(line.strip(f" \r\n{SEPARATORS}")) and not (
+        options.comment and line.startswith(options.comment)
+    )
+
+
+def _remarks(lines: list[str], separators: str) -> int:
+    """How many of the first lines start with # and are not the header."""
+    count = next(
+        (at for at, line in enumerate(lines) if not line.startswith(("#", '"#')) and line.strip()), 0
+    )
+    last = next((at for at in reversed(range(count)) if lines[at].strip()), None)
+    if last is None:
+        return 0
+    sample = sample_of(lines[last:])
+    readings = (Reading(sample, Dialect(separator)) for separator in separators)
+    if (
+        len(
+            (
+                reading := max(
+                    readings, key=lambda own: own.score(len(own.records) > 1) if own.records else ()
+                )
+            ).records
+        )
+        < 2
+    ):
+        return last
+    remark, below = reading.records[:2]
+    if reading.looks_like_names(1) or (remark.extent < below.extent and not reading.looks_like_a_row(1)):
+        return count
+    if remark.cells[0].startswith("# ") and not any(map(has_digit, below.cells)):
+        raise StreamerError(
+            "its first line could be a comment or the header; give --comment '#' or --skip-lines 0"
+        )
+    return last
+
+
+def _best_reading(sample: list[str], text: str, separator: str, options: FileOptions) -> Reading:
+    """With the quote and the escape that the options name, or else that the lines show."""
+    quote, escape = (
+        None if mark == NO_CHARACTER else mark for mark in (options.quote or '"', options.escape)
+    )
+    dialect = Dialect(
+        separator, not options.no_trim, quote, escape, options.comment, nulls=options.null or ()
+    )
+    reading = Reading(sample, dialect)
+    if options.escape is None and "\\" in text:
+        has_nulls = any("\\N" in line.rstrip("\r\n").split(separator) for line in sample)  # with no quotes
+        escaped = Reading(sample, dialect._replace(escape="\\"))
+        marks = set(_BACKSLASHED.findall(text))
+        is_plausible = marks <= set(f"\\\"'nrt0N\r\n{separator}")
+        if is_plausible and (escaped.oddities < reading.oddities or (has_nulls and len(marks) > 1)):
+            reading = escaped
+        elif has_nulls:
+            reading = Reading(sample, dialect._replace(nulls=(*dialect.nulls, "\\N")))
+    if options.quote is None and separator in "\t|" and '"' in text:
+        counts = {line.count(separator) for line in sample if line.strip()}
+        is_joined = reading.broken or any(record.stop > record.start + 1 for record in reading.records)
+        if is_joined and len(counts) == 1 and counts != {0} and len(sample) > 1:
+            return Reading(sample, reading.dialect._replace(quote=None))
+    return reading
+
+
+def _fields(rows: list[Record], usual: int, width: int, allows_habit: bool) -> int:
+    """How many fields every row must have, or 0 if the file is ragged by habit. `usual` is the header's number."""
+    counts = Counter(len(row.cells) for row in rows if row.extent <= width)
+    other = max(counts, key=lambda count: (counts[count], count == usual), default=usual)
+    if (
+        other >= width and counts[other] > counts[usual]
+    ):  # Rows and header differ only in their last separators.
+        usual = other
+    odd = counts.total() - counts[usual]
+    is_habit = odd >= max(_HABIT_ROWS, _HABIT_SHARE * len(rows)) or 0 < odd == len(rows)
+    return 0 if is_habit and allows_habit else usual
 
 
 def continues_rows(layout: Layout, last_row: str, head: str, is_same_writer: bool) -> bool:
     """Whether a file has no header, and goes on with the rows of one that had this layout and last row."""
-    reading = _Reading(_sample(split_lines(head)), layout.dialect)
+    reading = Reading(sample_of(split_lines(head)), layout.dialect)
     names = set(map(loosely, layout.names))
     records = reading.records[: layout.lines + 1]
     if not records or any(2 * len(names & set(map(loosely, own.cells))) >= len(names) for own in records):
@@ -145,39 +202,31 @@ def continues_rows(layout: Layout, last_row: str, head: str, is_same_writer: boo
     if not fitting:
         return False
     had_values = any(
-        _HAS_DIGIT(cell) for own in _Reading([last_row + "\n"], layout.dialect).records for cell in own.cells
+        has_digit(cell) for own in Reading([last_row + "\n"], layout.dialect).records for cell in own.cells
     )
     cells = fitting[0].cells
-    return any(map(_IS_VALUE, cells)) or (is_same_writer and had_values == any(map(_HAS_DIGIT, cells)))
+    return any(map(is_value, cells)) or (is_same_writer and had_values == any(map(has_digit, cells)))
 
 
 def _open_quote(index: int) -> StreamerError:
     return StreamerError(f"a quote on line {index + 1} is not properly closed; mend it, or use --skip-lines")
 
 
-def _sample(lines: list[str]) -> list[str]:
-    size = 0
-    for count, line in enumerate(lines[:_SAMPLE_LINES], 1):
-        if (size := size + len(line)) >= _SAMPLE_CHARACTERS:
-            return lines[:count]
-    return lines[:_SAMPLE_LINES]
-
-
 def _by_names(
-    readings: list[_Reading], expected: Sequence[str], finds_titles: bool
-) -> tuple[_Reading, int] | None:
+    readings: list[Reading], expected: Sequence[str], finds_titles: bool
+) -> tuple[Reading, int] | None:
     """The first record that has the most of the expected names, if that is over half of them."""
     wanted = set(map(loosely, expected))
     best, found = (len(wanted) // 2, 1, 0), None
     for reading in readings if wanted else ():
-        for at, record in enumerate(reading.records[: _MAX_TITLE_RECORDS if finds_titles else 1]):
+        for at, record in enumerate(reading.records[: MAX_TITLE_RECORDS if finds_titles else 1]):
             score = len(wanted.intersection(map(loosely, record.cells))), -record.start, len(record.cells)
             if score > best:
                 best, found = score, (reading, at)
     return found
 
 
-def _by_shape(readings: list[_Reading], finds_titles: bool, skipped: int) -> tuple[_Reading, int]:
+def _by_shape(readings: list[Reading], finds_titles: bool, skipped: int) -> tuple[Reading, int]:
     choices = [(reading, reading.under_titles() if finds_titles else 0) for reading in readings]
     plain = [(reading, 0) for reading in readings if len(reading.records[0].cells) > 1]
     choices = [(reading, at) for reading, at in choices if reading.fits(at)] or plain or [(readings[0], 0)]
@@ -188,9 +237,19 @@ def _by_shape(readings: list[_Reading], finds_titles: bool, skipped: int) -> tup
             both = f"{reading.dialect.separator!r} or {other.dialect.separator!r}"
             raise StreamerError(f"its separator could be {both}; choose with --delimiter")
 
-    if at:
+    rival = at or 1
+    if finds_titles and reading.looks_like_a_row(at):
+        line = skipped + reading.records[at].start
+        skip = f" --skip-lines {line}" * bool(at)
+        raise StreamerError(
+            f"line {line + 1} looks like a row, and not a header; give --no-header{skip}, "
+            f"or --skip-lines {line} if it is the header"
+        )
+    if finds_titles and (notes := reading.notes_below(at)):
+        is_sure, rival = False, at + notes
+    elif at:
         is_alone = all(record.extent == 1 for record in reading.records[:at])
-        has_values = any(map(_IS_VALUE, reading.records[at].cells))
+        has_values = any(map(is_value, reading.records[at].cells))
         is_sure = reading.looks_like_names(at) or (is_alone and reading.follows_gap(at) and not has_values)
         is_sure = is_sure and not any(other.starts_with_table(at) for other in readings)
     else:  # A title can be as wide as the table, and so can a row of headings over groups of columns.
@@ -198,7 +257,10 @@ def _by_shape(readings: list[_Reading], finds_titles: bool, skipped: int) -> tup
         is_sparse = 2 * reading.records[0].cells.count("") > len(reading.records[0].cells)
         is_sure = not (has_rows and (reading.follows_gap(1) or is_sparse) and reading.looks_like_names(1))
     if not is_sure:
-        first, other_line = skipped + reading.records[0].start, skipped + reading.records[at or 1].start
+        first, other_line = (
+            skipped + reading.records[at * (rival > at)].start,
+            skipped + reading.records[rival].start,
+        )
         raise StreamerError(
             f"its header could be line {first + 1} or line {other_line + 1}; "
             f"choose with --skip-lines {first} or --skip-lines {other_line}"

@@ -8,10 +8,11 @@ from streamer.engine.records import Lines, Parsed
 from streamer.tables.cells import Cells
 from streamer.tables.checks import Rule, check
 from streamer.tables.dialect import Dialect, likely_end
-from streamer.tables.encoders import Columns, RowEncoder, TextColumns
+from streamer.tables.encoders import Columns, LineEncoder, RowEncoder, TextColumns
+from streamer.tables.footer import Footer
 from streamer.tables.keys import make_claims
 from streamer.tables.table import Key
-from streamer.tables.values import Type
+from streamer.tables.values import EMPTY, Type
 
 T = TypeVar("T")
 
@@ -23,9 +24,14 @@ class CsvParser(NamedTuple, Generic[T]):
     width: int
     budget: int
     process: Callable[[Cells, Lines], T]
+    footer: Footer = Footer(0)
 
     def likely_end(self, data: bytes) -> int:
-        return likely_end(data, self.dialect)
+        stop = self.footer.earliest_start(data)
+        return stop and likely_end(data[:stop], self.dialect)
+
+    def footer_lines(self, tail: bytes, head: Callable[[], tuple[str, bool]]) -> int:
+        return self.footer.lines(tail, self.dialect, self.width, head)
 
     def parse(self, lines: Lines, is_last: bool) -> Parsed[T]:
         try:
@@ -79,6 +85,8 @@ class Validator(NamedTuple):
     ) -> Rows:
         """Encodes valid rows, and makes their claims on the keys."""
         data, claims = self.encoder.encode(columns), []
+        if isinstance(self.encoder, LineEncoder) and any(rule.field.keeps_empty for rule in self.rules):
+            data = data.replace(EMPTY.encode(), b"")
         if self.keys:
             typed = [[(self._key_type(at), columns.column(at)) for at in key] for key in self.keys]
             places = map(lines.places[0].__add__, starts)

@@ -4,20 +4,34 @@ They run in pydantic-core, for its Rust engine: it takes linear time whatever th
 value, and it loops over a list without Python.
 """
 
+import re
 from functools import lru_cache
 
 from pydantic_core import SchemaValidator, ValidationError, core_schema
 
 
+def _for_rust(pattern: str) -> str:
+    """In XML Schema's syntax [a-z-[aeiou]] subtracts, which Rust spells with two dashes."""
+    depth = 0
+
+    def respelled(token: re.Match[str]) -> str:
+        nonlocal depth
+        is_subtraction = token[0] == "-[" and depth > 0
+        depth = max(0, depth + {"[": 1, "-[": 1, "--[": 1, "]": -1}.get(token[0], 0))
+        return "--[" if is_subtraction else token[0]
+
+    return re.sub(r"\\.|-{0,2}\[|\]", respelled, pattern, flags=re.DOTALL)
+
+
 @lru_cache(maxsize=1024)
 def _compiled(pattern: str) -> SchemaValidator:
-    whole = core_schema.str_schema(pattern=rf"\A(?:{pattern})?\z", regex_engine="rust-regex")
+    whole = core_schema.str_schema(pattern=rf"\A(?:{_for_rust(pattern)})?\z", regex_engine="rust-regex")
     return SchemaValidator(core_schema.list_schema(whole), core_schema.CoreConfig(cache_strings=False))
 
 
 def require_valid(pattern: str) -> None:
     """Raises pydantic_core.SchemaError."""
-    SchemaValidator(core_schema.str_schema(pattern=pattern, regex_engine="rust-regex"))
+    SchemaValidator(core_schema.str_schema(pattern=_for_rust(pattern), regex_engine="rust-regex"))
     _compiled(pattern)
 
 

@@ -1,8 +1,7 @@
-"""Reading a Table Schema or a Data Package. A rule that would not be enforced is an error."""
+"""Reading a Table Schema. A rule that would not be enforced is an error, or for foreign keys a warning."""
 
-import json
 import re
-from collections.abc import Callable, Mapping
+from collections.abc import Mapping
 from datetime import UTC, datetime
 from decimal import Decimal
 from typing import Annotated, Any, Literal, NamedTuple, get_args
@@ -15,6 +14,7 @@ from streamer.tables import patterns
 from streamer.tables.naming import loosely
 from streamer.tables.values import (
     FIXED_DIGITS,
+    JSON_FORMATS,
     NUMERIC,
     STRING_FORMATS,
     Field,
@@ -32,14 +32,13 @@ class Schema(NamedTuple):
     primary_key: tuple[str, ...] = ()
     unique_keys: tuple[tuple[str, ...], ...] = ()
     fields_match: FieldsMatch = "subset"
+    foreign_keys: tuple[str, ...] = ()  # in words
 
 
-class Resource(NamedTuple):
-    """A schema, for the files with one of these names, or for all if there is none."""
-
-    names: tuple[str, ...]
-    schema: Schema
-    delimiter: str | None = None
+class _Storage(msgspec.Struct, forbid_unknown_fields=True):
+    length: Annotated[int, msgspec.Meta(ge=1)] | None = None
+    precision: Annotated[int, msgspec.Meta(ge=1, le=FIXED_DIGITS)] | None = None
+    scale: Annotated[int, msgspec.Meta(ge=0, le=30)] | None = None
 
 
 class _Missing(msgspec.Struct):
@@ -66,66 +65,33 @@ class _Field(msgspec.Struct, rename="camel"):
     missing_values: list[str | _Missing] | None = None
     true_values: tuple[str, ...] = ("true", "1")
     false_values: tuple[str, ...] = ("false", "0")
-    decimal_char: str = "."
+    decimal_char: str | None = None
     group_char: str | None = None
     bare_number: bool = True
-    scale: Annotated[int, msgspec.Meta(ge=0, le=FIXED_DIGITS)] | None = None
+    affix: str | None = None
+    categories: list[Any] | None = None
+    storage: _Storage = msgspec.field(default_factory=_Storage)
     constraints: _Constraints = msgspec.field(default_factory=_Constraints)
 
 
 class _Schema(msgspec.Struct, rename="camel"):
     fields: list[dict[str, Any]]
-    missing_values: list[str | _Missing] = []
+    missing_values: list[str | _Missing] = msgspec.field(default_factory=lambda: [""])
+    foreign_keys: list[dict[str, Any]] = []
     primary_key: str | tuple[str, ...] = ()
     unique_keys: tuple[tuple[str, ...], ...] = ()
     unique_nulls: bool = True
     fields_match: FieldsMatch = "subset"
 
 
-class _Resource(msgspec.Struct):
-    name: str = ""
-    path: str | tuple[str, ...] = ()
-    schema: str | dict[str, Any] | None = None
-    dialect: dict[str, Any] = {}
-
-
+_TEXT_TYPES = {name: name for name in ("yearmonth", "duration", "geopoint", "object", "array")}
+_TEXT_TYPES |= {"any": "default", "geojson": "object"}  # each with its format
+_GEOPOINTS = {"array": "geopoint array"}
 _RULES = {
     loosely(name)
     for kind in (_Constraints, _Field, _Schema)
-    for name in (*kind.__struct_encode_fields__, "foreignKeys", "categories", "constraint", "primaryKeys")
-} - {"name", "type", "format", "scale"}
-_USUAL_DIALECT = {"header": True, "quoteChar": '"', "doubleQuote": True, "headerRows": [1]}
-_HARMLESS_DIALECT = {"delimiter", "lineTerminator", "skipInitialSpace", "csvddfVersion", "$schema"}
-
-
-def read_resources(text: bytes, load: Callable[[str], bytes]) -> list[Resource]:
-    """`load` fetches a schema that a Data Package names by its path."""
-    try:
-        document = _json(text)
-        if "resources" not in document:
-            return [Resource((), _schema(document))]
-        resources = msgspec.convert(document["resources"], list[_Resource])
-        return [_resource(resource, load) for resource in resources if resource.schema is not None]
-    except (ValueError, RecursionError) as error:
-        raise UsageError(str(error)) from None
-
-
-def _json(text: bytes) -> dict[str, Any]:
-    try:
-        return msgspec.convert(json.loads(text, parse_float=Decimal), dict[str, Any])
-    except json.JSONDecodeError as error:
-        raise UsageError(f"it is not JSON: {error}") from None
-
-
-def _resource(resource: _Resource, load: Callable[[str], bytes]) -> Resource:
-    for key, value in resource.dialect.items():
-        if key not in _HARMLESS_DIALECT and _USUAL_DIALECT.get(key) != value:
-            raise UsageError(f'the dialect\'s {key} in resource "{resource.name}" is not supported')
-    document = _json(load(resource.schema)) if isinstance(resource.schema, str) else resource.schema or {}
-    delimiter = resource.dialect.get("delimiter")
-    if delimiter is not None and not (isinstance(delimiter, str) and re.fullmatch(r'[^"\r\n\0]', delimiter)):
-        raise UsageError(f'the delimiter of resource "{resource.name}" must be one character')
-    return Resource((*_as_tuple(resource.path), resource.name), _schema(document), delimiter)
+    for name in (*kind.__struct_encode_fields__, "constraint", "primaryKeys")
+} - {"name", "type", "format", "affix", "storage"}
 
 
 def _as_tuple(names: str | tuple[str, ...]) -> tuple[str, ...]:
@@ -141,7 +107,7 @@ def _refuse_stray_rules(document: Mapping[str, Any], kind: type[msgspec.Struct])
             )
 
 
-def _schema(document: dict[str, Any]) -> Schema:
+def read_schema(document: dict[str, Any]) -> Schema:
     _refuse_stray_rules(document, _Schema)
     given = msgspec.convert(document, _Schema)
     primary_key, unique_keys = _as_tuple(given.primary_key), list(given.unique_keys)
@@ -163,20 +129,37 @@ def _schema(document: dict[str, Any]) -> Schema:
         raise UsageError("it has no fields, or a key has none")
     for name in (name for key in (primary_key, *unique_keys) for name in key if name not in fields):
         raise UsageError(f'the key "{name}" is not one of the fields')
-    return Schema(tuple(fields.values()), primary_key, tuple(unique_keys), given.fields_match)
+    foreign = tuple(map(_foreign_key, given.foreign_keys))
+    return Schema(tuple(fields.values()), primary_key, tuple(unique_keys), given.fields_match, foreign)
+
+
+def _foreign_key(key: dict[str, Any]) -> str:
+    reference, fields = key.get("reference"), key.get("fields")
+    target = reference.get("resource") if isinstance(reference, dict) else None
+    return f"{', '.join(map(str, fields)) if isinstance(fields, list) else fields} to {target or 'its own table'}"
 
 
 def _field(given: _Field, missing: list[str | _Missing], is_key: bool) -> Field:
     rules = given.constraints
-    name = "string" if given.type == "any" else given.type
+    name, format = given.type, given.format
+    if name in _TEXT_TYPES:
+        name, format = (
+            "string",
+            _TEXT_TYPES[name]
+            if format == "default" or name != "geopoint"
+            else _GEOPOINTS.get(format, format),
+        )
     if name not in get_args(Type):
-        raise UsageError(f"the type {name} is not supported; use one of {', '.join(get_args(Type))}")
+        raise UsageError(
+            f"the type {name} is not supported; use one of {', '.join([*get_args(Type), *_TEXT_TYPES])}"
+        )
     type: Type = msgspec.convert(name, Type)
-    if not given.bare_number:
-        raise UsageError("bareNumber: false is not supported")
     if type != "string" and (rules.min_length, rules.max_length) != (None, None):
         raise UsageError("minLength and maxLength are for strings")
-    if not given.decimal_char or given.decimal_char == given.group_char:
+    decimal_char = (
+        ("," if given.group_char == "." else ".") if given.decimal_char is None else given.decimal_char
+    )
+    if not decimal_char or decimal_char == given.group_char:
         raise UsageError("decimalChar must be set, and differ from groupChar")
     if rules.pattern is not None:
         try:
@@ -186,20 +169,25 @@ def _field(given: _Field, missing: list[str | _Missing], is_key: bool) -> Field:
                 f"the pattern is not supported: {str(error).strip().splitlines()[-1].strip()}"
             ) from None
     missing = missing if given.missing_values is None else given.missing_values
+    nulls = frozenset(value if isinstance(value, str) else value.value for value in missing)
     field = Field(
         given.name,
         type,
-        _format(type, given.format),
-        frozenset(value if isinstance(value, str) else value.value for value in missing) - {""},
+        _format(type, format),
+        nulls - {""},
         given.true_values,
         given.false_values,
-        given.decimal_char,
-        given.group_char,
+        decimal_char,
+        given.group_char or None,
         required=rules.required or is_key,
         pattern=rules.pattern,
         min_length=rules.min_length,
         max_length=rules.max_length,
-        scale=given.scale,
+        keeps_empty=type == "string" and "" not in nulls and format == "default",
+        has_decimal_char=bool(given.decimal_char or given.group_char),
+        is_bare=given.bare_number,
+        affix=given.affix,
+        **msgspec.structs.asdict(given.storage),
     )
     bounds = {
         bound: _constant(field, value)
@@ -208,20 +196,24 @@ def _field(given: _Field, missing: list[str | _Missing], is_key: bool) -> Field:
     }
     if bounds and type in ("string", "boolean"):
         raise UsageError(f"a {type} cannot have a minimum or a maximum; give the field a type")
-    enum = None if rules.enum is None else frozenset(identity(type, _constant(field, v)) for v in rules.enum)
+    choices = rules.enum
+    if choices is None and given.categories is not None:
+        choices = [own.get("value") if isinstance(own, dict) else own for own in given.categories]
+    enum = None if choices is None else frozenset(identity(type, _constant(field, own)) for own in choices)
     return msgspec.structs.replace(field, enum=enum, **bounds)
 
 
 def _format(type: Type, format: str) -> str | None:
-    if format == "default":
+    is_moment = type in ("date", "time", "datetime")
+    if format == "default" or (format == "any" and not is_moment):
         return None
-    if type == "string" and format in STRING_FORMATS:
+    if format == "any" or (type == "string" and format in (*STRING_FORMATS, *JSON_FORMATS)):
         return format
-    if type in ("date", "time", "datetime") and "%" in format and "%Z" not in format:
+    if is_moment and "%" in format:
         format = format.removeprefix("fmt:")
         if ("%I" in format) != ("%p" in format):
             raise UsageError(f"the format {format} needs %I and %p together, or it would lose AM and PM")
-        if type == "time" and re.search("%[YymdbBjz]", format):
+        if type == "time" and re.search("%[YymdbBjzZ]", format):
             raise UsageError(f"the format {format} has parts that a time cannot keep")
         if type != "time" and not re.search("%[YyG]", format):
             raise UsageError(f"the format {format} has no year")
@@ -238,6 +230,8 @@ def _constant(field: Field, value: object) -> str:
     try:
         if isinstance(value, str):
             return canonical(field, value)
+        if isinstance(value, bool):
+            return canonical(Field("", field.type), str(value).lower())
         if isinstance(value, int | Decimal):
             return canonical(Field("", "number" if field.type in NUMERIC else field.type), str(value))
     except InvalidError as error:

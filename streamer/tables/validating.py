@@ -1,5 +1,6 @@
 """Choosing between the kernel and its twin, in the process that parses."""
 
+from collections.abc import Callable
 from typing import NamedTuple
 
 from streamer.engine.records import Lines, Parsed
@@ -13,6 +14,9 @@ class ValidatingParser(NamedTuple):
 
     def likely_end(self, data: bytes) -> int:
         return self.plain.likely_end(data)
+
+    def footer_lines(self, tail: bytes, head: Callable[[], tuple[str, bool]]) -> int:
+        return self.plain.footer_lines(tail, head)
 
     def parse(self, lines: Lines, is_last: bool) -> Parsed[Rows]:
         if kernel_in_use() == "python":

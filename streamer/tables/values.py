@@ -1,22 +1,37 @@
 """The rules for one value. A valid value has a *canonical* text, from which every output is made."""
 
 import re
+from contextlib import suppress
 from datetime import UTC, date, datetime, time
 from decimal import MAX_PREC, Context, Decimal
+from functools import lru_cache
+from heapq import nsmallest
 from typing import Literal
 
 import msgspec
 
+from streamer.tables.spellings import could_be_thousands, formats_for, undressed
+
 Type = Literal["string", "integer", "number", "boolean", "date", "time", "datetime", "year"]
 NUMERIC = ("integer", "number", "year")
 
+_LONGITUDE = r"[+-]?(?:180(?:\.0*)?|(?:1[0-7][0-9]|[0-9]{1,2})(?:\.[0-9]*)?)"
+_LATITUDE = r"[+-]?(?:90(?:\.0*)?|[0-8]?[0-9](?:\.[0-9]*)?)"
 # These mean the same to Python and to the linear-time engine that runs them over whole columns.
 STRING_FORMATS = {
     "email": r'[^\x00-\x20\x7f@<>(),;:\\"\[\]]+@[^\x00-\x2c./:-@\[-`{-\x7f]+(?:\.[^\x00-\x2c./:-@\[-`{-\x7f]+)+',
     "uri": r'[A-Za-z][A-Za-z0-9+.-]*:[^\x00-\x20\x7f<>"]+',
     "uuid": r"[0-9A-Fa-f]{8}(?:-[0-9A-Fa-f]{4}){3}-[0-9A-Fa-f]{12}",
+    # Types of Table Schema that stay text:
+    "yearmonth": r"[0-9]{4}-(?:0[1-9]|1[0-2])",
+    "duration": r"-?P(?:[0-9]+(?:[.,][0-9]+)?[YMWD])*(?:[0-9]+(?:[.,][0-9]+)?[YMWD]|T(?:[0-9]+(?:[.,][0-9]+)?[HMS])+)",
+    "geopoint": rf"{_LONGITUDE}, ?{_LATITUDE}",
+    "geopoint array": rf'\[ *"?{_LONGITUDE}"? *, *"?{_LATITUDE}"? *\]',
+    "binary": r"[A-Za-z0-9+/\s]*={0,2}",
 }
+JSON_FORMATS = ("object", "array")
 MAX_DIGITS = 1000
+EMPTY = "\ufdd0\ufdef\ufdd0"  # Among checked values, where "" is a null, it stands for an empty string.
 FIXED_DIGITS, DEFAULT_SCALE = 38, 18  # 38 is the most that DuckDB, Polars and Spark read as a decimal.
 EXACT = Context(prec=MAX_PREC)
 
@@ -24,6 +39,7 @@ _NUMBER = re.compile(r"([+-]?)(?=\.?\d)(\d*)(?:\.(\d*))?([eE][+-]?\d{1,4})?", re
 _CLOCK = r"(\d\d?):(\d\d)(?::(\d\d)(?:[.,](\d+))?)?"
 _TIME = re.compile(_CLOCK, re.ASCII)
 _DATETIME = re.compile(rf"(\d{{4}}-\d\d-\d\d)(?:[T ]{_CLOCK} ?(Z|[+-]\d\d(?::?[0-5]\d)?)?)?", re.ASCII)
+_ZONE_NAME = re.compile(r"(?:UTC|GMT)(?![+-])")  # Other names mean different zones in different places.
 _ISO = {"date": "YYYY-MM-DD", "time": "HH:MM:SS", "datetime": "YYYY-MM-DDTHH:MM:SS"}
 
 
@@ -51,7 +67,18 @@ class Field(msgspec.Struct, frozen=True, cache_hash=True):
     exclusive_maximum: str | None = None
     min_length: int | None = None
     max_length: int | None = None
-    scale: int | None = None  # the decimals that a file of fixed-point numbers keeps
+    keeps_empty: bool = False  # An empty value is an empty string, and no null.
+    has_decimal_char: bool = False  # The user has named it.
+    doubts_point: bool = False  # 4.100 is invalid, since it could mean 4100.
+    is_bare: bool = (
+        True  # Otherwise a number may have a currency or a percent sign, and a sign as in accounts.
+    )
+    affix: str | None = None  # the only such sign that it may have
+    day_first: bool | None = None  # for the format `any`
+    # For a new column:
+    length: int | None = None
+    precision: int | None = None
+    scale: int | None = None
 
     @property
     def bounds(self) -> list[Decimal]:
@@ -64,17 +91,19 @@ def canonical(field: Field, text: str) -> str:
     """Reads a value as the field's type. Raises InvalidError."""
     match field.type:
         case "string":
-            return text
+            return _json(text, field.format) if field.format in JSON_FORMATS else text
         case "boolean":
             return _boolean(field, text.strip())
         case "number":
-            return number(_ungrouped(field, text.strip()))
+            return number(_ungrouped(field, _bare(field, text.strip())))
         case "integer":
-            return integer(_ungrouped(field, text.strip()))
+            return integer(_ungrouped(field, _bare(field, text.strip())))
         case "year":
             if not re.fullmatch(r"[0-9]{4}(\.0*)?", text.strip()):
                 raise InvalidError("is not a year of four digits")
             return integer(text.strip())
+        case _ if field.format == "any":
+            return _any_moment(field, text.strip())
         case _:
             return moment(field.type, text.strip(), field.format)
 
@@ -86,9 +115,7 @@ def constrain(field: Field, value: str) -> None:
     if field.min_length is not None and len(value) < field.min_length:
         raise InvalidError(f"has {len(value)} characters, and the least allowed is {field.min_length}")
     if field.enum is not None and identity(field.type, value) not in field.enum:
-        raise InvalidError(
-            f"is not one of {', '.join(sorted(field.enum)[:12])}{', …' * (len(field.enum) > 12)}"
-        )
+        raise InvalidError(f"is not one of {_some_of(field.enum)}")
     for bound, allowed, words in (
         (field.minimum, (0, 1), "below the minimum"),
         (field.maximum, (-1, 0), "above the maximum"),
@@ -97,6 +124,11 @@ def constrain(field: Field, value: str) -> None:
     ):
         if bound is not None and _compare(field.type, value, bound) not in allowed:
             raise InvalidError(f"is {words} {bound}")
+
+
+@lru_cache(maxsize=1000)
+def _some_of(choices: frozenset[str]) -> str:
+    return ", ".join(nsmallest(12, choices)) + ", …" * (len(choices) > 12)
 
 
 def identity(type: Type, value: str) -> str:
@@ -141,6 +173,7 @@ def number(text: str) -> str:
 def integer(text: str) -> str:
     if len(text) <= MAX_DIGITS and _NUMBER.fullmatch(text):
         value = Decimal(text)
+        require_spelled_out(value)
         if value.adjusted() < MAX_DIGITS and value == value.to_integral_value():
             return str(int(value))
     raise InvalidError(
@@ -148,6 +181,42 @@ def integer(text: str) -> str:
         if len(text) < 20 and "e" not in text.lower()
         else f"is not an integer of at most {MAX_DIGITS} digits"
     )
+
+
+def require_spelled_out(whole: Decimal) -> None:
+    """A spreadsheet shows a long id as 4.51401E+15, and saves it so."""
+    if whole and whole.adjusted() >= 11 and int(whole.as_tuple().exponent) > 0:
+        raise InvalidError(
+            "has lost digits to its exponent, as long ids do in a spreadsheet; export it as text"
+        )
+
+
+def _json(text: str, kind: str | None) -> str:
+    try:
+        msgspec.json.decode(text, type=list[msgspec.Raw] if kind == "array" else dict[str, msgspec.Raw])
+    except (ValueError, RecursionError):
+        raise InvalidError(f"is not a JSON {'array' if kind == 'array' else 'object'}") from None
+    return text
+
+
+def _bare(field: Field, text: str) -> str:
+    if field.doubts_point and could_be_thousands(text):
+        raise InvalidError("has a point that could mark thousands; settle it with --decimal . or --decimal ,")
+    if field.is_bare:
+        return text
+    if not (dressed := undressed(text)) or field.affix not in (None, dressed.affix or field.affix):
+        raise InvalidError(f"is not a number{f' in {field.affix}' * bool(field.affix)}")
+    return "-" * dressed.is_negative + dressed.digits
+
+
+def _any_moment(field: Field, text: str) -> str:
+    found = set()
+    for format in (None, *formats_for(field.type, text, field.day_first)):
+        with suppress(InvalidError):
+            found.add(moment(field.type, text, format))
+    if len(found) > 1:
+        raise InvalidError("could have its day or its month first; give --day-first or --month-first")
+    return found.pop() if found else moment(field.type, text)
 
 
 def moment(type: Type, text: str, format: str | None = None) -> str:
@@ -176,10 +245,14 @@ def moment(type: Type, text: str, format: str | None = None) -> str:
 
 def _from_format(type: Type, text: str, format: str) -> str:
     try:
-        parsed = datetime.strptime(text, format)
+        parsed = datetime.strptime(
+            _ZONE_NAME.sub("Z", text) if "%Z" in format else text, format.replace("%Z", "%z")
+        )
     except ValueError:
         return text
-    if re.search("%[YymdHMS]%[YymdHMS]", format) and len(parsed.strftime(format)) > len(text):
+    if re.search("%[YymdHMS]%[YymdHMS]", format) and len(parsed.strftime(format.replace("%Z", ""))) > len(
+        text
+    ):
         return text  # With no mark between its parts, 2024111 could be January or November.
     return parsed.timetz().isoformat() if type == "time" else parsed.isoformat()
 
@@ -202,6 +275,7 @@ def _ungrouped(field: Field, text: str) -> str:
     if field.group_char:
         if field.group_char.isspace():  # Spreadsheets group with no-break spaces.
             whole = re.sub(r"\s", field.group_char, whole)
+        whole = whole.replace("\u2019", "'") if field.group_char == "'" else whole
         first, *groups = whole.lstrip("+-").split(field.group_char)
         sizes = [len(group) for group in groups]
         if groups and not (

@@ -14,7 +14,7 @@ from streamer.names import display_name, is_url
 from streamer.outputs.rejects import default_rejects
 from streamer.runners.plan import plan
 from streamer.sources.discovery import Local
-from streamer.tables.schema import read_resources
+from streamer.tables.package import read_resources
 
 _MOST_FILES = 2000
 
@@ -76,12 +76,12 @@ class Root:
             self._require_schemas(schema)
 
     def _require_schemas(self, path: str) -> None:
-        try:
-            read_resources(
-                self._read(path), lambda named: self._read(os.path.join(os.path.dirname(path), named))
-            )
-        except UsageError as error:
-            raise UsageError(f"the schema {display_name(path)} cannot be used: {error}") from None
+        def load(named: str) -> bytes:
+            return self._read(os.path.join(os.path.dirname(path), named))
+
+        for resource in read_resources(self._read(path), load, display_name(path)):
+            for named in resource.named_files:
+                self._require(os.path.join(os.path.dirname(path), named))
 
     def _read(self, path: str) -> bytes:
         self._require(path)

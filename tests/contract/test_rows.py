@@ -40,7 +40,7 @@ def texts(rows):
 def test_two_files_of_one_table_with_a_schema_and_a_key(runner, destination):
     put("a.csv", FIRST)
     put("b.csv", SECOND)
-    if outcome := runner.run(CsvJob, destination, schema=schema(primaryKey="id"), table="t"):
+    if outcome := runner.run(CsvJob, destination, schema=schema(primaryKey="id"), table="t", ragged="pad"):
         [rows] = outcome.tables.values()
         assert list(rows[0]) == ["id", "name", "paid", "day"]
         assert texts(rows) == [
@@ -127,3 +127,13 @@ def test_no_table_name_leads_out_of_the_folder(runner, destination, options):
     with pytest.raises(UsageError, match="name"):
         runner.run(CsvJob, destination, **options)
     assert files_here() == ["in", "in/a.csv"]
+
+
+@each("file", "folder", "sqlite", "mysql")
+def test_escapes_a_shifted_row_and_a_footer(runner, destination):
+    body = "".join(f'{n},"say \\"{n}\\", twice",\\N\n' for n in range(300))
+    put("a.csv", f"# made today\nn,text,note\n{body}7,shifted\nTotal,,44850\n")
+    if outcome := runner.run(CsvJob, destination, table="t"):
+        [rows] = outcome.tables.values()
+        assert texts(rows) == sorted((str(n), f'say "{n}", twice', None) for n in range(300))
+        assert outcome.rejected("line", "reason") == [(303, "malformed"), (304, "footer")]

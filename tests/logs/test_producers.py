@@ -233,3 +233,35 @@ def test_a_pattern_that_never_ends_can_be_stopped():
 def test_a_file_of_only_a_cut_five_field_line_is_not_passed_over():
     with pytest.raises(RejectedError, match="malformed: the last field is not CALLER->SPAN"):
         read(f"{AT} {AT} t web nu")
+
+
+def test_access_lines_from_a_unix_socket_are_not_one_stack_trace():
+    line = ' - - [14/Mar/2026:09:00:01 +0000] "GET /x HTTP/1.1" {} 1 "-" "curl" request_id={}'.format
+    traces = read(line(200, "aaaa1111"), line(500, "bbbb2222"), chunk_size=10)
+    assert {own["id"]: own["root"].get("error") for own in traces} == {"aaaa1111": None, "bbbb2222": True}
+
+
+def test_fields_in_json_after_the_message():
+    fields = {"requestId": UUID, "service": "shop", "stack": "x" * 300, "timestamp": AT}
+    root = read(f"error: no stock {json.dumps(fields)}")[0]["root"]
+    assert (root["service"], root["error"]) == ("shop", True)
+    assert root["events"] == [{"time": AT, "level": "error", "message": "no stock\n" + "x" * 300}]
+
+
+def test_a_python_dict_in_a_message_stays_whole():
+    [own] = read(f"{AT} INFO hello {{'request_id': '{UUID}'}}")[0]["root"]["events"]
+    assert own["message"] == f"hello {{'request_id': '{UUID}'}}"
+
+
+def test_loguru_keeps_its_traceback():
+    record = {"exception": {"value": "no"}, "extra": {"request_id": UUID}, "message": "failed"}
+    line = {
+        "text": "x - failed\nTraceback\nValueError: no\n",
+        "record": record | {"time": {"timestamp": 1.7e9}},
+    }
+    assert read(json.dumps(line))[0]["root"]["events"][0]["message"] == "failed\nTraceback\nValueError: no"
+
+
+def test_a_counter_is_named_as_the_way_to_an_id():
+    with pytest.raises(RejectedError, match="--field trace=reqId"):
+        read(json.dumps({"time": AT, "msg": "listening"}), json.dumps({"time": AT, "reqId": "req-1"}))

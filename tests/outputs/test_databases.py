@@ -307,7 +307,7 @@ def test_traces_and_spans(db):
     )
     assert texts(db.sql("SELECT * FROM spans WHERE trace_id = 't1' ORDER BY span_id"))[1] == (
         *("t1", "b", "a", "stock", "2026-03-14 09:00:00.010000", "2026-03-14 09:00:00.020000", "10000"),
-        *("None", "0", "0", "0"),
+        *(None, "0", "0", "0"),
     )
     assert db.columns == [
         "trace_id",

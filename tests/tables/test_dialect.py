@@ -97,7 +97,7 @@ def test_names_are_made_distinct():
 
 
 def test_short_long_and_misquoted_rows():
-    stats = load('a,b\n1\n1,2,3\n"Bo" Smith,5" disk\n"forgot,2\n3,4\n"x\ny" ,"z"\n7,"open\n8,9')
+    stats = load('a,b\n1\n1,2,3\n"Bo" Smith,5" disk\n"forgot,2\n3,4\n"x\ny" ,"z"\n7,"open\n8,9', ragged="pad")
     assert [list(row.values()) for row in rows()] == [
         ["1", None],
         ['"Bo" Smith', '5" disk'],
@@ -174,6 +174,9 @@ def expected(text):
     return list(kept.values()), rejects
 
 
+GIVEN = {"skip_lines": 0, "delimiter": ",", "ragged": "pad", "skip_footer": 0}
+
+
 @pytest.mark.parametrize("seed", range(150))
 def test_the_same_rows_and_rejects_for_every_chunk_size_and_worker_count(seed, monkeypatch):
     rng = random.Random(seed)
@@ -190,7 +193,7 @@ def test_the_same_rows_and_rejects_for_every_chunk_size_and_worker_count(seed, m
 
     text = "a,b,c\nsure,,\n" + "".join(f"{cell()},{cell()},{cell()}\n" for _ in range(60))
     for chunk_size, workers in ((1 << 20, 0), (rng.choice([1, 7, 30, 100]), seed % 3 if seed < 12 else 0)):
-        stats = load(text, skip_lines=0, delimiter=",", key=("a",), chunk_size=chunk_size, workers=workers)
+        stats = load(text, **GIVEN, key=("a",), chunk_size=chunk_size, workers=workers)
         assert ([list(row.values()) for row in rows()], rejected()) == expected(text)
         assert stats.read == stats.written + len(rejected())
 

@@ -28,8 +28,18 @@ CASES = [  # a field; values with their JSON; invalid values
     ({"format": "email"}, {"é.a+b@x-y.example": '"é.a+b@x-y.example"'}, ["a@b", "a b@c.d", "a@b..c"]),
     ({"format": "uri"}, {"urn:x:1": '"urn:x:1"'}, ["no scheme"]),
     ({"format": "uuid"}, {"": "null"}, ["123e4567"]),
-    ({"missingValues": ["NA"]}, {"NA": "null", "NULL": '"NULL"'}, []),
-    ({"missingValues": ["NA"], "constraints": {"required": True}}, {"x": '"x"'}, ["NA", ""]),
+    ({"missingValues": ["NA"]}, {"NA": "null", "NULL": '"NULL"', "": '""'}, []),
+    ({"type": "integer"}, {"1e+05": "100000", "1.23456789012E+11": "123456789012"}, ["4.51401E+15", "1e11"]),
+    ({"type": "number", "bareNumber": False, "groupChar": ","}, {"$1,234.50": "1234.50", "(45.00)": "-45.00", "4-": "-4", "12%": "12"}, ["$", "1 or 2"]),
+    ({"type": "number", "bareNumber": False, "affix": "$"}, {"-$7": "-7", "7": "7"}, ["€7"]),
+    ({"type": "date", "format": "any"}, {"13/1/2024": '"2024-01-13"', "Jan 5, 2024": '"2024-01-05"', "2/2/2024": '"2024-02-02"'}, ["1/2/2024"]),
+    ({"type": "datetime", "format": "%Y-%m-%d %H:%M %Z"}, {"2024-01-02 03:04 UTC": '"2024-01-02T03:04:00+00:00"'}, ["2024-01-02 03:04 XYZ"]),
+    ({"type": "yearmonth"}, {"2024-12": '"2024-12"'}, ["2024-13"]),
+    ({"type": "duration"}, {"P1DT2H": '"P1DT2H"'}, ["P", "2h"]),
+    ({"type": "geopoint"}, {"10.5, -45": '"10.5, -45"'}, ["200, 0", "1"]),
+    ({"type": "integer", "categories": [{"value": 1, "label": "a"}, {"value": 2}]}, {"2": "2"}, ["3"]),
+    ({"constraints": {"pattern": "[a-z-[aeiou]]+"}}, {"xyz": '"xyz"'}, ["abc"]),
+    ({"missingValues": ["", "NA"], "constraints": {"required": True}}, {"x": '"x"'}, ["NA", ""]),
     ({"constraints": {"pattern": r"\p{Lu}\w|b"}}, {"Éa": '"Éa"'}, ["Éab", "bb"]),
     ({"constraints": {"pattern": "(a+)+b"}}, {"ab": '"ab"'}, ["a" * 100_000]),
     ({"constraints": {"minLength": 2, "maxLength": 3}}, {"😀😀😀": '"😀😀😀"'}, ["a", "abcd"]),
@@ -84,22 +94,20 @@ def test_whole_column_checks_equal_the_rules_for_one_value(seed):
 @pytest.mark.parametrize(
     "schema",
     [
-        {"fields": [{"name": "a", "type": "geopoint"}]},
+        {"fields": [{"name": "a", "type": "colour"}]},
         {"fields": [{"name": "a", "required": True}]},
         {"fields": [{"name": "a", "constraints": {"maxlength": 1}}]},
         {"fields": [{"name": "a", "constraints": {"pattern": "(?=a)"}}]},
         {"fields": [{"name": "a", "constraints": {"pattern": "a)|(b"}}]},
         {"fields": [{"name": "a", "constraints": {"minimum": 1}}]},
-        {"fields": [{"name": "a", "type": "date", "format": "any"}]},
         {"fields": [{"name": "a", "type": "date", "format": "%Y %Q"}]},
         {"fields": [{"name": "a", "type": "integer", "constraints": {"enum": ["x"]}}]},
-        {"fields": [{"name": "a"}], "foreignKeys": [{"fields": "a"}]},
         {"fields": [{"name": "a"}], "primary_key": "a"},
         {"fields": [{"name": "a"}], "primaryKey": "b"},
         {"fields": "a"},
         {
             "resources": [
-                {"name": "t", "schema": {"fields": [{"name": "a"}]}, "dialect": {"commentChar": "#"}}
+                {"name": "t", "schema": {"fields": [{"name": "a"}]}, "dialect": {"headerRows": [1, 2]}}
             ]
         },
     ],
@@ -169,7 +177,7 @@ def test_schema_proposes_only_what_loses_nothing():
         "string id": ("1", "9" * 20),
         "string swap": ("1/2/2024", "3/4/2024"),
         "string day": ("2023-02-29", "2023-02-28"),
-        "string na": ("1", "NA"),
+        "integer na": ("1", "NA"),
         "string empty": ("", ""),
     }
     Path("t.csv").write_text(
@@ -179,11 +187,11 @@ def test_schema_proposes_only_what_loses_nothing():
     for field in json.loads(done.stdout)["fields"]:
         assert field["type"] == field["name"].split()[0]
         assert field.get("format") == ("%d/%m/%Y" if "%" in field["name"] else None)
-        assert ("description" in field) == (field["name"] == "string swap")
+        assert ("description" in field) == (field["name"][7:] in ("swap", "zeros", "id"))
     assert "could be swapped" in done.stderr
     assert run_csv("t.csv", schema=json.loads(done.stdout)).written == 2
 
 
 def test_schema_is_not_fooled_by_the_last_row_of_a_million():
     Path("t.csv").write_text("n\n" + "".join(f"{n}\n" for n in range(999_999)) + "4.6\n")
-    assert json.loads(cli("schema", "t.csv").stdout) == {"fields": [{"name": "n", "type": "number"}]}
+    assert json.loads(cli("schema", "t.csv").stdout)["fields"][0]["type"] == "number"

@@ -49,8 +49,8 @@ def _refuse_several_keys(plan: Plan, binder: Binder) -> None:
     """With two keys, whether a row wins one depends on who holds the other, so no key can be judged apart."""
     assert isinstance(plan.job, CsvJob)
     for source, table in zip(plan.sources, plan.tables, strict=True):
-        resource = binder.resource(source.name)
-        if resource and len(keys := new_table(table, resource.schema, plan.job.key).keys) > 1:
+        schema = binder.given_schema(source.name, table)
+        if schema and len(keys := new_table(table, schema, plan.job.key).keys) > 1:
             raise UsageError(
                 f'table "{table}" has {len(keys)} keys, and a cluster can enforce only one; '
                 "leave one among primaryKey, uniqueKeys, unique and --key, or run without --cluster"

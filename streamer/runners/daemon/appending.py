@@ -4,13 +4,12 @@ import math
 from collections.abc import Sequence
 from contextlib import ExitStack
 
-from streamer.job import CsvJob, Job
 from streamer.outputs.destination import TableData
 from streamer.outputs.files import Files
 from streamer.outputs.publishers.append import Append, appending, claim_file, refuse_records
 from streamer.outputs.publishers.segments import OpenSegment, Segments
 from streamer.runners.daemon.state import State
-from streamer.sources.discovery import is_table
+from streamer.runners.headers import has_one_table
 from streamer.tables.encoders import RowEncoder
 from streamer.tables.table import Table
 
@@ -66,10 +65,3 @@ class Appender:
         self.segments.finish_old(math.inf if is_last else now)
         self._state.set("segments", self.segments.open)
         return appends
-
-
-def has_one_table(job: Job) -> bool:
-    """Whether the options show that all input goes to one table, whatever files may come."""
-    if not isinstance(job, CsvJob) or job.table is not None or job.input == ("-",):
-        return True
-    return len(job.input) == 1 and is_table(job.input[0]) and not set(job.input[0]) & set("*?[")

@@ -16,7 +16,6 @@ from streamer.job import CsvJob, Job
 from streamer.names import display_name, is_url
 from streamer.outputs.own_files import OwnFiles
 from streamer.outputs.resolving import destination_of
-from streamer.runners.daemon.appending import has_one_table
 from streamer.runners.daemon.committer import Committer
 from streamer.runners.daemon.follower import Follower
 from streamer.runners.daemon.migrations import migrate
@@ -25,6 +24,7 @@ from streamer.runners.daemon.rows import RowFollower
 from streamer.runners.daemon.state import open_state, state_file, state_folder
 from streamer.runners.daemon.status import Status, StoppedError
 from streamer.runners.daemon.traces import TraceFollower
+from streamer.runners.headers import has_one_table
 from streamer.runners.plan import known_tables, own_files
 from streamer.runners.stats import stats_of
 from streamer.sources.tail.stdin import StdinTailer
@@ -46,6 +46,10 @@ def check_followable(job: Job, log_file: str | None = None) -> OwnFiles:
             "can follow standard input only by itself, row by row",
         ),
         (job.dry_run, "cannot be a --dry-run"),
+        (
+            isinstance(job, CsvJob) and job.infer and not reloads,
+            "cannot --infer from rows still to come; make a --schema",
+        ),
         (
             job.max_rejects is not None and not reloads,
             "takes --max-rejects only with csv --if-exists update or replace",

@@ -8,11 +8,11 @@ from typing import NamedTuple
 import msgspec
 from anyio import to_thread
 
-from streamer.engine.head import HEAD_BYTES, Head, undecodable
+from streamer.engine.head import HEAD_BYTES, Head, rows_of_head, undecodable
 from streamer.engine.lines import Cutter
 from streamer.engine.pool import PoolCall
 from streamer.engine.protocols import RecordParser
-from streamer.engine.records import Lines, Parsed
+from streamer.engine.records import Lines, Parsed, footer_rejects
 from streamer.errors import OutputError, StreamerError
 from streamer.job import CsvJob
 from streamer.runners.binding import Binder, BoundTable
@@ -50,6 +50,7 @@ class RowFollower(Follower):
             self.job, self.committer.output, lambda table: claims.keys(table.name, table.key_columns)
         )
         self._bound: dict[int, _BoundFile] = {}
+        self._held: set[FollowedFile] = set()  # whose last lines are a footer, unless more come
         self._tried: dict[int, int] = {}  # the size at which a file's header was last in doubt
 
     def needs_names_since(self, now: float) -> float:
@@ -60,6 +61,10 @@ class RowFollower(Follower):
     async def process(self, due: list[FollowedFile], now: float) -> bool:
         calls: list[tuple[TailChunk, Lines, PoolCall[Parsed[Rows]]]] = []
         room, has_read = self.pool.window * self.job.chunk_size, False
+        for followed in [own for own in self._held if self._is_settled(own, now)]:
+            self._held.remove(followed)
+            followed.look_again()
+            due = [*due, followed] if followed not in due and self.tailer.is_due(followed, now) else due
         for followed in sorted(
             due, key=lambda followed: (followed.checkpoint.stamp.modified, followed.checkpoint.id)
         ):
@@ -76,6 +81,8 @@ class RowFollower(Follower):
                 self.reject([reject])
                 followed.advance(chunk)
                 continue
+            if not (chunk := await self._before_footer(chunk, bound, now)):
+                continue
             lines = self.lines_of(chunk)
             parser = TolerantParser(bound.parser, bound.layout.dialect, self.job.encoding)
             call = PoolCall(parser.parse, lines, chunk.is_last, size=len(lines.data))
@@ -85,6 +92,42 @@ class RowFollower(Follower):
         for chunk, lines, call in calls:
             self._take(chunk, lines, await call.result(), now)
         return has_read and any(self.tailer.is_due(followed, now) for followed in due)
+
+    def _is_settled(self, followed: FollowedFile, now: float) -> bool:
+        has_ended = followed.is_final or followed.checkpoint.gone_at is not None
+        is_quiet = self.tailer.surveyed_at - followed.active_at >= self.job.settle
+        return has_ended or is_quiet or self.tailer.may_end(followed, now)
+
+    async def _before_footer(self, chunk: TailChunk, bound: _BoundFile, now: float) -> TailChunk | None:
+        """What looks like a footer is left unread, and is rejected once its file has settled."""
+        followed, parser = chunk.followed, bound.parser
+        if (
+            followed.unread > len(chunk.data) + len(followed.checkpoint.rest)
+            and followed.unread > self.job.chunk_size
+        ):
+            if end := parser.likely_end(chunk.data):  # Any footer must come whole, in the last chunk.
+                return chunk._replace(data=chunk.data[:end], is_last=False)
+            if not chunk.is_last and len(chunk.data) < HEAD_BYTES:
+                followed.advance(chunk, lines=0)
+                return None
+            return chunk
+
+        def first_rows() -> tuple[str, bool]:
+            head = self._read_head(followed, True)
+            return rows_of_head(head.lenient_text(followed.name)[0], bound.layout.lines, not head.is_full)
+
+        lines = self.lines_of(chunk)
+        if not (count := await to_thread.run_sync(parser.footer_lines, lines.data, first_rows)):
+            return chunk
+        if rows := chunk.data.splitlines(keepends=True)[:-count]:
+            return chunk._replace(data=b"".join(rows), is_last=False)
+        if self._is_settled(followed, now):
+            self.reject(footer_rejects(lines))
+            followed.advance(chunk)
+        else:
+            followed.advance(chunk, lines=0)
+            self._held.add(followed)
+        return None
 
     def _after_header(self, followed: FollowedFile, layout: Layout, now: float) -> TailChunk | None:
         while (chunk := self.tailer.peek(followed, self.job.chunk_size, now)) and chunk.line <= layout.lines:
@@ -136,7 +179,7 @@ class RowFollower(Follower):
         """While more lines could change the answer, a header in doubt is no error."""
         job, is_whole = self.job, self.tailer.may_end(followed, now)
         has_gone = followed.checkpoint.gone_at is not None
-        is_settled = is_whole or has_gone or self.tailer.surveyed_at - followed.active_at >= job.settle
+        is_settled = self._is_settled(followed, now)
         if self._tried.get(followed.checkpoint.id) == followed.checkpoint.size and not is_settled:
             return None
         self._tried[followed.checkpoint.id] = followed.checkpoint.size
@@ -158,7 +201,7 @@ class RowFollower(Follower):
                 raise undecodable(followed.name, bad_line, job.encoding)
             if not layout.names and (followed.is_final or has_gone):
                 self._skip(followed, now)
-            if not layout.names or (layout.lines >= len(lines) and not is_settled):
+            if not layout.names or ((layout.lines >= len(lines) or layout.is_in_doubt) and not is_settled):
                 return None
             return _BoundFile(layout, *await self._binder.bind(followed.name, file, table, layout))
         except StreamerError as error:

@@ -9,6 +9,7 @@ from streamer.sources.tail.followed import FollowedFile, TailChunk
 from streamer.sources.tail.stamps import Stamp
 
 _AHEAD_BYTES = 1 << 20
+_KEPT_BYTES = 20 << 20  # of its start, which holds the longest header
 
 
 class StdinTailer:
@@ -28,6 +29,7 @@ class StdinTailer:
         self.next_id = next_id + 1
         self.surveyed_at = now
         self._at, self._buffer = 0, bytearray()
+        self._head = bytearray()
         self._is_stopped = False
 
     @property
@@ -44,9 +46,8 @@ class StdinTailer:
 
     def poll(self, now: float) -> None:
         followed, taken = self._followed, 0
-        if followed.checkpoint.offset > 4:  # Until then, `head` may be wanted.
-            del self._buffer[: followed.checkpoint.offset - self._at]
-            self._at = followed.checkpoint.offset
+        del self._buffer[: followed.checkpoint.offset - self._at]
+        self._at = followed.checkpoint.offset
         is_full = followed.is_behind and len(self._buffer) > 4 * _AHEAD_BYTES
         while (
             not (followed.is_final or is_full)
@@ -55,6 +56,7 @@ class StdinTailer:
         ):
             data = os.read(0, _AHEAD_BYTES)
             self._buffer += data
+            self._head += data[: max(0, _KEPT_BYTES - len(self._head))]
             if not self._at and len(self._buffer) - len(data) < HEAD_BYTES:
                 refuse_packed("stdin", bytes(self._buffer[:HEAD_BYTES]), "--follow needs it unpacked first")
             taken += len(data)
@@ -70,7 +72,7 @@ class StdinTailer:
         return bytes(self._buffer[offset - self._at : offset - self._at + size])
 
     def head(self, followed: FollowedFile, size: int) -> bytes:
-        return self.read(0, size)
+        return bytes(self._head[:size])
 
     def is_due(self, followed: FollowedFile, now: float) -> bool:
         return followed.is_behind or (

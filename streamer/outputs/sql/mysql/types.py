@@ -20,7 +20,7 @@ _NEW_TYPES = {
     "datetime": "DATETIME(6)",
     "year": "SMALLINT",
 }
-_KEY_BYTES = 3072
+_KEY_BYTES, _TEXT_CHARACTERS = 3072, 16_000
 _VARCHAR_CHARACTERS = 8000  # for all columns of a table; at 4 bytes each, half of a row's limit
 
 
@@ -31,7 +31,7 @@ def design(table: Table, names: Sequence[str]) -> list[Column]:
         texts = [at for at in key if table.fields[at].type == "string"]
         for at in texts:
             share = (_KEY_BYTES - 32 * (len(key) - len(texts))) // 4 // len(texts)
-            lengths[at] = min(share, lengths.get(at, share), table.fields[at].max_length or share)
+            lengths[at] = min(share, lengths.get(at, share), _longest(table.fields[at]) or share)
     spare = _VARCHAR_CHARACTERS - sum(lengths.values())
     for at, field in enumerate(table.fields):
         if at not in lengths and (length := _longest(field)) and length <= min(spare, 1000):
@@ -46,15 +46,16 @@ def design(table: Table, names: Sequence[str]) -> list[Column]:
 def _longest(field: Field) -> int | None:
     if field.type != "string":
         return None
-    return field.max_length or (
-        max(map(len, field.enum)) if field.enum else 36 if field.format == "uuid" else None
-    )
+    bound = max(map(len, field.enum)) if field.enum else 36 if field.format == "uuid" else field.length
+    return field.max_length or bound
 
 
 def _new_type(field: Field) -> str:
     if field.type == "integer" and needs_over_64_bits(field):
         return "DECIMAL(65,0)"
-    return _NEW_TYPES.get(field.type, "LONGTEXT")
+    if field.type == "number" and field.scale is not None:
+        return f"DECIMAL({max(field.precision or 65, field.scale)},{field.scale})"
+    return _NEW_TYPES.get(field.type, "TEXT" if 0 < (field.length or 0) <= _TEXT_CHARACTERS else "LONGTEXT")
 
 
 def column_of(name: str, declared: str, collation: str | None = None) -> Column:
