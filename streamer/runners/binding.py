@@ -168,7 +168,7 @@ def _as_spelled(rule: Rule, job: CsvJob, layout: Layout) -> Rule:
     """Applies --decimal and --day-first where the schema is silent. Raises if a point could mean two things."""
     position, field, column = rule
     kind = column.kind if column and field.type == "string" else field.type
-    is_plain = field.type == "string" and field == Field(field.name, required=field.required)
+    is_plain = field == Field(field.name, required=field.required, length=field.length)
     if (
         kind in ("date", "datetime")
         and job.is_day_first is not None

@@ -3,6 +3,7 @@
 import re
 from collections.abc import Callable
 from decimal import Decimal
+from itertools import pairwise
 from typing import NamedTuple
 
 from streamer.engine.lines import last_line_end
@@ -44,9 +45,7 @@ class Footer(NamedTuple):
             return 0
         lines = split_lines(last.decode(errors="replace"))
         reading = Reading(lines, dialect)
-        if not reading.records or not (
-            reading.records[-1].extent == 1 or _label_in(reading.records[-1]) is not None
-        ):
+        if not reading.records or not _may_close(reading.records[-1], width):
             return 0
         if last != tail:  # Those lines might start inside a record.
             lines = split_lines(tail.decode(errors="replace"))
@@ -67,6 +66,15 @@ def _is_filled(line: bytes) -> bool:
     return bool(line.strip(b' \t,;|"\r\n'))
 
 
+def _may_be_note(record: Record, width: int) -> bool:
+    """A sentence may have commas."""
+    return record.extent == 1 or (len(record.cells) < width and not any(map(is_value, record.cells)))
+
+
+def _may_close(record: Record, width: int) -> bool:
+    return _may_be_note(record, width) or _label_in(record) is not None
+
+
 def _label_in(record: Record) -> int | None:
     """The position of its first word, if that is one for a total."""
     position = next((at for at, cell in enumerate(record.cells) if kind_of(cell) == "text"), None)
@@ -80,11 +88,7 @@ def _label_in(record: Record) -> int | None:
 def footer_start(last: list[Record], rows: list[Record], width: int, is_whole: bool) -> int:
     """The index of its first record among a file's `last`. `rows` are the file's first, and if `is_whole`, all."""
     start = len(last)
-    while (
-        start
-        and len(last) - start < _MOST_LINES
-        and (last[start - 1].extent == 1 or _label_in(last[start - 1]) is not None)
-    ):
+    while start and len(last) - start < _MOST_LINES and _may_close(last[start - 1], width):
         start -= 1
     if width == 1 or start == len(last):
         return len(last)
@@ -92,28 +96,15 @@ def footer_start(last: list[Record], rows: list[Record], width: int, is_whole: b
     if not body or not any(row.extent > 1 for row in body):
         return len(last)
     kinds, found = column_kinds(body, width), len(last)
-    is_sparse = 10 * sum(row.extent == 1 for row in body) > len(body)
+    is_sparse = 10 * sum(_may_be_note(row, width) for row in body) > len(body)
     for at in reversed(range(start, len(last))):
         record, label = last[at], _label_in(last[at])
-        if record.extent == 1:
-            text, is_apart = (
-                record.cells[0],
-                any(
-                    below.start > above.stop
-                    for above, below in zip(
-                        last[max(0, start - 1) : at], last[max(1, start) : at + 1], strict=False
-                    )
-                ),
-            )
-            is_misplaced = (
-                kinds[0] in ("date", "number")
-                and " " in text
-                and not is_value(text)
-                and not text[0].isdigit()
-            )
-            is_footer = not is_sparse and (
-                is_misplaced or _is_note(text) or (is_apart and kind_of(text) == "text")
-            )
+        if record.extent == 1 or label is None:
+            text, pairs = record.cells[0], pairwise(last[max(0, start - 1) : at + 1])
+            is_apart = kind_of(text) == "text" and any(below.start > above.stop for above, below in pairs)
+            is_misplaced = kinds[0] in ("date", "number") and " " in text and not text[0].isdigit()
+            is_of_a_note = any(_is_note(own.cells[0]) for own in last[start : at + 1])
+            is_footer = not is_sparse and ((is_misplaced and not is_value(text)) or is_of_a_note or is_apart)
         else:
             above = rows[: len(rows) - (len(last) - at)] if is_whole else rows
             is_footer = label is not None and _is_total(record, label, kinds, [body, above], is_whole)

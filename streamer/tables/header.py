@@ -74,6 +74,11 @@ def find_layout(head: str, options: FileOptions, expected: Sequence[str]) -> Lay
     header, rows = reading.records[at], reading.records[at + has_header :]
     if has_header and reading.first_broken < header.start:
         raise _open_quote(skipped + reading.first_broken)
+    if options.skip_footer is None and (second := reading.second_table(at)):
+        raise StreamerError(
+            f"another table seems to start on line {skipped + reading.records[second].start + 1}; "
+            "choose one with --skip-footer N or --skip-lines N, or give --skip-footer 0 if all are rows"
+        )
     # A column with no name counts if it is used.
     width = max(header.extent, min(len(header.cells), max((row.extent for row in rows), default=0)))
     if width > MAX_COLUMNS:
@@ -247,6 +252,8 @@ def _by_shape(readings: list[Reading], finds_titles: bool, skipped: int) -> tupl
         )
     if finds_titles and (notes := reading.notes_below(at)):
         is_sure, rival = False, at + notes
+    elif finds_titles and (later := reading.names_below(at)):
+        is_sure, rival = False, later
     elif at:
         is_alone = all(record.extent == 1 for record in reading.records[:at])
         has_values = any(map(is_value, reading.records[at].cells))

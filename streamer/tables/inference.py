@@ -34,6 +34,7 @@ _ISO: dict[Type, tuple[str, Callable[[str], object]]] = {
     "datetime": (rf"9999-99-99[T ]{_CLOCK}Z?", datetime.fromisoformat),
     "time": (_CLOCK, time.fromisoformat),
 }
+_has_offset = re.compile(rf"9999-99-99[T ]{_CLOCK}[+-]99:?99").fullmatch
 _LENGTHS = (50, 255, 1000, 16_000)
 _SETTLE_MARK = "Settle it with --decimal . or --decimal , or with decimalChar and groupChar."
 
@@ -125,6 +126,8 @@ def _moments(first: str, values: set[str], joined: bytes) -> Iterable[tuple[Type
                 ):
                     list(map(parse, values))
                     yield type, None
+        elif type == "datetime" and all(map(_has_offset, _shapes(joined))):
+            yield "string", None
         formats = formats_for(type, first)
         shapes = _shapes(joined) if formats else ()
         for format in formats:
@@ -216,6 +219,10 @@ def _text(note: str) -> dict[str, Any]:
 
 
 def _propose_moment(types: set[tuple[Type, str | None]], day_first: bool | None) -> dict[str, Any]:
+    if ("string", None) in types:
+        return _text(
+            "Its times have offsets, which a table would lose. To keep them in UTC, make it a datetime."
+        )
     [type] = {type for type, _ in types}
     formats = sorted(
         {format for _, format in types if format}, key=lambda format: (format.replace("%b", "%A"), format)

@@ -174,6 +174,35 @@ class Reading:
         ]
         return count * (len(typed) > 1)
 
+    def names_below(self, at: int) -> int:
+        """The index of a record soon below it that has only names over only values, unlike those between; or 0."""
+        for later in range(at + 2, min(at + 6, len(self.records) - 2)):
+            names, rows = self.records[later], self.records[later + 1 :]
+            kinds = column_kinds(rows, names.extent)
+            if (
+                _is_names(names)
+                and sum(kind in ("date", "number") for kind in kinds) > max(2, names.extent // 2)
+                and column_kinds(self.records[at + 1 : later], names.extent) != kinds
+            ):
+                return later
+        return 0
+
+    def second_table(self, at: int) -> int:
+        """The index of a record that has names where values were, after a gap and above more values; or 0."""
+        records = self.records
+        gaps = [n for n in range(at + 2, len(records)) if records[n].start > records[n - 1].stop]
+        for gap in gaps if 4 * len(gaps) <= len(records) else ():
+            kinds = column_kinds(records[at + 1 : gap], len(records[at].cells))
+            for later in range(gap, min(gap + 2, len(records) - 1)):
+                pairs = zip(kinds, records[later].cells, strict=False)
+                if (
+                    _is_names(records[later])
+                    and any(cell and kind in ("date", "number") for kind, cell in pairs)
+                    and any(map(is_value, records[later + 1].cells))
+                ):
+                    return later
+        return 0
+
     def starts_with_table(self, records: int) -> bool:
         """Whether the first records could be a header and rows of their own, and so no titles."""
         first = self.records[:records]
@@ -186,6 +215,11 @@ class Reading:
             below.start > above.stop for above, below in zip(self.records, self.records[1:], strict=False)
         ]
         return gaps[at - 1] and not any(gaps[at : at + 1])
+
+
+def _is_names(record: Record) -> bool:
+    cells = record.cells[: record.extent]
+    return 1 < len(cells) == len(set(cells)) and all(kind_of(cell) == "text" for cell in cells)
 
 
 def _in_series(cells: list[str], position: int) -> bool:

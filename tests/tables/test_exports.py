@@ -26,6 +26,8 @@ READ = {  # a file, its rows, and its rejects
     "bare quotes": ('a\tb\n1\t"open\n2\tx\n3\t7"\n', [["1", '"open'], ["2", "x"], ["3", '7"']], []),
     "quoted tabs": ('a\tb\n1\t"two\nlines"\n2\t"x ""y"""\n', [["1", "two\nlines"], ["2", 'x "y"']], []),
     "total": ("item,n\nnut,2\nbolt,3\nTotal,5\n\nSource: stores\n", [["nut", "2"], ["bolt", "3"]], [(4, "footer"), (6, "footer")]),
+    "a note with a comma": ("t,a,b\n1,2,3\n4,5,6\n\na: beam\nMade here, today\n", [["1", "2", "3"], ["4", "5", "6"]], [(5, "footer"), (6, "footer")]),
+    "a note of two lines": ("s,a,b\nAL,2,3\nAK,5,6\nNote: these,,\n overlap.,,\n", [["AL", "2", "3"], ["AK", "5", "6"]], [(4, "footer"), (5, "footer")]),
     "a firm named Total": ("firm,n\nShell,2\nBP,3\nTotal,4\n", [["Shell", "2"], ["BP", "3"], ["Total", "4"]], []),
     "comment": ("# kinds a,b\nid,n\n1,2\n", [["1", "2"]], []),
     "years as names": ('"Source","X",\n\n"Land","Code","2022","2023",\n"A","a","15","16",\n"B","b","7","8",\n', [["A", "a", "15", "16"], ["B", "b", "7", "8"]], []),
@@ -51,6 +53,8 @@ DAY = [{"name": "d", "type": "date"}]
     ("text", "options", "advice", "settled", "wanted"),
     [
         ("2026-01-02,A,-1.50\n2026-01-03,B,2.00\n", {}, "--no-header, or --skip-lines 0", {"no_header": True}, ["2026-01-02", "A", "-1.50"]),
+        ("From,Site,Unit\nLab,40,c\nYear,Month,Sun\n2017,1,0\n2017,2,5\n", {}, "--skip-lines 2", {"skip_lines": 2}, ["2017", "1", "0"]),
+        ("day,n,\n2026-01-02,1,\n2026-01-03,2,\n,,\nFunds,,\nday,name,n\n2026-01-04,x,7\n", {}, "another table .* line 6", {"skip_footer": 3}, ["2026-01-02", "1", None]),
         ("id;n\n1;4.100\n2;980\n", {"schema": NUMBER}, "--decimal", {"decimal": ","}, ["1", 4100]),
         ("id;n\n1;4.100\n2;980\n", {"schema": NUMBER}, "--decimal", {"decimal": "."}, ["1", 4.1]),
         ("d\n01/02/2026\n", {"schema": DAY}, "format", {"day_first": True}, ["2026-02-01"]),
@@ -169,6 +173,4 @@ def test_public_exports():
         encoding = "latin-1" if start == "test_delimiter" else "utf-8"
         with pytest.raises(StreamerError, match="--no-header"):
             run_csv(public_data("exports") / f"{start}*", encoding=encoding)
-        assert (
-            run_csv(public_data("exports") / f"{start}*", encoding=encoding, no_header=True).written == count
-        )
+        assert run_csv(public_data("exports") / f"{start}*", encoding=encoding, no_header=True).read == count

@@ -5,6 +5,7 @@ from pathlib import Path
 
 import pytest
 
+from streamer.errors import StreamerError
 from tests.running import cli, load, read_jsonl, run_csv
 
 TYPED = [
@@ -20,6 +21,7 @@ TYPED = [
     (["NA", "EU"], ["NA", "EU"]),
 ]
 TEXT = [
+    ["2026-01-01T00:00:00-07:00", "2026-01-01T00:05:00-07:00"],
     ["$5", "€5"],
     ["007", "8"],
     ["1.10", "1.1"],
@@ -44,7 +46,7 @@ def test_values_as_people_write_them(values, wanted, chunk_size):
 
 def test_it_is_what_schema_proposes_with_a_note_for_each_doubt():
     Path("t.csv").write_text(
-        "Customer ID;a;b;c;d;e;f;pay\n"
+        "Customer ID;a;b;c;d;e;f;g;pay\n"
         + "".join(f"1;{';'.join(own)};5%\n" for own in zip(*TEXT, strict=True))
     )
     rename = "--rename", "Customer ID=id"
@@ -60,3 +62,9 @@ def test_a_table_as_a_person_would_make_it(mysql):
     load("name,pay\nAnn,1234.50\nBo,7\n", infer=True, output=mysql.url)
     assert [row[1] for row in mysql.sql("DESCRIBE t")] == ["varchar(50)", "decimal(12,2)"]
     assert sorted(mysql.sql("SELECT pay FROM t")) == [(7,), (Decimal("1234.5"),)]
+
+
+def test_a_doubtful_point_does_not_reach_a_table_as_text(db):
+    load("id;v\n1;1.234,50\n", infer=True, output=db.url)
+    with pytest.raises(StreamerError, match="--decimal"):
+        load("id;v\n2;4.100\n", infer=True, output=db.url, if_exists="append")
