@@ -1,11 +1,12 @@
-# A MySQL server to load into. Set STREAMER_MYSQL_PASSWORD, then: docker compose up --wait mysql
+# Servers to load into. Set STREAMER_MYSQL_PASSWORD, then: docker compose up --wait mysql
+# Or set PGPASSWORD, then: docker compose up --wait postgres
 services:
   mysql:
     image: mysql:8.4
     environment:
       MYSQL_DATABASE: streamer
       MYSQL_USER: streamer
-      MYSQL_PASSWORD: ${STREAMER_MYSQL_PASSWORD:?choose a password}
+      MYSQL_PASSWORD: ${STREAMER_MYSQL_PASSWORD:-}  # The image makes no user without one.
       MYSQL_RANDOM_ROOT_PASSWORD: "yes"
     ports:
       - "127.0.0.1:3306:3306"
@@ -18,12 +19,27 @@ services:
       timeout: 5s
       retries: 30
 
-  # Follows ./logs into that server: docker compose up streamer
+  postgres:
+    image: postgres:17
+    environment:
+      POSTGRES_USER: streamer
+      POSTGRES_PASSWORD: ${PGPASSWORD:-}  # The image does not start without one.
+    ports:
+      - "127.0.0.1:5432:5432"
+    volumes:
+      - postgres:/var/lib/postgresql/data
+    healthcheck:
+      test: ["CMD", "pg_isready", "-h", "127.0.0.1", "-U", "streamer"]
+      interval: 5s
+      timeout: 5s
+      retries: 30
+
+  # Follows ./logs into MySQL: docker compose up streamer
   streamer:
     build: .
     command: ["/logs", "--follow", "-o", "mysql://streamer@mysql/streamer", "--listen", "0.0.0.0:9464"]
     environment:
-      STREAMER_MYSQL_PASSWORD: ${STREAMER_MYSQL_PASSWORD:?choose a password}
+      STREAMER_MYSQL_PASSWORD: ${STREAMER_MYSQL_PASSWORD:-}
     ports:
       - "127.0.0.1:9464:9464"
     volumes:
@@ -36,4 +52,5 @@ services:
 
 volumes:
   mysql:
+  postgres:
   state:

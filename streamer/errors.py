@@ -23,10 +23,6 @@ class DeniedError(OutputError):
     """The database's user lacks a privilege."""
 
 
-class DeferredError(OutputError):
-    """A database has turned down a whole transaction at its end, for a rule that some row breaks."""
-
-
 class RejectedError(StreamerError):
     """The job stopped because of its rejects, so those are kept for the user to read."""
 

@@ -233,6 +233,7 @@ class CsvJob(Job, frozen=True, kw_only=True):
     day_first: bool = False
     month_first: bool = False
     infer: bool = False
+    add_columns: bool = False
     rename: tuple[str, ...] = ()
 
     def __post_init__(self) -> None:

@@ -3,26 +3,47 @@
 import re
 from collections.abc import Sequence
 
-_URL = re.compile(r"([a-zA-Z][a-zA-Z0-9+.-]{0,30}://)(.*)", re.DOTALL)
+_URL = re.compile(r"[a-zA-Z][a-zA-Z0-9+.-]{0,30}://")
+_DATABASE_OPTIONS = re.compile(
+    r"\?(?:[^?@]*&)?(?:password|passfile|user|host|ssl[\w-]*|unix_socket|options|application_name)="
+)
+# A host and a query with a value, or what can only be a host and then a path.
+_is_web_address = re.compile(
+    r"[^:@/?#]*(?::\d+)?(?:/[^@?]*)?\?[^@]*=|"
+    r"(?:[\w-]+(?:\.[\w-]+)+|localhost|\[[^]]*\])(?::\d+)?/[^?#]*(?:$|\?[^@]*(?:=|$))"
+).match
 
 
 def is_url(location: str) -> bool:
     return bool(_URL.match(location))
 
 
+def split_login(url: str) -> tuple[str, str, str]:
+    """Its scheme with the ://, any login, and the rest. A password may hold any character unescaped.
+
+    So all up to the last @ is taken for a login, unless that @ is plainly in a path or a query.
+    """
+    scheme, _, rest = url.partition("://")
+    if scheme.lower() in ("http", "https"):
+        start = re.split("[/?#]", rest, maxsplit=1)[0].rfind("@") + 1
+        is_plain = _is_web_address(rest[start:]) or (not start and re.match(r"[^:/?#]*[/?#]", rest))
+        at = start - 1 if is_plain else rest.rfind("@")
+    else:
+        at = rest.rfind("@", 0, options.start() if (options := _DATABASE_OPTIONS.search(rest)) else None)
+    return f"{scheme}://", rest[: max(0, at)], rest[at + 1 :]
+
+
 def display_name(location: str) -> str:
     """Valid text, even for a path that is not, and a URL without its login or query."""
-    if url := _URL.match(location):
-        # A password may hold any character unescaped, so all up to the last @ is taken for a login,
-        # unless a query has plainly begun before it.
-        rest = url[2] if re.match(r"[^:@/]*(:\d+)?/[^@]*\?", url[2]) else url[2].rpartition("@")[2]
-        location = url[1] + re.split(r"[?#]", rest, maxsplit=1)[0]
+    if is_url(location):
+        scheme, _, rest = split_login(location)
+        location = scheme + re.split(r"[?#]", rest, maxsplit=1)[0]
     return location.encode(errors="backslashreplace").decode()
 
 
 def without_secrets(message: str) -> str:
     """A message with every URL in it reduced to its `display_name`."""
-    return re.sub(r"://\S+", lambda url: display_name("x" + url[0])[1:], message)
+    return re.sub(r"[a-zA-Z]{1,12}://\S+", lambda url: display_name(url[0]), message)
 
 
 def some_of(names: Sequence[str], most: int = 10) -> str:

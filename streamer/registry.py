@@ -38,11 +38,13 @@ FILE_TYPES = {
 # Each is a subclass of `outputs.destination.Destination`, by a URL's scheme or a file's suffix.
 DESTINATIONS = {
     "mysql://": "streamer.outputs.sql.mysql.writer:MySqlDestination",
+    "postgresql://": "streamer.outputs.sql.postgres.destination:PostgresDestination",
+    "postgres://": "streamer.outputs.sql.postgres.destination:PostgresDestination",
     "http://": "streamer.outputs.otlp.endpoint:Endpoint",
     "https://": "streamer.outputs.otlp.endpoint:Endpoint",
-    ".db": "streamer.outputs.sql.sqlite:SqliteDestination",
-    ".sqlite": "streamer.outputs.sql.sqlite:SqliteDestination",
-    ".sqlite3": "streamer.outputs.sql.sqlite:SqliteDestination",
+    ".db": "streamer.outputs.sql.sqlite.destination:SqliteDestination",
+    ".sqlite": "streamer.outputs.sql.sqlite.destination:SqliteDestination",
+    ".sqlite3": "streamer.outputs.sql.sqlite.destination:SqliteDestination",
 }
 
 

@@ -3,9 +3,16 @@ import secrets
 import tempfile
 from urllib.parse import urlsplit
 
+import psycopg
 import pytest
 
 from tests import databases
+
+
+def pytest_collection_modifyitems(items):
+    for item in items:
+        if "mysql" in item.nodeid or {"mysql", "server"} & set(item.fixturenames):
+            item.add_marker("mysql")
 
 
 @pytest.fixture
@@ -41,12 +48,33 @@ def mysql(request):
         return
     database = databases.MySql("mysql://" + urlsplit(url).netloc, f"streamer_test_{secrets.token_hex(4)}")
     yield database
-    database.sql(f"DROP DATABASE {database.name}")
+    database.sql(f"DROP USER {database.name}", f"DROP DATABASE {database.name}")
 
 
-@pytest.fixture(params=["sqlite", "mysql"])
+@pytest.fixture(scope="session")
+def postgres_server():
+    with tempfile.TemporaryDirectory(dir="/tmp") as folder:
+        running = databases.PostgresServer(folder)
+        yield running
+        running.stop()
+
+
+@pytest.fixture
+def postgres(postgres_server):
+    database = databases.Postgres(postgres_server.url, f"streamer_test_{secrets.token_hex(4)}")
+    yield database
+    with psycopg.connect(postgres_server.url, autocommit=True) as connection:
+        connection.execute(f"DROP DATABASE {database.name} WITH (FORCE)")
+
+
+@pytest.fixture(params=["mysql", "postgres"])
+def server_db(request):
+    return request.getfixturevalue(request.param)
+
+
+@pytest.fixture(params=["sqlite", "mysql", "postgres"])
 def db(request):
-    return databases.Sqlite() if request.param == "sqlite" else request.getfixturevalue("mysql")
+    return databases.Sqlite() if request.param == "sqlite" else request.getfixturevalue(request.param)
 
 
 @pytest.fixture(autouse=True)

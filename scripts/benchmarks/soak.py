@@ -15,7 +15,7 @@ import httpx
 
 from benchmarks.bench import STREAMER
 from tests import model
-from tests.databases import MySql, Server, Sqlite
+from tests.databases import MySql, Postgres, PostgresServer, Server, Sqlite
 from tests.runners.daemon.driving import line
 from tests.runners.daemon.world import LONG, READ, World
 from tests.running import read_jsonl, wait_for
@@ -78,13 +78,15 @@ def _trace(number: int) -> bytes:
     return "".join([*calls, line(f"t{number}", number / 100)]).encode()
 
 
-def soak(kills: int, server: Server) -> None:
+def soak(kills: int, server: Server, postgres_server: PostgresServer) -> None:
     mysql, sqlite, rng, daemon = MySql(server.url, "soak"), Sqlite(), random.Random(2), Daemon()
-    outputs = {"file": "out.jsonl", "folder": "out/", "sqlite": sqlite.url, "mysql": mysql.url}
+    postgres = Postgres(postgres_server.url, "soak")
+    databases = {"sqlite": sqlite, "mysql": mysql, "postgres": postgres}
+    outputs = {"file": "out.jsonl", "folder": "out/"} | {name: own.url for name, own in databases.items()}
     jobs = [_JOB.format(name, "traces", "logs", output) for name, output in outputs.items()]
     jobs += [
         _JOB.format(f"rows-{name}", "csv", "rows", output) + 'table = "t"\n'
-        for name, output in (("file", "rows.jsonl"), ("mysql", mysql.url))
+        for name, output in (("file", "rows.jsonl"), ("mysql", mysql.url), ("postgres", postgres.url))
     ]
     Path("streamer.toml").write_text("".join(jobs))
     logs = World(rng, "logs", ".log", _trace, batch=100)
@@ -102,11 +104,12 @@ def soak(kills: int, server: Server) -> None:
             "folder": Path("out").glob("[0-9]*"),
         }
         trees = {name: b"".join(map(Path.read_bytes, paths)).splitlines() for name, paths in files.items()}
-        for name, database in (("sqlite", sqlite), ("mysql", mysql)):
+        for name, database in databases.items():
             trees[name] = [tree.encode() for (tree,) in database.sql("SELECT tree FROM traces")]
         pairs = {
             "rows-file": map(dict.values, read_jsonl("rows.jsonl")),
             "rows-mysql": mysql.sql("SELECT * FROM t"),
+            "rows-postgres": postgres.sql("SELECT * FROM t"),
         }
         trees |= {name: [",".join(row).encode() + b"\n" for row in own] for name, own in pairs.items()}
         return {name: Counter(own) for name, own in trees.items()}
@@ -126,8 +129,9 @@ def soak(kills: int, server: Server) -> None:
                     daemon.kill()
             operations += 1
             if daemon.kills // 50 > restarts:
-                server.stop()
-                server.start()
+                for own in (server, postgres_server):
+                    own.stop()
+                    own.start()
                 restarts += 1
         trees = Counter(model.expected({"": b"".join(logs.written)})[0])
         right = {name: Counter(rows.written) if name.startswith("rows") else trees for name in found()}
@@ -158,10 +162,11 @@ if __name__ == "__main__":
     args = parser.parse_args()
     folder = tempfile.mkdtemp(prefix="streamer-soak-")
     print(f"working in {folder}, which is kept if the soak fails")
-    server = Server(folder, options=[])
+    servers = Server(folder, options=[]), PostgresServer(folder, options=[])
     os.chdir(folder)
     try:
-        soak(args.kills, server)
+        soak(args.kills, *servers)
     finally:
-        server.stop()
+        for server in servers:
+            server.stop()
     shutil.rmtree(folder)

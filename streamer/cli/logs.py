@@ -41,6 +41,9 @@ def log_to_terminal(level: str, quiet: bool) -> None:
     logger = logging.getLogger("streamer")
     logger.setLevel(level.upper())
     logger.addHandler(_Terminal(logging.ERROR if quiet else logging.NOTSET))
+    logging.getLogger("psycopg").addHandler(
+        logging.NullHandler()
+    )  # It would tell of a lost connection again.
 
 
 def log_to_file(path: str) -> None:

@@ -67,7 +67,7 @@ def traces(**options: Any) -> int:
 @streamer.command(cls=JobCommand)
 @with_options(INPUT, DIALECT, VALIDATION, OUTPUT, RUNNING, CLUSTER, FOLLOWING, LOGGING)
 def csv(**options: Any) -> int:
-    """Turn CSV files into validated rows, in JSON, Parquet, SQLite or MySQL."""
+    """Turn CSV files into validated rows, in JSON, Parquet, SQLite, MySQL or PostgreSQL."""
     from streamer.cli.invocation import run_from_options
     from streamer.job import CsvJob
 

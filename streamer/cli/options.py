@@ -43,7 +43,7 @@ OUTPUT = [
         "-o",
         "--output",
         metavar="OUTPUT",
-        help="A JSON Lines file, .gz, .parquet, DIR/, a SQLite .db, mysql://USER@HOST/DB, or - (the default).",
+        help="A JSON Lines file, .gz, .parquet, DIR/, a SQLite .db, a mysql:// or postgresql:// URL, or - (default).",
     ),
     click.option(
         "--to", metavar="|".join(FILE_TYPES), help="The type of the files in DIR/. [default: jsonl]"
@@ -55,6 +55,11 @@ OUTPUT = [
     ),
     click.option(
         "--writers", type=int, metavar="N", help="Connections that fill a new MySQL table. [default: up to 4]"
+    ),
+    click.option(
+        "--timezone",
+        metavar="ZONE",
+        help="The zone of times that have none. [default: UTC, or a database's own]",
     ),
     click.option("--table-prefix", metavar="TEXT", help="Put this before every table's name."),
     click.option(
@@ -138,7 +143,6 @@ SPANS = [
         help="For spans with no logged path to a root. [default: keep, but reject for five-field lines]",
     ),
     click.option("--time-format", metavar="FORMAT", help="How times are spelled, as in '%d/%m/%Y %H:%M:%S'."),
-    click.option("--timezone", metavar="ZONE", help="The zone of times that have none. [default: UTC]"),
     click.option(
         "--time-unit", metavar="s|ms|us|ns", help="The unit of numeric times. [default: by their size]"
     ),
@@ -190,6 +194,7 @@ DIALECT = [
 ]
 VALIDATION = [
     click.option("--group-by", metavar="COLUMN", help="Write one JSON object for each value, with its rows."),
+    click.option("--add-columns", is_flag=True, help="Give a table that exists the columns that it lacks."),
     click.option(
         "--infer", is_flag=True, help="Read the input first for its types, as streamer schema does."
     ),

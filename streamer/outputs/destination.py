@@ -29,6 +29,8 @@ class TableData(NamedTuple):
     table: str
     data: bytes
     deletes: bool = False  # then each line holds a value of the table's first column
+    columns: tuple[str, ...] = ()  # in a database, if they may not be those that the table was opened with
+    key: tuple[str, ...] = ()  # the columns to update by, if the table was opened in another transaction
 
 
 Refuse = Callable[[list[Refusal]], Awaitable[None]]
@@ -74,6 +76,17 @@ class Writer:
     async def open(self, table: Table, may_drop: bool = False) -> tuple[Table, RowEncoder]:
         raise NotImplementedError
 
+    async def ranks(self) -> dict[str, int]:
+        """For those of its tables that refer to each other, numbers from 1 that put parents first."""
+        return {}
+
+    async def check_tables(self) -> None:
+        """Raises at once what would otherwise stop the run only when it came to some table."""
+
+    async def narrowed(self, table: Table, present: Sequence[int]) -> tuple[Table, RowEncoder] | None:
+        """An open table for an input that has only these of its fields, unless the others are simply null."""
+        return None
+
     async def begin(self, table: str) -> None:
         """An input of this table is about to be read. Earlier ones may not have ended yet."""
 
@@ -87,7 +100,8 @@ class Writer:
     async def write(self, tables: Sequence[TableData], refuse: Refuse) -> None:
         """Where a destination may refuse, line i of every table makes unit i, which is stored or refused whole.
 
-        For a table with rules of its own `refuse` is called before this returns, and always before `prepare` does.
+        `refuse` is called before `prepare` returns. For a table with rules of its own it is called before this
+        does, but for rows that wait for their parents.
         """
         raise NotImplementedError
 
@@ -99,15 +113,9 @@ class Writer:
 
     # A daemon uses the rest, in a destination that may refuse. As they stand here, it delivers at least once.
 
-    def assume(self, table: str, columns: Sequence[str], key: Sequence[int] | None) -> None:
-        """In place of `open`, for rows that were checked against the table earlier. `key` is to update by."""
-
     async def stored_trees(self, table: str, ids: Sequence[str]) -> list[str]:
         """The JSON of those of these traces that it has. Only a destination that `can_update` is asked."""
         raise NotImplementedError
-
-    async def check_at_once(self, table: str) -> None:
-        """Has rows refused as they are written, for rules that would otherwise wait for the commit."""
 
     async def make_receipts(self) -> None:
         pass
@@ -175,7 +183,7 @@ class Destination(ABC):
         if self.job.cluster and not self.job.dry_run:
             name = "stdout" if self.job.output == "-" else display_name(self.job.output)
             raise UsageError(
-                f"a cluster's workers cannot share {name}; write to a folder (-o DIR/) or to MySQL"
+                f"a cluster's workers cannot share {name}; write to a folder (-o DIR/) or to a database server"
             )
 
     def _refuse_file_options(self) -> None:

@@ -25,7 +25,7 @@ class HandingWriter(Writer):
         return table, json_encoder(table)
 
     async def write(self, tables: Sequence[TableData], refuse: Refuse) -> None:
-        for table, data, _ in tables:
+        for table, data, *_ in tables:
             await self._take(table, data)
 
 

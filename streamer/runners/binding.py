@@ -14,7 +14,7 @@ from streamer.engine.records import Reject
 from streamer.errors import StreamerError, UsageError, explained
 from streamer.job import CsvJob
 from streamer.names import display_name, is_url
-from streamer.outputs.destination import Tables
+from streamer.outputs.destination import Tables, Writer
 from streamer.runners.headers import about, parser_for, read_layout
 from streamer.sources.discovery import stem
 from streamer.tables.cells import RecordText
@@ -82,7 +82,9 @@ class Binder:
     `source` is a name for messages. `file` is the name that a resource of the schema may have.
     """
 
-    def __init__(self, job: CsvJob, tables: Tables, new_keys: Callable[[Table], KeySet]) -> None:
+    def __init__(
+        self, job: CsvJob, tables: Tables, new_keys: Callable[[Table], KeySet], writer: Writer | None = None
+    ) -> None:
         self.bound: dict[str, BoundTable] = {}
         self.ignored: dict[str, list[str]] = {}  # the columns left out of each source
         self.resources = load_resources(job)
@@ -92,6 +94,7 @@ class Binder:
         self._job = job
         self._tables = tables
         self._new_keys = new_keys
+        self._writer = writer
 
     def resource(self, file: str) -> Resource | None:
         if file not in self._found:
@@ -145,10 +148,11 @@ class Binder:
             found = positions_in_file(schema, names, is_given)
             if table not in self.bound:
                 opened, encoder = await self._tables.open(
-                    new_table(table, schema, self._job.key), not is_given
+                    new_table(table, schema, self._job.key)._replace(may_grow=self._job.add_columns),
+                    not is_given,
                 )
                 self.bound[table] = BoundTable(schema, opened, encoder, self._new_keys(opened))
-        bound = self.bound[table]
+            bound = await self._narrowed(self.bound[table], found)
         positions = [found[field.name] for field in bound.table.fields]
         if ignored := left_out(names, positions):
             self.ignored[source] = ignored
@@ -157,6 +161,14 @@ class Binder:
             rules = tuple(_as_spelled(rule, self._job, layout) for rule in rules)
         validator = Validator(rules, bound.table.keys, bound.encoder)
         return bound, ValidatingParser(parser_for(self._job, layout, validator.validate), validator)
+
+    async def _narrowed(self, bound: BoundTable, found: dict[str, int | None]) -> BoundTable:
+        present = [at for at, field in enumerate(bound.table.fields) if found[field.name] is not None]
+        if not (narrowed := self._writer and await self._writer.narrowed(bound.table, present)):
+            return bound
+        table, encoder = narrowed
+        keys = self._new_keys(table) if self._job.if_exists == "update" else bound.keys
+        return BoundTable(bound.schema, table, encoder, keys)
 
     def _schema(self, file: str, table: str) -> Schema | None:
         if table in self.bound:

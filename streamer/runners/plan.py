@@ -39,6 +39,11 @@ class Plan(NamedTuple):
     tables: list[str]  # for each source of a CSV job; for traces, those that they are written to
     opener: Opener
 
+    def in_order(self, ranks: dict[str, int]) -> "Plan":
+        """With its sources sorted by the ranks of their tables."""
+        pairs = sorted(zip(self.sources, self.tables, strict=True), key=lambda pair: ranks.get(pair[1], 0))
+        return self._replace(sources=[source for source, _ in pairs], tables=[table for _, table in pairs])
+
 
 def plan(job: Job, log_file: str | None = None, destination: Destination | None = None) -> Request:
     """Finds the inputs, and checks that none is also an output. It opens and writes nothing."""

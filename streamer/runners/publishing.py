@@ -14,6 +14,7 @@ from streamer.engine.pool import Pool, open_pool
 from streamer.engine.progress import Progress
 from streamer.engine.stats import Stats
 from streamer.errors import RejectedError, first_failure
+from streamer.job import CsvJob
 from streamer.names import display_name
 from streamer.outputs.destination import Writer
 from streamer.outputs.publishers.single import Discard, open_file
@@ -71,6 +72,9 @@ async def _work_and_commit(
     stats_file = open_file(job.stats) if job.stats else Discard()
     cleanup.push_async_callback(stats_file.close)
     writer = await cleanup.enter_async_context(plan.destination.open(plan.tables))
+    if isinstance(job, CsvJob) and len(set(plan.tables)) > 1:
+        await writer.check_tables()
+        plan = plan.in_order(await writer.ranks())
     own_stats = await work(Run(context, plan, writer, cleanup))
     accounting.require_some_written()
     await writer.prepare()

@@ -32,7 +32,7 @@ def binder_for(run: Run) -> Binder:
     """Raises if the schema fits none of the sources."""
     job, sources = run.plan.job, run.plan.sources
     assert isinstance(job, CsvJob)
-    binder = Binder(job, run.writer, new_keys)
+    binder = Binder(job, run.writer, new_keys, run.writer)
     if job.schema and sources and not any(binder.resource(source.name) for source in sources):
         names = listed([[*resource.paths, resource.name][0] for resource in binder.resources])
         raise UsageError(f"no input has the name of a resource in {display_name(job.schema)}: {names}")
@@ -149,5 +149,5 @@ class RowConsumer:
                 keys.release(rows.claims, turn.winners[refusal.unit])
             await self.accounting.refuse(unit_at, refusals)
 
-        await self.writer.write([TableData(table, turn.data)], refuse)
+        await self.writer.write([TableData(table, turn.data, columns=self.bound.table.column_names)], refuse)
         return was_refused

@@ -267,7 +267,8 @@ cdef class Grid:
         cdef tuple before = template.before, escapes = template.escapes
         cdef bytes after = template.after, null = template.null, bare = bytes(template.bare)
         cdef array.array positions = array.array("i", columns)
-        cdef unsigned char quote = ord(template.quote)
+        cdef unsigned char quote = ord(template.quote or b" ")
+        cdef Py_ssize_t quote_size = len(template.quote)
         cdef Py_ssize_t markup = sum(map(len, before)) + len(after) + (2 + len(null)) * len(before)
         cdef Py_ssize_t row, at, i, need, used = 0, room = 0, count = len(before)
         cdef unsigned char[256] is_special = [escape is not None for escape in escapes]
@@ -290,7 +291,7 @@ cdef class Grid:
                     out = put(out, cell if cell.size else text_of(null))
                     continue
                 out[0] = quote
-                out += 1
+                out += quote_size
                 for i in range(cell.size):
                     if is_special[cell.start[i]]:
                         out = put(out, text_of(<bytes>escapes[cell.start[i]]))
@@ -298,7 +299,7 @@ cdef class Grid:
                         out[0] = cell.start[i]
                         out += 1
                 out[0] = quote
-                out += 1
+                out += quote_size
             used = put(out, text_of(after)) - <Bytes>PyByteArray_AS_STRING(output)
         return PyByteArray_AS_STRING(output)[:used]
 

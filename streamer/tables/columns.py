@@ -1,8 +1,10 @@
 """What a typed column, of a database or a file, can hold without changing it."""
 
+import json
 import math
 import re
 import struct
+from datetime import datetime
 from decimal import Decimal
 from typing import Literal
 
@@ -10,6 +12,7 @@ import msgspec
 
 from streamer.tables import values
 from streamer.tables.values import EXACT, Field, InvalidError
+from streamer.zones import Zone, to_utc
 
 Kind = Literal["text", "integer", "number", "date", "time", "datetime"]
 INT64 = (-(2**63), 2**63 - 1)
@@ -36,6 +39,9 @@ class Column(msgspec.Struct, frozen=True, cache_hash=True):
     is_set: bool = False  # takes several choices, with commas between
     trims: bool = False  # drops trailing spaces
     coerces: bool = False  # turns text that looks like a number into one
+    is_instant: bool = False  # It is shown in the reader's time zone.
+    zone: Zone | None = None  # of times that have none, if not UTC
+    parses_json: bool = False  # keeps one value for each key and, with `float_bits`, rounds numbers
     remedy: str = ""  # follows the message for a number with too many digits
 
     @property
@@ -44,13 +50,21 @@ class Column(msgspec.Struct, frozen=True, cache_hash=True):
         return (
             self.kind == "text"
             and self.choices is None
-            and not (self.trims or self.coerces or self.min_bytes)
+            and not (self.trims or self.coerces or self.min_bytes or self.parses_json)
         )
 
 
 def needs_over_64_bits(field: Field) -> bool:
     """Whether the schema gives the field a bound that 64 bits cannot hold."""
     return any(not INT64[0] <= bound <= INT64[1] for bound in field.bounds)
+
+
+def longest_text(field: Field) -> int | None:
+    """The characters that a new column needs, if the schema says."""
+    if field.type != "string":
+        return None
+    bound = max(map(len, field.enum)) if field.enum else 36 if field.format == "uuid" else field.length
+    return field.max_length or bound
 
 
 def fit(column: Column, value: str) -> str:
@@ -74,13 +88,46 @@ def fit(column: Column, value: str) -> str:
         value = values.moment(column.kind, value)
     if column.fraction is None:
         return value
-    whole, fraction = values.split_fraction(values.in_utc(value) if column.kind == "datetime" else value)
+    whole, fraction = values.split_fraction(
+        _in_utc(value, column.zone) if column.kind == "datetime" else value
+    )
     if len(fraction) > column.fraction:
         raise InvalidError(f"has more digits of a second than {column.sql} keeps")
     return whole.replace("T", " ") + (f".{fraction}" if fraction else "")
 
 
+def _in_utc(value: str, zone: Zone | None) -> str:
+    if (utc := values.in_utc(value)) != value or not zone:
+        return utc
+    try:
+        moment = to_utc(datetime.fromisoformat(value[:19]), zone)
+    except OverflowError:
+        raise InvalidError("is outside the years 1 to 9999 in UTC") from None
+    if not moment:
+        place = zone if isinstance(zone, str) else "the server's time zone"
+        raise InvalidError(f"does not exist in {place}, where clocks skip it; see --timezone")
+    return moment.isoformat() + value[19:]
+
+
+def _fit_json(column: Column, value: str) -> None:
+    def members(pairs: list[tuple[str, object]]) -> None:
+        if len(dict(pairs)) < len(pairs):
+            raise InvalidError(f"has a key twice, and {column.sql} would keep only one")
+
+    def number(text: str) -> None:
+        is_whole = text.lstrip("-").isdecimal() and len(text) <= 20 and INT64[0] <= int(text) < 2**64
+        if column.float_bits and not is_whole and Decimal(repr(float(text))) != Decimal(text):
+            raise InvalidError(f"has the number {text[:40]}, which {column.sql} would round")
+
+    try:
+        json.loads(value, object_pairs_hook=members, parse_int=number, parse_float=number)
+    except (json.JSONDecodeError, RecursionError, ArithmeticError):
+        raise InvalidError("is not JSON") from None
+
+
 def _fit_text(column: Column, value: str) -> None:
+    if column.parses_json:
+        _fit_json(column, value)
     if column.max_chars is not None and len(value) > column.max_chars:
         raise InvalidError(f"has {len(value)} characters, more than {column.sql} holds")
     if (

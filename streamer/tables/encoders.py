@@ -18,6 +18,8 @@ _JSON_ESCAPES = tuple(
 )
 _SQL_SPECIAL = {"\\": "\\\\", "'": "''", "\n": "\\n", "\r": "\\r", "\0": "\\0", "\x1a": "\\Z"}
 _SQL_ESCAPES = str.maketrans(_SQL_SPECIAL)
+_COPY_SPECIAL = {"\\": "\\\\", "\t": "\\t", "\n": "\\n", "\r": "\\r", "\0": "\\000"}
+_COPY_ESCAPES = str.maketrans(_COPY_SPECIAL)
 
 
 class Template(NamedTuple):
@@ -164,6 +166,10 @@ class JsonArrays(LineEncoder, frozen=True):
         return _encode_lines(rows).replace(b"\n", b",\n")
 
 
+def _by_byte(escapes: dict[str, str]) -> tuple[bytes | None, ...]:
+    return tuple(escapes.get(chr(byte), "").encode() or None for byte in range(256))
+
+
 class SqlTuples(LineEncoder, frozen=True):
     """`(1,'a'),` on each line, for a MySQL session that has backslash escapes."""
 
@@ -177,7 +183,7 @@ class SqlTuples(LineEncoder, frozen=True):
         ]
 
     def template(self) -> Template:
-        escapes = tuple(_SQL_SPECIAL.get(chr(byte), "").encode() or None for byte in range(256))
+        escapes = _by_byte(_SQL_SPECIAL)
         return Template((b"(", *[b","] * (len(self.bare) - 1)), b"),\n", self.bare, b"'", b"NULL", escapes)
 
     def render(self, columns: Sequence[list[str]]) -> bytes:
@@ -192,3 +198,28 @@ class SqlTuples(LineEncoder, frozen=True):
             cells.append(column)
         template = f"({','.join(slots)}),\n"
         return "".join(map(template.__mod__, zip(*cells, strict=True))).encode()
+
+
+class CopyRows(LineEncoder, frozen=True):
+    """The text format of PostgreSQL's COPY. A NUL ends each row, so that several can share a line."""
+
+    bare: tuple[bool, ...]
+
+    def decode(self, row: bytes) -> list[str | None]:
+        plain = {escape: character for character, escape in _COPY_SPECIAL.items()}
+        return [
+            None if value == "\\N" else re.sub(r"\\(?:000|.)", lambda escape: plain[escape[0]], value)
+            for value in row.decode().removesuffix("\0").split("\t")
+        ]
+
+    def template(self) -> Template:
+        before = b"", *[b"\t"] * (len(self.bare) - 1)
+        return Template(before, b"\0\n", self.bare, b"", b"\\N", _by_byte(_COPY_SPECIAL))
+
+    def render(self, columns: Sequence[list[str]]) -> bytes:
+        cells = []
+        for column in columns:
+            if any(map("".join(column).__contains__, _COPY_SPECIAL)):
+                column = [value.translate(_COPY_ESCAPES) for value in column]
+            cells.append([value or "\\N" for value in column] if "" in column else column)
+        return "\0\n".join([*map("\t".join, zip(*cells, strict=True)), ""]).encode()

@@ -6,9 +6,16 @@ from collections.abc import Callable, Sequence
 from streamer.errors import StreamerError
 
 
-def distinct(names: Sequence[str], fold: Callable[[str], str] = str, most: int = 1 << 30) -> list[str]:
-    """Names of at most `most` characters that differ after `fold`. The first of a kind stays as it is."""
-    wanted = [name[:most].rstrip() or f"column_{number}" for number, name in enumerate(names, 1)]
+def distinct(
+    names: Sequence[str],
+    fold: Callable[[str], str] = str,
+    cut: Callable[[str, int], str] = lambda name, _: name,
+) -> list[str]:
+    """Names that differ after `fold`. The first of a kind stays as it is.
+
+    `cut` shortens a name that is too long, and leaves room for so many more characters.
+    """
+    wanted = [cut(name, 0).rstrip() or f"column_{number}" for number, name in enumerate(names, 1)]
     reserved = set(map(fold, wanted))
     counts: dict[str, int] = {}
     result = []
@@ -18,7 +25,7 @@ def distinct(names: Sequence[str], fold: Callable[[str], str] = str, most: int =
             while fold(name) in reserved:
                 counts[folded] += 1
                 suffix = f"_{counts[folded]}"
-                name = base[: most - len(suffix)] + suffix
+                name = cut(base, len(suffix)) + suffix
             reserved.add(fold(name))
         else:
             counts[folded] = 1

@@ -41,6 +41,18 @@ class Table(NamedTuple):
         )
         return self._replace(fields=tuple(fields))
 
+    def with_only(self, kept: Sequence[int]) -> "Table":
+        """Takes the positions of some fields, which include those of all keys."""
+        return self._replace(
+            fields=tuple(self.fields[at] for at in kept),
+            columns=tuple(self.columns[at] for at in kept),
+            keys=tuple(tuple(map(kept.index, key)) for key in self.keys),
+        )
+
+    @property
+    def column_names(self) -> tuple[str, ...]:
+        return tuple(column.name for column in self.columns)
+
     @property
     def key_columns(self) -> list[list[str]]:
         """The names of each key's fields."""
@@ -78,11 +90,15 @@ def onto_stored(table: Table, stored: Stored, spelled: Sequence[str], may_drop: 
     kept = [at for at, column in enumerate(found) if column is not None]
     extra = [field.name for field, column in zip(table.fields, found, strict=True) if column is None]
     if not kept or (extra and not may_drop) or any(at not in kept for key in table.keys for at in key):
-        raise StreamerError(f'table "{table.name}" has no column for {listed(extra)}; it has {listed(names)}')
+        raise StreamerError(
+            f'table "{table.name}" has no column for {listed(extra)}; it has {listed(names)}. See --add-columns'
+        )
     # Beside a column that is left out, an empty one is most likely the same column misspelled.
     unfilled = [c for at, c in enumerate(stored.columns) if at not in found and not c.has_default]
     if needed := [column.name for column in unfilled if column.required or extra]:
-        spare = f", and the table has none for {listed(extra)}" if extra else ""
+        spare = (
+            f", and the table has none for {listed(extra)}; see --rename and --add-columns" if extra else ""
+        )
         raise StreamerError(f'the input has no column for {listed(needed)} of table "{table.name}"{spare}')
 
     fields = tuple(table.fields[at] for at in kept)

@@ -118,8 +118,8 @@ def opened(name, request):
             yield Parquet("out/")
         case "sqlite":
             yield Database(Sqlite())
-        case "mysql":
-            yield Database(request.getfixturevalue("mysql"))
+        case "mysql" | "postgres":
+            yield Database(request.getfixturevalue(name))
         case "endpoint":
             with Server() as server:
                 yield Endpoint(server)

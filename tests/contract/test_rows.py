@@ -11,7 +11,7 @@ from tests.contract.destinations import each
 from tests.contract.runners import put
 from tests.running import files_here
 
-ALL = ("file", "gzip", "stdout", "folder", "parquet folder", "sqlite", "mysql")
+ALL = ("file", "gzip", "stdout", "folder", "parquet folder", "sqlite", "mysql", "postgres")
 FIELDS = [
     {"name": "id", "type": "integer"},
     {"name": "name"},
@@ -84,7 +84,7 @@ def test_several_tables_as_text(runner, destination):
         assert (outcome.rejects, outcome.counts["written"]) == ([], 501)
 
 
-@each("sqlite", "mysql")
+@each("sqlite", "mysql", "postgres")
 def test_a_refused_row_gives_its_key_to_the_next(runner, destination):
     destination.sql("CREATE TABLE t (id VARCHAR(9) PRIMARY KEY, v TEXT CHECK (v != 'bad'))")
     put("a.csv", "id,v\n1,bad\n1,bad\n2,first\n1,good\n2,second\n3,bad\n")
@@ -102,7 +102,7 @@ def test_a_refused_row_gives_its_key_to_the_next(runner, destination):
         assert (outcome.counts["read"], outcome.counts["written"]) == (8, 3)
 
 
-@each("folder", "mysql")
+@each("folder", "mysql", "postgres")
 def test_a_header_that_does_not_decode_names_no_column(runner, destination, caplog):
     put("a.csv", b"id,gr\xf6\xdfe\n1,2\n")
     message = runner.fails(CsvJob, destination, caplog)
@@ -129,7 +129,7 @@ def test_no_table_name_leads_out_of_the_folder(runner, destination, options):
     assert files_here() == ["in", "in/a.csv"]
 
 
-@each("file", "folder", "sqlite", "mysql")
+@each("file", "folder", "sqlite", "mysql", "postgres")
 def test_escapes_a_shifted_row_and_a_footer(runner, destination):
     body = "".join(f'{n},"say \\"{n}\\", twice",\\N\n' for n in range(300))
     put("a.csv", f"# made today\nn,text,note\n{body}7,shifted\nTotal,,44850\n")

@@ -120,7 +120,9 @@ def assert_right(outcome, trees, rejects):
     }
 
 
-@each("file", "gzip", "stdout", "folder", "parquet", "parquet folder", "sqlite", "mysql", "endpoint")
+@each(
+    "file", "gzip", "stdout", "folder", "parquet", "parquet folder", "sqlite", "mysql", "postgres", "endpoint"
+)
 def test_damaged_logs(runner, destination):
     trees, rejects = damaged_logs()
     assert {reason for _, _, reason in rejects} == {"malformed", "duplicate", "conflict", "orphan"}
@@ -135,7 +137,7 @@ def test_damaged_logs_emitted_as_otlp(runner, destination):
         assert_right(outcome, *answer)
 
 
-@each("sqlite", "mysql", "endpoint")
+@each("sqlite", "mysql", "postgres", "endpoint")
 def test_a_refused_trace_is_not_counted_as_written(runner, destination):
     if hasattr(destination, "sql"):
         destination.sql(
@@ -151,7 +153,7 @@ def test_a_refused_trace_is_not_counted_as_written(runner, destination):
         assert_right(outcome, trees, [(*place, "refused") for place in places])
 
 
-@each("folder", "parquet folder", "mysql")
+@each("folder", "parquet folder", "mysql", "postgres")
 @pytest.mark.parametrize("buffer_size", [1, 1000])
 def test_otlp_lines_and_five_field_lines_share_traces(runner, destination, buffer_size):
     """Each OTLP line has spans of many traces, and each trace has spans on several lines."""

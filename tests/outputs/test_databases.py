@@ -1,4 +1,4 @@
-"""One contract for SQLite and MySQL."""
+"""One contract for SQLite, MySQL and PostgreSQL."""
 
 import json
 import random
@@ -48,7 +48,15 @@ def test_employees_in_all_three_sinks(db):
 def test_text_comes_back_as_it_went_in(db):
     keys = [*AWKWARD, "rose", "Rose", "rosé", "rose "]
     load(csv_of(["k", "v"], *([key, key] for key in keys)), output=db.url, key=("k",), no_trim=True)
-    assert sorted(db.sql("SELECT * FROM t")) == sorted((key, key) for key in keys)
+    stored = sorted((key, key) for key in keys if "\0" not in key or db.kind != "postgres")
+    assert (sorted(db.sql("SELECT * FROM t")), len(rejected())) == (stored, len(keys) - len(stored))
+    load(
+        csv_of(["k", "v"], *([key, f"E'{key}\t"] for key in keys)),
+        output=db.url,
+        if_exists="update",
+        no_trim=True,
+    )
+    assert sorted(db.sql("SELECT * FROM t")) == [(key, f"E'{key}\t") for key, _ in stored]
 
 
 def test_types_in_a_new_table(db):
@@ -63,7 +71,11 @@ def test_types_in_a_new_table(db):
         "1850",
     ]
     rows = [types, good, ["9223372036854775808", *good[1:]], ["1", "0." + "1" * 31, *good[2:]]]
-    load(csv_of(*rows), output=db.url, schema=[{"name": type, "type": type} for type in types])
+    load(
+        csv_of(*rows),
+        output=db.url,
+        schema=[{"name": type, "type": type, "storage": {"scale": 30}} for type in types],
+    )
     assert rejected("reason", "column") == [("invalid", "integer"), ("invalid", "number")]
     [(whole, number, flag, day, clock, moment, year)] = texts(db.sql("SELECT * FROM t"))
     assert (whole, Decimal(number), flag, day, clock, year) == (
@@ -121,6 +133,10 @@ def test_awkward_headers_load_and_load_again(db):
 
 
 def test_300_text_columns_and_a_5_mb_field(db):
+    if db.kind == "mysql" and "MariaDB" not in db.sql("SELECT VERSION()")[0][0]:
+        with pytest.raises(StreamerError, match="takes the privilege SESSION_VARIABLES_ADMIN"):
+            load(csv_of([f"c{number}" for number in range(197)], ["x"] * 197), output=db.url)
+        db.sql(f"GRANT SESSION_VARIABLES_ADMIN ON *.* TO {db.name}")
     values = ["é\n" * 1_700_000 + "x", *(f"value {number}" for number in range(299))]
     load(csv_of([f"c{number}" for number in range(300)], values), output=db.url)
     assert db.sql("SELECT * FROM t") == [tuple(values)]
@@ -188,7 +204,13 @@ def test_under_update_a_later_file_wins(db):
 
 
 def test_update_never_overwrites_a_row_with_another_key(db):
-    blind = {"mysql": "CHARACTER SET utf8mb4 COLLATE utf8mb4_general_ci", "sqlite": "COLLATE NOCASE"}[db.kind]
+    blind = {
+        "mysql": "CHARACTER SET utf8mb4 COLLATE utf8mb4_general_ci",
+        "sqlite": "COLLATE NOCASE",
+        "postgres": "COLLATE blind",
+    }[db.kind]
+    if db.kind == "postgres":
+        db.sql("CREATE COLLATION blind (provider = icu, locale = 'und-u-ks-level2', deterministic = false)")
     db.sql(
         f"CREATE TABLE t (id VARCHAR(9) {blind} PRIMARY KEY, tag INT UNIQUE)",
         "INSERT INTO t VALUES ('rose', 1)",
@@ -223,6 +245,10 @@ def test_new_tables_appear_together_or_not_at_all(db):
 def has_uncommitted_rows(db):
     if db.kind == "sqlite":
         return Path("out.db-journal").exists()
+    if db.kind == "postgres":
+        return db.sql(
+            "SELECT 1 FROM pg_stat_activity WHERE backend_xid IS NOT NULL AND query LIKE 'RELEASE%'"
+        )
     dirty = "SET SESSION TRANSACTION ISOLATION LEVEL READ UNCOMMITTED"
     return any(db.sql(dirty, f"SELECT 1 FROM {table} WHERE v = 'new' LIMIT 1") for table in db.tables())
 
@@ -251,7 +277,7 @@ def test_kill_9_leaves_the_table_whole_or_untouched(db, policy):
     reset()
     is_sqlite = db.url.endswith(".db")
     db.sql(
-        "PRAGMA journal_mode = DELETE" if is_sqlite else "DO 0"
+        "PRAGMA journal_mode = DELETE" if is_sqlite else "SELECT 1"
     )  # A journal shows uncommitted rows at once.
     piped = ["-" if word == "t.csv" else word for word in command] + ["--table", "t", "--rejects", "-"]
     with subprocess.Popen(piped, stdin=subprocess.PIPE, stdout=subprocess.PIPE) as job:
@@ -265,7 +291,7 @@ def test_kill_9_leaves_the_table_whole_or_untouched(db, policy):
         assert job.wait() == -signal.SIGKILL
     assert state() == untouched
 
-    db.sql("PRAGMA journal_mode = WAL" if is_sqlite else "DO 0")
+    db.sql("PRAGMA journal_mode = WAL" if is_sqlite else "SELECT 1")
     for _ in range(5):
         reset()
         with subprocess.Popen(command) as job:

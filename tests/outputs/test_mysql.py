@@ -3,17 +3,23 @@
 import signal
 import socket
 import subprocess
+import tempfile
 import threading
 from contextlib import closing, contextmanager
 from pathlib import Path
 
+import psutil
 import pytest
 
 from streamer.errors import StreamerError, UsageError
 from streamer.outputs.sql.mysql.address import parse_address
-from tests.databases import connect, free_port
+from tests.databases import MySql, Server, connect, free_port, unavailable
 from tests.model import span_line
 from tests.running import COMMAND, cli, load, rejected, run_traces, wait_for
+
+
+def connections_to(server):
+    return [own for own in psutil.Process().net_connections() if own.raddr and own.raddr.port == server.port]
 
 
 def test_urls():
@@ -45,7 +51,12 @@ def test_more_column_types_keep_their_values(mysql):
     good = [fits for fits, _ in cases.values()]
     rows = [[*good[:n], changes, *good[n + 1 :]] for n, (_, changes) in enumerate(cases.values())]
     header = [f"c{n}" for n in range(len(cases))]
-    load("".join("|".join(row) + "\n" for row in [header, good, *rows]), output=mysql.url, no_trim=True)
+    load(
+        "".join("|".join(row) + "\n" for row in [header, good, *rows]),
+        output=mysql.url,
+        no_trim=True,
+        timezone="UTC",
+    )
     assert [[str(value) for value in row[:-2]] for row in mysql.sql("SELECT * FROM t")] == [good]
     assert len(rejected()) == len(cases)
 
@@ -100,9 +111,9 @@ def test_a_deadlock_is_retried(mysql, caplog):
 
 
 def test_logins(own_mysql, server, monkeypatch):
-    own_mysql.sql("CREATE USER me IDENTIFIED BY 'sécret/1'", "GRANT ALL ON *.* TO me")
+    own_mysql.sql("CREATE USER me IDENTIFIED BY 'sécret/1'", f"GRANT ALL ON {own_mysql.name}.* TO me")
     Path("t.csv").write_text("a\n1\n")
-    url = own_mysql.url.replace("root", "me")
+    url = own_mysql.root_url.replace("root", "me")
     [line] = cli("csv", "t.csv", "-o", url.replace("me@", "me:hunter2@"), status=1).stderr.splitlines()
     assert "Access denied" in line
     assert "hunter2" not in line
@@ -149,13 +160,14 @@ def test_tls(own_mysql, server):
             check=True,
             capture_output=True,
         )
-    own_mysql.sql("CREATE USER careful REQUIRE SSL", "GRANT ALL ON *.* TO careful")
-    url = own_mysql.url.replace("root", "careful")
+    own_mysql.sql("CREATE USER careful REQUIRE SSL", f"GRANT ALL ON {own_mysql.name}.* TO careful")
+    url = own_mysql.root_url.replace("root", "careful")
     server.stop()
     server.start(f"--ssl-cert={Path.cwd()}/server.pem", f"--ssl-key={Path.cwd()}/server.key")
     try:
         for query in ("", "?ssl-mode=REQUIRED", "?ssl-ca=server.pem"):
             assert load("a\n1\n", output=url + query, if_exists="append").written == 1
+            assert not connections_to(server)
         for query in (
             "?ssl-mode=DISABLED",
             "?ssl-ca=other.pem",
@@ -215,3 +227,61 @@ def test_a_slow_statement_is_not_taken_for_a_hang(mysql):
         "CREATE TRIGGER slow BEFORE INSERT ON t FOR EACH ROW SET NEW.a = NEW.a + SLEEP(1.5)",
     )
     assert load("a\n1\n", output=f"{mysql.url}?timeout=0.4").written == 1
+
+
+def test_a_server_that_requires_a_primary_key(own_mysql, server):
+    setting = "innodb_force_primary_key" if server.is_mariadb else "sql_require_primary_key"
+    own_mysql.sql(f"SET GLOBAL {setting} = ON")
+    try:
+        load("a\n1\n1\n", output=own_mysql.url)
+        load("a\n1\n", output=own_mysql.url, if_exists="append")
+        load("a\n1\n", output=own_mysql.url, table="keyed", key=("a",))
+    finally:
+        own_mysql.sql(f"SET GLOBAL {setting} = OFF")
+    assert own_mysql.sql("SELECT * FROM t") == [("1",)] * 3
+
+
+LEFT = "_streamer_0123456789abcdef_0"
+
+
+def test_a_leftover_that_cannot_be_dropped_is_a_warning(mysql, caplog):
+    mysql.sql(
+        f"CREATE TABLE {LEFT} (a INT)",
+        "CREATE TABLE t (a INT)",
+        f"REVOKE DROP ON {mysql.name}.* FROM {mysql.name}",
+    )
+    assert load("a\n1\n", output=mysql.url).written == 1
+    assert f"{LEFT} stays" in caplog.text
+
+
+def test_on_galera_another_nodes_staging_table_is_never_dropped(server, caplog):
+    if not server.is_mariadb:
+        pytest.skip("Galera comes with MariaDB")
+    library = next(Path("/usr/lib/galera").glob("*.so"), None) or unavailable("install galera-4")
+    options = [
+        "--wsrep-on",
+        f"--wsrep-provider={library}",
+        "--wsrep-cluster-address=gcomm://",
+        "--binlog-format=ROW",
+    ]
+    options += [
+        "--wsrep-node-address=127.0.0.1",
+        f"--wsrep-provider-options=gmcast.listen_addr=tcp://127.0.0.1:{free_port()}",
+    ]
+    with tempfile.TemporaryDirectory(dir="/tmp") as folder:
+        node = Server(folder, options)
+        try:
+            db = MySql(node.url, "shop")
+            db.sql(f"CREATE TABLE {LEFT} (a INT)")
+            for policy in ("fail", "replace"):
+                load("a\n1\n", output=db.url, key=("a",), if_exists=policy)
+            assert (db.tables(), db.sql("SELECT * FROM t")) == ([LEFT, "t"], [("1",)])
+        finally:
+            node.stop()
+    assert f"{LEFT} is some run's unfinished table" in caplog.text
+
+
+def test_no_connection_is_left_open(own_mysql, server):
+    """MySQL has TLS by default, and `test_tls` gives it to MariaDB."""
+    load("a\n1\n", output=own_mysql.url)
+    assert not connections_to(server)

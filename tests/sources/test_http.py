@@ -276,3 +276,15 @@ def test_nginx(tmp_path):
                 assert (stats.fetched_bytes, stats.requests > 3) == (len(data), True)
         finally:
             server.terminate()
+
+
+@pytest.mark.parametrize("encoding", ["UTF-8", "aws-chunked"])
+def test_a_stored_objects_odd_encoding_and_a_mirrors_date_change_nothing(encoding):
+    def behave(request):
+        date = f"Mon, 02 Mar 2026 10:00:{request.number:02} GMT"
+        request.serve(headers={"Content-Encoding": encoding, "Last-Modified": date})
+
+    with Server(TABLE, behave) as server:
+        run_csv(f"{server.url}/data@2/t.csv")
+    assert came_whole()
+    assert all("Range" in request.headers for request in server.requests)

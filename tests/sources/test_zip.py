@@ -6,6 +6,7 @@ import logging
 import os
 import struct
 import zipfile
+import zlib
 from contextlib import AsyncExitStack
 from pathlib import Path
 
@@ -200,3 +201,20 @@ def test_public_feeds(place):
             typed = run_csv(location, output=f"{path.stem}.db", schema=ROOT / "examples" / "gtfs.json")
             assert typed.rejected == ({"conflict": 1} if path.stem == "dotdot_names" else {}), path
     assert published == {}
+
+
+@pytest.mark.parametrize(("checked", "table"), [(b"___.csv", "дом"), (b"renamed", "___")])
+def test_a_unicode_path_is_the_name_unless_it_is_stale(checked, table):
+    info, name = zipfile.ZipInfo("___.csv"), "дом.csv".encode()
+    info.extra = struct.pack("<HHBI", 0x7075, 5 + len(name), 1, zlib.crc32(checked)) + name
+    Path("a.zip").write_bytes(make_zip({info: TABLE}))
+    assert list(run_csv("a.zip").tables) == [table]
+
+
+def test_a_split_archive_is_named_as_one():
+    whole = make_zip({"t.csv": TABLE})
+    Path("a.z01").write_bytes(b"PK\7\x08" + whole[:1000])
+    Path("a.zip").write_bytes(whole[1000:-18] + struct.pack("<HH", 1, 1) + whole[-14:])
+    for part in ("a.z01", "a.zip"):
+        with pytest.raises(StreamerError, match="a part of a split ZIP archive"):
+            run_csv(part)

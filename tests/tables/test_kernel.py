@@ -6,12 +6,12 @@ import pytest
 
 from streamer.engine.records import Lines
 from streamer.kernel import kernel_in_use
-from streamer.outputs.sql import sqlite
 from streamer.outputs.sql.mysql import types
+from streamer.outputs.sql.sqlite import types as sqlite
 from streamer.tables import checks, keys
 from streamer.tables.checks import Rule
 from streamer.tables.dialect import Dialect
-from streamer.tables.encoders import JsonArrays, JsonObjects, SqlTuples
+from streamer.tables.encoders import CopyRows, JsonArrays, JsonObjects, SqlTuples
 from streamer.tables.parser import CsvParser, Validator
 from streamer.tables.values import Field
 
@@ -90,6 +90,7 @@ def compare_parsers(seed):
     encodings = [
         JsonArrays(bare),
         SqlTuples(bare),
+        CopyRows(bare),
         JsonObjects(names[1:], bare),
         JsonObjects(names, bare, 't"'),
         Packed(bare),

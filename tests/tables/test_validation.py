@@ -5,8 +5,8 @@ from pathlib import Path
 import pytest
 
 from streamer.errors import StreamerError, UsageError
-from streamer.outputs.sql import sqlite
 from streamer.outputs.sql.mysql import types
+from streamer.outputs.sql.sqlite import types as sqlite
 from streamer.tables import keys
 from streamer.tables.checks import Rule, check
 from streamer.tables.columns import fit

@@ -8,7 +8,7 @@ import httpx
 import pytest
 
 from streamer.engine.records import Reject
-from streamer.tables.encoders import JsonObjects, SqlTuples
+from streamer.tables.encoders import CopyRows, JsonObjects, SqlTuples
 from streamer.web import samples
 from streamer.web.dashboard import DEFAULT_LISTEN
 from tests.databases import free_port
@@ -137,8 +137,9 @@ def test_what_is_kept_is_bounded(keeps_latest):
     assert {tree.id for tree in kept.slowest} == {f"t{n}" for n in range(samples.MAX_SLOWEST)}
 
 
-def test_rows_for_mysql_are_shown_as_they_were():
-    values, encoding = ["1.50", "", "it's \\n\n'', (x),", "NULL"], SqlTuples((True, False, False, False))
+@pytest.mark.parametrize("kind", [SqlTuples, CopyRows])
+def test_rows_for_a_server_are_shown_as_they_were(kind):
+    values, encoding = ["1.50", "", "it's \\n\n'', (x),", "NULL"], kind((True, False, False, False))
     assert encoding.decode(encoding.render([[value] for value in values]).rstrip()) == [
         v or None for v in values
     ]

@@ -69,7 +69,7 @@ class PartWriter(Writer):
         self._records: dict[str, int] = {}
 
     async def write(self, tables: Sequence[TableData], refuse: Refuse) -> None:
-        for table, data, _ in tables:
+        for table, data, *_ in tables:
             if data:
                 await self.add(table, data)
 

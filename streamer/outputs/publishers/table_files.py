@@ -54,7 +54,7 @@ class TableFiles(FileWriter):
         return (await self._sink(table)).staged
 
     async def write(self, tables: Sequence[TableData], refuse: Refuse) -> None:
-        for table, data, _ in tables:
+        for table, data, *_ in tables:
             await (await self._sink(table)).write([data])
 
     async def prepare(self) -> None:

@@ -1,20 +1,26 @@
-"""What all databases share: which tables may be written, and how."""
+"""One transaction on any database: which tables may be written, and how."""
 
 import logging
 import unicodedata
 import zlib
 from abc import ABC, abstractmethod
 from base64 import b85decode, b85encode
-from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from collections.abc import Sequence
+from typing import Any
 
 import msgspec
+from msgspec.structs import replace
 
 from streamer.engine.counters import Refusal
 from streamer.errors import DeniedError, OutputError, StreamerError, UsageError
-from streamer.job import Job, TracesJob
-from streamer.outputs.destination import Destination, Refuse, TableData, Tables, Writer
-from streamer.outputs.trace_tables import EVENTS, SPANS, TRACES, TraceTables, open_trace_tables
+from streamer.job import CsvJob
+from streamer.outputs.destination import Refuse, TableData, Writer
+from streamer.outputs.sql.catalog import Catalog
+from streamer.outputs.sql.destination import SqlDestination
+from streamer.outputs.sql.narrowing import Fault, store
+from streamer.outputs.sql.relations import Relations
+from streamer.outputs.sql.replacing import Emptying, Replacer
+from streamer.outputs.sql.waiting import WaitingRows
 from streamer.tables.columns import Column
 from streamer.tables.encoders import RowEncoder
 from streamer.tables.naming import distinct, listed, match
@@ -22,20 +28,14 @@ from streamer.tables.table import Stored, Table, onto_stored
 
 log = logging.getLogger(__name__)
 
-# Where a daemon notes its last batch, and what of it was refused, in the batch's own transaction.
-RECEIPTS = "_streamer_batches"
-RECEIPT_COLUMNS = "job CHAR(32) NOT NULL PRIMARY KEY, batch BIGINT NOT NULL, refused LONGTEXT NOT NULL"
-
-
-@dataclass
-class TableLoad:
-    table: Table
-    updates: bool
-    replaced: int = 0  # the rows that the table had
-
-    @property
-    def key_columns(self) -> list[str]:
-        return [self.table.columns[at].name for at in self.table.keys[0]]
+RECEIPTS = "_streamer_batches"  # A daemon notes its last batch there, and what of it was refused.
+BUSY_SECONDS = 10  # to wait for another run
+_PRIVILEGES = {
+    "fail": ("SELECT", "INSERT"),
+    "append": ("INSERT",),
+    "update": ("SELECT", "INSERT", "UPDATE"),
+    "replace": ("SELECT", "INSERT", "DELETE"),
+}
 
 
 def _fold(name: str) -> str:
@@ -43,205 +43,271 @@ def _fold(name: str) -> str:
     return "".join(c for c in unicodedata.normalize("NFD", name) if not "\u0300" <= c <= "\u036f").casefold()
 
 
-class SqlDestination(Destination):
-    can_update = True
-
-    def __init__(self, job: Job) -> None:
-        super().__init__(job)
-        self._refuse_file_options()
-        if isinstance(job, TracesJob) and job.emit == "otlp":
-            raise UsageError("--emit otlp cannot go to a database")
-
-    @property
-    def trace_tables(self) -> list[str]:
-        return [self.job.table_prefix + table.name for table in (TRACES, SPANS, EVENTS)]
-
-    async def trace_encoder(self, tables: Tables) -> TraceTables:
-        assert isinstance(self.job, TracesJob)
-        opened = await open_trace_tables(self.job, tables)
-        ids = self.row_encoder(opened.spans.table.columns[:1])
-        return opened._replace(ids=ids, updates=self.job.if_exists == "update")
-
-    def row_encoder(self, columns: Sequence[Column]) -> RowEncoder:
-        return self._encoder(tuple(column.kind in ("integer", "number") for column in columns))
-
-    @abstractmethod
-    def _encoder(self, bare: tuple[bool, ...]) -> RowEncoder:
-        """`bare` says for each column whether its values go without quotes."""
-
-
 class Database(Writer, ABC):
-    """All that it writes to one table is committed together."""
+    """All that it writes to one table is committed together. Tables go by the job's names for them."""
 
-    max_name = 1 << 30
+    catalog: Catalog
+    _long_text = "TEXT"
+    _table_options = ""
+    _keep_on_conflict = f"ON CONFLICT (job) DO UPDATE SET batch = {RECEIPTS}.batch"
+    _latest = ""  # makes a SELECT see all that is committed, and wait for what is about to be
 
-    def __init__(self, destination: SqlDestination) -> None:
-        self._destination = destination
-        self._job = destination.job
-        self._loads: dict[str, TableLoad] = {}
+    def __init__(self, destination: SqlDestination, tables: Sequence[str], catalog: Catalog) -> None:
+        self.catalog, self._destination, self._job = catalog, destination, destination.job
+        self._policy = self._job.if_exists or "fail"
+        self._is_csv = isinstance(self._job, CsvJob)
+        self._names = list(dict.fromkeys(tables)) if self._is_csv else []  # Any `events` may not be ours.
+        self._run: dict[str, str] | None = None
+        self._relations: Relations | None = None
+        self._found: dict[str, Stored | None] = {}
+        self._opened: dict[str, Table] = {}
+        self._replacer = Replacer(catalog, self._query, None if self._job.dry_run else self._clear)
+        self._waiting: WaitingRows | None = None
+
+    async def ranks(self) -> dict[str, int]:
+        ranks = (await self._related()).ranks
+        return {name: ranks[own] for own, name in (await self._located()).items() if own in ranks}
+
+    async def check_tables(self) -> None:
+        for name in sorted(self._names):
+            await self._find(name)
 
     async def stored_names(self, table: str) -> Sequence[str]:
-        stored = await self._describe(table)
+        if table != self.catalog.storable(table):
+            return ()
+        stored = self._found[table] if table in self._found else await self.catalog.describe(table)
         return [column.name for column in stored.columns] if stored else ()
 
     async def open(self, table: Table, may_drop: bool = False) -> tuple[Table, RowEncoder]:
-        if table.name != self.storable(table.name) or len(table.name) > self.max_name:
-            raise UsageError(f'the database cannot have a table named "{table.name}"; name it with --table')
-        names = distinct([self.storable(field.name) for field in table.fields], _fold, self.max_name)
-        if stored := await self._describe(table.name):
+        names = distinct([field.name for field in table.fields], _fold, self.catalog.storable)
+        if stored := await self._find(table.name):
             stored = await self._grown(table, stored, names) if table.may_grow else stored
-            table = onto_stored(table, stored, names, may_drop)
+            table = await self._zoned(onto_stored(table, stored, names, may_drop))
             # A key that the database made up could be overwritten.
-            if self._job.if_exists == "update" and table.keys:
+            if self._policy == "update" and table.keys:
                 table = table.requiring(table.keys[0])
         else:
-            table = table._replace(columns=tuple(self._design(table, names)))
-        load = self._loads[table.name] = TableLoad(table, self._job.if_exists == "update")
-        if load.updates:
-            _require_key(load)
-        if stored:
-            await self._make_way(load)
-        elif table.fields and not self._job.dry_run:
-            await self._create(load)
+            table = table._replace(columns=tuple(self.catalog.design(table, names)))
+        self._opened[table.name] = table
+        if self._policy == "update":
+            _require_key(table)
+        if not stored:
+            if table.fields and not self._job.dry_run:
+                await self._create(table)
+        elif self._policy == "replace":
+            await self._replacer.empty(table, await self._located())
+        elif self._policy == "fail" and await self._query(
+            f"SELECT 1 FROM {await self.catalog.locate(table.name)} LIMIT 1{self._latest * (not self._job.dry_run)}"
+        ):
+            raise OutputError(
+                f'table "{table.name}" already has rows; choose --if-exists append, update or replace'
+            )
         return table, self._destination.row_encoder(table.columns)
 
-    def assume(self, table: str, columns: Sequence[str], key: Sequence[int] | None) -> None:
-        known = Table(table, (), (tuple(key),) if key else (), columns=tuple(Column(c, "") for c in columns))
-        self._loads[table] = TableLoad(known, updates=bool(key))
+    async def narrowed(self, table: Table, present: Sequence[int]) -> tuple[Table, RowEncoder] | None:
+        self._replacer.require_columns(table.name, [table.columns[at].name for at in present])
+        kept = {*present, *(at for key in table.keys for at in key)}
+        kept |= {at for at, field in enumerate(table.fields) if field.required}
+        if len(kept) == len(table.fields) or self._policy not in ("update", "replace"):
+            return None
+        absent = (own for at, own in enumerate(table.columns) if at not in kept)
+        if needed := [own.name for own in absent if own.required and not own.has_default]:
+            raise StreamerError(f'the input has no column for {listed(needed)} of table "{table.name}"')
+        table = table.with_only(sorted(kept))
+        return table, self._destination.row_encoder(table.columns)
 
     async def write(self, tables: Sequence[TableData], refuse: Refuse) -> None:
-        if not self._job.dry_run:
+        if self._job.dry_run:
+            return
+        tables = list(map(self._completed, tables))
+        if self._waiting and tables[0].table in self._waiting.tables:
+            self._waiting.add(tables[0], None, refuse)
+        else:
+            await self._release()
             await self._store(tables, refuse)
 
     async def prepare(self) -> None:
-        for name, load in self._loads.items():
-            if (
-                load.replaced
-                and not (self._job.force or load.table.may_shrink)
-                and 2 * (rows := await self._count(name)) < load.replaced
-            ):
-                raise StreamerError(
-                    f'table "{name}" has {load.replaced:,} rows and would be left with {rows:,}, '
-                    "which looks like a broken export; use --force if it is right"
-                )
+        await self._release()
+        for name in () if self._job.force or self._job.dry_run else self._replacer.emptied:
+            if not (name in self._opened and self._opened[name].may_shrink):
+                await self._replacer.require_enough_rows(name)
+
+    async def stored_trees(self, table: str, ids: Sequence[str]) -> list[str]:
+        located = await self.catalog.locate(table)
+        lists = (", ".join(map(self.catalog.literal, ids[at : at + 500])) for at in range(0, len(ids), 500))
+        return [
+            row[0]
+            for own in lists
+            for row in await self._query(f"SELECT tree FROM {located} WHERE id IN ({own})")
+        ]
+
+    async def make_receipts(self) -> None:
+        if not await self.catalog.describe(RECEIPTS):
+            await self._lock(RECEIPTS)
+            columns = f"job CHAR(32) NOT NULL PRIMARY KEY, batch BIGINT NOT NULL, refused {self._long_text} NOT NULL"
+            await self._define(f"CREATE TABLE IF NOT EXISTS {RECEIPTS} ({columns}){self._table_options}")
+
+    async def claim_batch(self, owner: str, number: int) -> list[tuple[int, Refusal]] | None:
+        # The row's lock makes us wait for a commit that a killed process may have left under way.
+        job = self.catalog.literal(owner)
+        await self._change(f"INSERT INTO {RECEIPTS} VALUES ({job}, 0, '') {self._keep_on_conflict}")
+        [(last, receipt)] = await self._query(
+            f"SELECT batch, refused FROM {RECEIPTS} WHERE job = {job}{self._latest}"
+        )
+        if last >= number:
+            stored = msgspec.json.decode(zlib.decompress(b85decode(receipt)), type=list[tuple[int, int, str]])
+            return [(write, Refusal(unit, why)) for write, unit, why in stored]
+        if last < number - 1:
+            raise StreamerError(
+                f"the database has batch {last} of this job and not {number - 1}, as if it was moved or restored; "
+                "bring the right one back, or start again with new state and --if-exists replace"
+            )
+        await self._change(f"UPDATE {RECEIPTS} SET batch = {number} WHERE job = {job}")
+        return None
+
+    async def keep_receipt(self, owner: str, refusals: list[tuple[int, Refusal]]) -> None:
+        stored = [(write, refusal.unit, refusal.why) for write, refusal in refusals]
+        receipt = self.catalog.literal(b85encode(zlib.compress(msgspec.json.encode(stored))).decode())
+        await self._change(
+            f"UPDATE {RECEIPTS} SET refused = {receipt} WHERE job = {self.catalog.literal(owner)}"
+        )
+
+    async def _find(self, name: str) -> Stored | None:
+        """Also makes sure that the user may load it, and that no other run does while it must be empty."""
+        if name in self._found:
+            return self._found[name]
+        if name != self.catalog.storable(name):
+            raise UsageError(f'the database cannot have a table named "{name}"; name it with --table')
+        stored = None if self._policy in ("fail", "replace") else await self.catalog.describe(name)
+        if not stored:
+            await self._lock(name)
+            stored = await self.catalog.describe(name)
+        wanted = _PRIVILEGES[self._policy] if stored else ("CREATE",)
+        if not self._job.dry_run and (lacking := await self.catalog.lacking_privileges(name, wanted)):
+            action = f'--if-exists {self._policy} on table "{name}"' if stored else f'making table "{name}"'
+            raise DeniedError(f"{action} takes privileges that the user lacks: {', '.join(lacking)}")
+        self._found[name] = stored
+        return stored
+
+    async def _lock(self, name: str) -> None:
+        if not self._job.dry_run and not await self._try_lock(name):
+            error = OutputError(f'another run is loading table "{name}"; try again when it has ended')
+            error.may_pass = True
+            raise error
 
     async def _grown(self, table: Table, stored: Stored, names: Sequence[str]) -> Stored:
         found = match(names, [column.name for column in stored.columns])
         lacking = [at for at, column in enumerate(found) if column is None]
-        if required := [names[at] for at in lacking if table.fields[at].required]:
+        if not self._is_csv and (required := [names[at] for at in lacking if table.fields[at].required]):
             raise StreamerError(
                 f'table "{table.name}" has no column for {listed(required)}; use --table-prefix'
             )
-        added = list(map(self._design(table, names).__getitem__, lacking))
-        try:
-            if added and not self._job.dry_run:
+        added = list(map(self.catalog.design(table, names).__getitem__, lacking))
+        shown = listed([own.name for own in added])
+        grown = stored._replace(columns=(*stored.columns, *added))
+        if added and not self._job.dry_run:
+            onto_stored(table, grown, names, False)  # Some servers cannot take the new columns back.
+            try:
                 await self._add_columns(table.name, added)
-        except DeniedError as error:
-            log.warning(
-                'table "%s" goes without %s: %s', table.name, listed([own.name for own in added]), error
-            )
-            return stored
-        return stored._replace(columns=(*stored.columns, *added))
+            except DeniedError as error:
+                if self._is_csv:
+                    raise
+                log.warning('table "%s" goes without %s: %s', table.name, shown, error)
+                return stored
+            log.info('adding %s to table "%s"', shown, table.name)
+        return grown
 
-    async def _make_way(self, load: TableLoad) -> None:
-        name, policy = load.table.name, self._job.if_exists or "fail"
-        if policy == "fail" and await self._count(name, most=1):
-            raise OutputError(
-                f'table "{name}" already has rows; choose --if-exists append, update or replace'
-            )
-        if policy == "replace" and await self._count(name, most=1):
-            if followers := await self._cascades_to(name):
-                raise StreamerError(
-                    f'emptying table "{name}" would change {listed(followers)} through a foreign key; '
-                    "use --if-exists update"
-                )
-            if not self._job.dry_run:
-                load.replaced = await self._clear(name)
+    async def _zoned(self, table: Table) -> Table:
+        if not (self._is_csv and any(column.is_instant for column in table.columns)):
+            return table
+        zone = self._job.timezone or await self.catalog.zone()
+        return table._replace(
+            columns=tuple(replace(own, zone=zone) if own.is_instant else own for own in table.columns)
+        )
 
-    def storable(self, name: str) -> str:
-        return name.replace("\0", "_")
+    async def _located(self) -> dict[str, str]:
+        """The run's tables, by their located names."""
+        if self._run is None:
+            self._run = {await self.catalog.locate(name): name for name in self._names}
+        return self._run
 
-    async def claim_batch(self, owner: str, number: int) -> list[tuple[int, Refusal]] | None:
-        if (receipt := await self._claim_batch(owner, number)) is None:
-            return None
-        stored = msgspec.json.decode(zlib.decompress(b85decode(receipt)), type=list[tuple[int, int, str]])
-        return [(write, Refusal(unit, why)) for write, unit, why in stored]
+    async def _related(self) -> Relations:
+        if not self._relations:
+            self._relations = Relations(await self._located(), await self.catalog.references())
+        return self._relations
 
-    async def keep_receipt(self, owner: str, refusals: list[tuple[int, Refusal]]) -> None:
-        stored = [(write, refusal.unit, refusal.why) for write, refusal in refusals]
-        await self._keep_receipt(owner, b85encode(zlib.compress(msgspec.json.encode(stored))).decode())
+    def _completed(self, data: TableData) -> TableData:
+        if not (table := self._opened.get(data.table)):
+            return data
+        key = tuple(table.columns[at].name for at in table.keys[0]) if self._policy == "update" else ()
+        return data._replace(columns=data.columns or table.column_names, key=key)
+
+    async def _store(self, tables: Sequence[TableData], refuse: Refuse) -> None:
+        async def may_wait() -> bool:
+            if self._is_csv and not self._waiting:
+                run = await self._located()
+                if cycle := (await self._related()).cycle(await self.catalog.locate(tables[0].table)):
+                    references = [own for own in await self.catalog.references() if own.child in cycle]
+                    decode = self._destination.encoder(()).decode
+                    self._waiting = WaitingRows({run[own]: own for own in cycle}, references, decode)
+            return bool(self._waiting)
+
+        left = await store(tables, self._attempt, may_wait)
+        waiting = [unit for units, fault in left if fault.lacks_parent for unit in units]
+        if waiting and await may_wait() and self._waiting:
+            self._waiting.add(tables[0], waiting, refuse)
+            left = [(units, fault) for units, fault in left if not fault.lacks_parent]
+        if left:
+            await refuse([Refusal(units.start, fault.why) for units, fault in left])
+
+    async def _release(self) -> None:
+        if waiting := self._waiting:
+            self._waiting = None
+            await waiting.release(self._attempt, self._attempt_together, self.catalog, self._query)
 
     @abstractmethod
     async def commit(self) -> None: ...
 
     @abstractmethod
-    async def make_receipts(self) -> None: ...
+    async def _query(self, sql: str) -> list[tuple[Any, ...]]: ...
 
     @abstractmethod
-    async def _claim_batch(self, owner: str, number: int) -> str | None:
-        """Notes that this batch is being stored or, if it has been already, returns its receipt."""
+    async def _change(self, sql: str) -> None: ...
+
+    async def _define(self, sql: str) -> None:
+        """For a statement that some servers cannot run inside a transaction."""
+        await self._change(sql)
 
     @abstractmethod
-    async def _keep_receipt(self, owner: str, refused: str) -> None: ...
+    async def _try_lock(self, name: str) -> bool:
+        """Keeps other runs from this table until the end. It waits BUSY_SECONDS for them."""
 
     @abstractmethod
-    def _design(self, table: Table, names: Sequence[str]) -> list[Column]:
-        """The columns of a new table."""
+    async def _create(self, table: Table) -> None: ...
 
-    @abstractmethod
-    async def _describe(self, name: str) -> Stored | None:
-        """Raises if the table is one that cannot be loaded all or nothing."""
-
-    @abstractmethod
-    async def _cascades_to(self, name: str) -> list[str]:
-        """The other tables, with rows, that deleting from this one changes."""
-
-    @abstractmethod
-    async def _count(self, name: str, most: int = 1 << 62) -> int: ...
-
-    @abstractmethod
-    async def _clear(self, name: str) -> int:
-        """Deletes all rows, and says how many there were."""
-
-    @abstractmethod
-    async def _create(self, load: TableLoad) -> None: ...
-
-    @abstractmethod
     async def _add_columns(self, name: str, columns: Sequence[Column]) -> None:
-        """Before anything else is done to the table."""
-
-    @abstractmethod
-    async def _store(self, tables: Sequence[TableData], refuse: Refuse) -> None: ...
-
-
-def _require_key(load: TableLoad) -> None:
-    table = load.table
-    if not table.keys:
-        raise UsageError(f'--if-exists update needs a key for table "{table.name}"; name one with --key')
-    if stored := table.stored:
-        indexes = [set(key) for key in (stored.primary_key, *stored.unique_keys)]
-        if set(load.key_columns) not in indexes:
-            raise UsageError(
-                f'--if-exists update needs a unique index on {listed(load.key_columns)} in table "{table.name}"'
+        for column in columns:
+            located = await self.catalog.locate(name)
+            await self._define(
+                f"ALTER TABLE {located} ADD COLUMN {self.catalog.quote(column.name)} {column.sql}"
             )
 
+    @abstractmethod
+    async def _clear(self, emptying: Emptying) -> None:
+        """No row that the user can see in another table refers to these. Any that is hidden must not change."""
 
-def require_previous(stored: int, number: int) -> None:
-    if stored < number - 1:
-        raise StreamerError(
-            f"the database has batch {stored} of this job and not {number - 1}, as if it was moved or restored; "
-            "bring the right one back, or start again with new state and --if-exists replace"
-        )
+    @abstractmethod
+    async def _attempt(self, tables: Sequence[TableData]) -> Fault | None:
+        """Stores all of the rows or none."""
 
-
-def column_clauses(table: Table, quote: Callable[[str], str]) -> list[str]:
-    return [
-        f"{quote(column.name)} {column.sql}{' NOT NULL' * field.required}"
-        for column, field in zip(table.columns, table.fields, strict=True)
-    ]
+    @abstractmethod
+    async def _attempt_together(self, tables: Sequence[TableData]) -> Fault | None:
+        """The same, for rows that refer to each other, and whose other parents are known to exist."""
 
 
-def key_clauses(table: Table, quote: Callable[[str], str]) -> list[str]:
-    kinds = ["PRIMARY KEY" if table.has_primary_key and not n else "UNIQUE" for n in range(len(table.keys))]
-    names = [", ".join(quote(table.columns[at].name) for at in key) for key in table.keys]
-    return list(map("{} ({})".format, kinds, names))
+def _require_key(table: Table) -> None:
+    if not table.keys:
+        raise UsageError(f'--if-exists update needs a key for table "{table.name}"; name one with --key')
+    key = [table.columns[at].name for at in table.keys[0]]
+    if (stored := table.stored) and set(key) not in map(set, (stored.primary_key, *stored.unique_keys)):
+        raise UsageError(f'--if-exists update needs a unique index on {listed(key)} in table "{table.name}"')

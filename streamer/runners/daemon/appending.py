@@ -49,7 +49,7 @@ class Appender:
         return self._files.design(table, shares_file=not has_one_table(self._files.job))
 
     def add(self, tables: Sequence[TableData]) -> None:
-        for table, data, _ in tables:
+        for table, data, *_ in tables:
             if data:
                 folder = table if self.segments and not self._files.holds_trees else ""
                 self._batches.setdefault(folder, []).append(data)

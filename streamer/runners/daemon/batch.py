@@ -3,6 +3,7 @@
 import msgspec
 
 from streamer.engine.records import Reject
+from streamer.outputs.destination import TableData
 from streamer.outputs.publishers.append import Append
 
 
@@ -14,6 +15,10 @@ class SavedRows(msgspec.Struct):
     key: list[int] | None  # to update by
     data: bytes
     deletes: bool = False
+
+    def table_data(self) -> TableData:
+        key = tuple(self.columns[at] for at in self.key or ())
+        return TableData(self.table, self.data, self.deletes, tuple(self.columns), key)
 
 
 class SavedUnit(msgspec.Struct, array_like=True, gc=False):

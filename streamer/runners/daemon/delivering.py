@@ -7,7 +7,6 @@ from msgspec.structs import replace
 
 from streamer.engine.counters import Counters, Refusal, Unit
 from streamer.engine.records import Reject
-from streamer.errors import DeferredError
 from streamer.job import CsvJob
 from streamer.outputs.destination import Destination, TableData
 from streamer.runners.daemon.batch import Batch, Delivery, Losers, SavedRows, SavedUnit
@@ -96,28 +95,19 @@ class Deliverer:
 
     async def _store(self, batch: Batch) -> list[tuple[int, Refusal]]:
         """Returns the refusals, each with the index of its delivery."""
-        try:
-            return await self._transact(batch, defers=True)
-        except DeferredError:
-            return await self._transact(batch, defers=False)
-
-    async def _transact(self, batch: Batch, defers: bool) -> list[tuple[int, Refusal]]:
         owner = self._state.get("id", str, "")
         refusals: list[tuple[int, Refusal]] = []
 
         async def refuse(write: int, refused: list[Refusal]) -> None:
             refusals.extend((write, refusal) for refusal in refused)
 
-        async with self._destination.open([]) as writer:
+        names = list({rows.table: None for delivery in batch.deliveries for rows in delivery.tables})
+        async with self._destination.open(names) as writer:
             if (receipt := await writer.claim_batch(owner, batch.number)) is not None:
                 return receipt
             for index, delivery in enumerate(batch.deliveries):
-                for rows in delivery.tables:
-                    writer.assume(rows.table, rows.columns, rows.key)
-                    if not defers:
-                        await writer.check_at_once(rows.table)
-                tables = [TableData(rows.table, rows.data, rows.deletes) for rows in delivery.tables]
-                await writer.write(tables, partial(refuse, index))
+                await writer.write([rows.table_data() for rows in delivery.tables], partial(refuse, index))
+            await writer.prepare()
             await writer.keep_receipt(owner, refusals)
             await writer.commit()
         return refusals

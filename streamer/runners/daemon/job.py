@@ -91,8 +91,12 @@ async def open_follower(
         migrate(job, state)
         committer = Committer(destination_of(job), state, status, cleanup)
         await committer.recover()
-        kind = TraceFollower if not isinstance(job, CsvJob) else Reloader if job.reloads else RowFollower
-        follower = kind(job, own, state, committer, pool, status)
+        parts = own, state, committer, pool, status
+        follower: Follower | Reloader
+        if isinstance(job, CsvJob):
+            follower = Reloader(job, *parts) if job.reloads else RowFollower(job, *parts)
+        else:
+            follower = TraceFollower(job, *parts)
         if isinstance(follower, Follower):
             cleanup.callback(follower.tailer.close)
         await follower.start()
@@ -126,5 +130,11 @@ def followed_stats(job: Job, status: Status, began: float, workers: int) -> Stat
     path = status.progress.rejects_path if status.rejected.keys() - {"unrelated"} else None
     open_traces = None if isinstance(job, CsvJob) else status.open_traces
     return stats_of(
-        job, status, began, workers=workers, open_traces=open_traces, rejects_file=path and display_name(path)
+        job,
+        status,
+        began,
+        workers=workers,
+        open_traces=open_traces,
+        ignored_columns=status.ignored_columns or None,
+        rejects_file=path and display_name(path),
     )

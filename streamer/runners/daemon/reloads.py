@@ -11,14 +11,15 @@ from anyio import to_thread
 from streamer.engine.pool import Pool
 from streamer.engine.stats import Stats
 from streamer.errors import RejectedError, StreamerError
-from streamer.job import Job
+from streamer.job import CsvJob
 from streamer.names import display_name
 from streamer.outputs.own_files import OwnFiles
 from streamer.runners.daemon.committer import Committer
 from streamer.runners.daemon.exports import Age, Exports, digest_of
+from streamer.runners.daemon.ranking import Ranking
 from streamer.runners.daemon.state import State
 from streamer.runners.daemon.status import Status, may_pass
-from streamer.runners.plan import plan
+from streamer.runners.plan import plan, table_name
 from streamer.runners.publishing import Run, publish
 from streamer.runners.rows import load_rows
 from streamer.sources.tail.stamps import Stamp
@@ -43,12 +44,13 @@ class Reloader:
     has_ended = False
 
     def __init__(
-        self, job: Job, own: OwnFiles, state: State, committer: Committer, pool: Pool, status: Status
+        self, job: CsvJob, own: OwnFiles, state: State, committer: Committer, pool: Pool, status: Status
     ) -> None:
         self._job, self._state, self._committer = job, state, committer
         self._pool, self._status = pool, status
         self._watcher = Watcher(job, own)
         self._exports = Exports(state)
+        self._ranking = Ranking(committer.destination, status)
         self._changed: dict[str, tuple[Stamp, float]] = {}  # and since when each has been as it is
         self._settled: list[str] = []  # the next last
         self._failed: dict[str, Stamp] = {}  # since this start
@@ -90,8 +92,12 @@ class Reloader:
         }
         self._exports.forget_gone(stamps, now, self._job.expire + self._job.settle)
         settled = [path for path, (_, since) in self._changed.items() if now - since >= self._job.settle]
+        tables = {path: table_name(self._job, path) for path in settled}
+        ranks = await self._ranking.of(tables.values())
         self._settled = sorted(
-            settled, key=lambda path: (*Age.of(path, stamps[path]).order, path), reverse=True
+            settled,
+            key=lambda path: (ranks.get(tables[path], 0), *Age.of(path, stamps[path]).order, path),
+            reverse=True,
         )
         self._status.bytes_behind = sum(stamp.size for stamp, _ in self._changed.values())
         if not self._changed:

@@ -1,6 +1,5 @@
 """Following CSV files row by row."""
 
-import logging
 import math
 import os
 from typing import NamedTuple
@@ -17,6 +16,7 @@ from streamer.errors import OutputError, StreamerError
 from streamer.job import CsvJob
 from streamer.runners.binding import Binder, BoundTable
 from streamer.runners.daemon.follower import Follower
+from streamer.runners.daemon.ranking import Ranking
 from streamer.runners.plan import table_name
 from streamer.sources.discovery import is_table
 from streamer.sources.tail.followed import FollowedFile, TailChunk
@@ -27,8 +27,6 @@ from streamer.tables.dialect import Dialect, split_lines
 from streamer.tables.header import Layout, continues_rows
 from streamer.tables.parser import Rows
 from streamer.tables.tolerant import TolerantParser
-
-log = logging.getLogger(__name__)
 
 _LINES_THAT_SETTLE_A_HEADER = 200
 _MOST_FILES = 200  # in one round
@@ -49,6 +47,7 @@ class RowFollower(Follower):
         self._binder = Binder(
             self.job, self.committer.output, lambda table: claims.keys(table.name, table.key_columns)
         )
+        self._ranking = Ranking(self.committer.destination, self.status)
         self._bound: dict[int, _BoundFile] = {}
         self._held: set[FollowedFile] = set()  # whose last lines are a footer, unless more come
         self._tried: dict[int, int] = {}  # the size at which a file's header was last in doubt
@@ -65,9 +64,7 @@ class RowFollower(Follower):
             self._held.remove(followed)
             followed.look_again()
             due = [*due, followed] if followed not in due and self.tailer.is_due(followed, now) else due
-        for followed in sorted(
-            due, key=lambda followed: (followed.checkpoint.stamp.modified, followed.checkpoint.id)
-        ):
+        for followed in await self._in_order(due):
             try:
                 if not (bound := self._bound.get(followed.checkpoint.id) or await self._bind(followed, now)):
                     continue
@@ -92,6 +89,26 @@ class RowFollower(Follower):
         for chunk, lines, call in calls:
             self._take(chunk, lines, await call.result(), now)
         return has_read and any(self.tailer.is_due(followed, now) for followed in due)
+
+    async def _in_order(self, due: list[FollowedFile]) -> list[FollowedFile]:
+        """Parents first and then the oldest, without the children of a table that is still behind."""
+        tables = {followed: self._names(followed)[1] for followed in due}
+        ranks = await self._ranking.of(tables.values())
+        rank = {followed: ranks.get(table, 0) for followed, table in tables.items()}
+        behind = min(
+            (rank[own] for own in due if rank[own] and own.unread > self.job.chunk_size), default=math.inf
+        )
+        return sorted(
+            (own for own in due if rank[own] <= behind),
+            key=lambda own: (rank[own], own.checkpoint.stamp.modified, own.checkpoint.id),
+        )
+
+    def _names(self, followed: FollowedFile) -> tuple[str, str]:
+        """The file's name before any rotation, and its table's."""
+        file = os.path.basename(followed.name)
+        if not is_table(file):
+            file = next(filter(is_table, sorted(earlier_names(file))), file)
+        return file, table_name(self.job, file)
 
     def _is_settled(self, followed: FollowedFile, now: float) -> bool:
         has_ended = followed.is_final or followed.checkpoint.gone_at is not None
@@ -149,11 +166,7 @@ class RowFollower(Follower):
     async def _bind(self, followed: FollowedFile, now: float) -> _BoundFile | None:
         """Finds a file's header and table, unless it has too few lines for that yet."""
         checkpoint, binder = followed.checkpoint, self._binder
-        file = os.path.basename(followed.name)
-        file = next(
-            (name for name in sorted(earlier_names(file)) if is_table(name) and not is_table(file)), file
-        )
-        table = table_name(self.job, file)
+        file, table = self._names(followed)
         first = self.state.get(f"header {table}", Layout, Layout(Dialect(), [], 0))
         if first.names and table not in binder.bound:  # Without a schema, the first file set its columns.
             await binder.bind(followed.name, file, table, first)
@@ -168,7 +181,7 @@ class RowFollower(Follower):
         else:
             return None
         if ignored := binder.ignored.pop(followed.name, None):
-            log.info("left out of %s: %s", followed.name, ", ".join(ignored))
+            self.status.left_out(followed.name, ignored)
         self.status.count_rows(table, 0)
         self._bound[checkpoint.id] = bound
         return bound

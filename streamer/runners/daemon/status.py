@@ -29,6 +29,7 @@ class Status(Counters):
         super().__init__()
         self.name = name
         self.progress = Progress()
+        self.ignored_columns: dict[str, list[str]] = {}  # of the latest inputs that had any
         self.open_traces = 0
         self.bytes_behind = 0
         self.bytes_lost = 0
@@ -49,6 +50,12 @@ class Status(Counters):
         self.rejected.update(stats.rejected)
         for table, rows in (stats.tables or {}).items():
             self.tables[table] = self.tables.get(table, 0) + rows
+        for source, columns in (stats.ignored_columns or {}).items():
+            self.left_out(source, columns)
+
+    def left_out(self, source: str, columns: list[str]) -> None:
+        log.warning("left out of %s: %s", source, ", ".join(columns))
+        self.ignored_columns = dict(list(self.ignored_columns.items())[-100:]) | {source: columns}
 
     @property
     def input_age(self) -> float:

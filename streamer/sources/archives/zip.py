@@ -1,6 +1,8 @@
 """ZIP. `zipfile` reads the directory; members are inflated as streams, in any of its methods."""
 
+import os
 import struct
+import zlib
 from collections.abc import Iterator
 from contextlib import suppress
 from functools import partial
@@ -15,6 +17,7 @@ if TYPE_CHECKING:
 _LOCAL_HEADER = struct.Struct("<4s22xHH")
 _LONGEST_LOCAL_HEADER = _LOCAL_HEADER.size + 2 * 0xFFFF
 _ENCRYPTED, _UTF8 = 0x1, 0x800
+_UNICODE_PATH, _SPLIT_MARK, _END_BYTES = 0x7075, b"PK\7\x08", 22 + 0xFFFF
 
 
 def ends_like_zip(file: BinaryIO) -> bool:
@@ -27,6 +30,8 @@ def ends_like_zip(file: BinaryIO) -> bool:
 def _read_directory(name: str, file: BinaryIO) -> Directory:
     import zipfile
 
+    if _is_split(file):
+        raise StreamerError(f"{name} is a part of a split ZIP archive; join the parts with zip -s 0 --out")
     try:
         archive = zipfile.ZipFile(file)
     except (zipfile.BadZipFile, NotImplementedError, OSError, ValueError, struct.error) as error:
@@ -40,11 +45,32 @@ def _read_directory(name: str, file: BinaryIO) -> Directory:
 
 
 def _member_name(info: "ZipInfo") -> str:
-    name = info.filename.replace("\\", "/")
+    name = info.orig_filename
     if not info.flag_bits & _UTF8:
         with suppress(UnicodeError):  # macOS and many Unix tools write UTF-8 without saying so.
-            return name.encode("cp437").decode()
-    return name
+            raw = name.encode("cp437")
+            name = (_unicode_path(info.extra, raw) or raw).decode()
+    return name.partition("\0")[0].replace("\\", "/")
+
+
+def _unicode_path(extra: bytes, name: bytes) -> bytes | None:
+    """From Info-ZIP's extra field, unless the member has been renamed since that was written."""
+    while len(extra) >= 4:
+        kind, size = struct.unpack_from("<HH", extra)
+        if kind == _UNICODE_PATH and extra[4:9] == struct.pack("<BI", 1, zlib.crc32(name)):
+            return extra[9 : 4 + size]
+        extra = extra[4 + size :]
+    return None
+
+
+def _is_split(file: BinaryIO) -> bool:
+    """The last part's end record has its number, and the first part, which has none, starts with a mark."""
+    file.seek(max(0, file.seek(0, os.SEEK_END) - _END_BYTES))
+    tail = file.read()
+    if (at := tail.rfind(b"PK\5\6")) >= 0:
+        return tail[at + 4 : at + 6] not in (b"\0\0", b"\xff\xff")
+    file.seek(0)
+    return file.read(4) == _SPLIT_MARK
 
 
 def _entry(info: "ZipInfo", following: int) -> Entry:
@@ -122,5 +148,5 @@ class _MemberDecoder:
 
 
 ARCHIVE = ArchiveFormat(
-    "ZIP", (".zip",), lambda head: head.startswith((b"PK\3\4", b"PK\5\6")), _read_directory
+    "ZIP", (".zip",), lambda head: head.startswith((b"PK\3\4", b"PK\5\6", _SPLIT_MARK)), _read_directory
 )

@@ -23,6 +23,20 @@ log = logging.getLogger(__name__)
 TAIL_BYTES = 128 << 10  # holds a ZIP archive's end record with the longest comment, and most directories
 _MOST_HEAD_BYTES = 1 << 20  # bzip2 gives its first byte only after a whole block.
 _CONTENT_RANGE = re.compile(r"bytes[ =](\d+)-(\d+)/(\d+)", re.ASCII)
+# Those that IANA has registered, but for identity.
+_COMPRESSIONS = {
+    "gzip",
+    "x-gzip",
+    "deflate",
+    "br",
+    "zstd",
+    "compress",
+    "x-compress",
+    "dcb",
+    "dcz",
+    "aes128gcm",
+    "exi",
+}
 _RANGE_REFUSED = (400, 405, 416, 501)
 
 
@@ -32,12 +46,17 @@ class _Version(NamedTuple):
 
     @classmethod
     def of(cls, response: httpx.Response) -> "_Version":
-        etag = response.headers.get("etag")
-        return cls(etag and etag.removeprefix("W/"), response.headers.get("last-modified"))
+        return cls(response.headers.get("etag"), response.headers.get("last-modified"))
 
     def differs(self, other: "_Version") -> bool:
         """Whether this version is not shown to be the `other`, which was seen first."""
-        compared = [ours == theirs for ours, theirs in zip(self, other, strict=True) if ours and theirs]
+        if self.etag == other.etag and (self.etag or "").startswith('"'):
+            return False  # A strong tag vouches for every byte, while mirrors differ in their dates.
+        compared = [
+            ours.removeprefix("W/") == theirs.removeprefix("W/")
+            for ours, theirs in zip(self, other, strict=True)
+            if ours and theirs
+        ]
         return any(other) and not (compared and all(compared))
 
 
@@ -200,5 +219,6 @@ class Remote:
 
 
 def _encoding(response: httpx.Response) -> str | None:
-    encoding = str(response.headers.get("content-encoding", "")).lower()
-    return None if encoding in ("", "identity") else encoding
+    """Object stores repeat what an uploader has put there, such as a character set or how it was sent."""
+    names = re.findall(r"[^\s,]+", str(response.headers.get("content-encoding", "")).lower())
+    return ", ".join(name for name in names if name in _COMPRESSIONS) or None

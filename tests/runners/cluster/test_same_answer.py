@@ -101,7 +101,9 @@ def test_rows_from_every_kind_of_input(cluster, rules, table):
     with Server(csv_data(5)) as server:
         inputs = [save("a.csv", csv_data(1)), save("empty.csv", b""), save("b.csv.gz", csv_data(2))]
         inputs += [save("c.zip", {"c.csv": csv_data(3), "d.csv": csv_data(4, 9)}), f"{server.url}/e.csv"]
-        counts = assert_same_in_folders(cluster, CsvJob, inputs, schema=schema(**rules), table=table)
+        counts = assert_same_in_folders(
+            cluster, CsvJob, inputs, schema=schema(**rules), table=table, ragged="pad"
+        )
     assert counts["rejected"].keys() == {"malformed", "invalid", *["duplicate", "conflict"] * bool(rules)}
     assert counts["padded"]
 

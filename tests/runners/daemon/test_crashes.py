@@ -144,8 +144,8 @@ def consumer(output):
 
 
 def pick_output(seed, request):
-    kind = ["out.jsonl", "out/", "out.jsonl.gz", "sqlite", "out/", "mysql"][seed % 6]
-    database = Sqlite() if kind == "sqlite" else request.getfixturevalue("mysql") if kind == "mysql" else None
+    kind = ["out.jsonl", "out/", "out.jsonl.gz", "sqlite", "postgres", "mysql"][seed % 6]
+    database = Sqlite() if kind == "sqlite" else request.getfixturevalue(kind) if kind.isalpha() else None
     return database.url if database else kind, database
 
 

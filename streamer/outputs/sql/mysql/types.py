@@ -5,7 +5,7 @@ from collections.abc import Sequence
 
 from msgspec.structs import replace
 
-from streamer.tables.columns import Column, needs_over_64_bits
+from streamer.tables.columns import Column, longest_text, needs_over_64_bits
 from streamer.tables.table import Table
 from streamer.tables.values import Field
 
@@ -21,6 +21,7 @@ _NEW_TYPES = {
     "year": "SMALLINT",
 }
 _KEY_BYTES, _TEXT_CHARACTERS = 3072, 16_000
+_KEY_CHARACTERS = 14_000  # for all keys of a table, whose rows hold 65,535 bytes
 _VARCHAR_CHARACTERS = 8000  # for all columns of a table; at 4 bytes each, half of a row's limit
 
 
@@ -31,23 +32,18 @@ def design(table: Table, names: Sequence[str]) -> list[Column]:
         texts = [at for at in key if table.fields[at].type == "string"]
         for at in texts:
             share = (_KEY_BYTES - 32 * (len(key) - len(texts))) // 4 // len(texts)
-            lengths[at] = min(share, lengths.get(at, share), _longest(table.fields[at]) or share)
+            lengths[at] = min(share, lengths.get(at, share), longest_text(table.fields[at]) or share)
+    if sum(lengths.values()) > _KEY_CHARACTERS:
+        lengths = {at: min(length, _KEY_CHARACTERS // len(lengths)) for at, length in lengths.items()}
     spare = _VARCHAR_CHARACTERS - sum(lengths.values())
     for at, field in enumerate(table.fields):
-        if at not in lengths and (length := _longest(field)) and length <= min(spare, 1000):
+        if at not in lengths and (length := longest_text(field)) and length <= min(spare, 1000):
             lengths[at] = length
             spare -= length
     types = [
         f"VARCHAR({lengths[at]})" if at in lengths else _new_type(f) for at, f in enumerate(table.fields)
     ]
     return list(map(column_of, names, types))
-
-
-def _longest(field: Field) -> int | None:
-    if field.type != "string":
-        return None
-    bound = max(map(len, field.enum)) if field.enum else 36 if field.format == "uuid" else field.length
-    return field.max_length or bound
 
 
 def _new_type(field: Field) -> str:
@@ -81,11 +77,16 @@ def column_of(name: str, declared: str, collation: str | None = None) -> Column:
             return replace(
                 column, kind="number", digits=digits, float_bits={"float": 32, "double": 64}.get(base)
             )
+        case "json":
+            return replace(column, parses_json=True, float_bits=64)
         case "date":
             return replace(column, kind="date")
         case "time" | "datetime" | "timestamp":
             return replace(
-                column, kind="time" if base == "time" else "datetime", fraction=sizes[0] if sizes else 0
+                column,
+                kind="time" if base == "time" else "datetime",
+                fraction=sizes[0] if sizes else 0,
+                is_instant=base == "timestamp",
             )
         case "char" | "varchar":
             return replace(column, max_chars=sizes[0], trims=base == "char")

@@ -1,0 +1,69 @@
+"""What a database says of its tables, and how it spells names and values."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Awaitable, Callable, Sequence
+from typing import Any
+
+from streamer.outputs.sql.relations import Reference
+from streamer.tables.columns import Column
+from streamer.tables.table import Stored, Table
+from streamer.zones import Zone
+
+Query = Callable[[str], Awaitable[list[tuple[Any, ...]]]]
+
+
+class Catalog(ABC):
+    """It changes nothing. Tables go by the names that the job has for them, but in a Reference."""
+
+    def __init__(self, query: Query) -> None:
+        self._query = query
+
+    def quote(self, name: str) -> str:
+        return '"' + name.replace('"', '""') + '"'
+
+    @abstractmethod
+    def literal(self, text: str) -> str: ...
+
+    def storable(self, name: str, room: int = 0) -> str:
+        """The nearest name that it can have, with room for so many more characters."""
+        return name.replace("\0", "_")
+
+    @abstractmethod
+    def design(self, table: Table, names: Sequence[str]) -> list[Column]:
+        """The columns of a new table."""
+
+    @abstractmethod
+    async def locate(self, name: str) -> str:
+        """The table as SQL names it, in one spelling for each table."""
+
+    @abstractmethod
+    async def describe(self, name: str) -> Stored | None:
+        """Raises if the table is one that cannot be loaded all or nothing."""
+
+    @abstractmethod
+    async def references(self, everywhere: bool = False) -> list[Reference]:
+        """The foreign keys that the user can see. Those of other databases may be left out, unless `everywhere`."""
+
+    async def lacking_privileges(self, name: str, wanted: Sequence[str]) -> list[str]:
+        """`wanted` are some of SELECT, INSERT, UPDATE and DELETE, or CREATE for all that a new table takes."""
+        return []
+
+    async def zone(self) -> Zone | None:
+        """The one in which other sessions are shown times, unless it is UTC."""
+        return None
+
+    def names(self, columns: Sequence[str]) -> str:
+        return ", ".join(map(self.quote, columns))
+
+    def column_clauses(self, table: Table) -> list[str]:
+        return [
+            f"{self.quote(column.name)} {column.sql}{' NOT NULL' * field.required}"
+            for column, field in zip(table.columns, table.fields, strict=True)
+        ]
+
+    def key_clauses(self, table: Table) -> list[str]:
+        kinds = [
+            "PRIMARY KEY" if table.has_primary_key and not n else "UNIQUE" for n in range(len(table.keys))
+        ]
+        names = [self.names([table.columns[at].name for at in key]) for key in table.keys]
+        return list(map("{} ({})".format, kinds, names))

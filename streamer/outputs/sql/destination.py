@@ -1,0 +1,38 @@
+"""What all database destinations share."""
+
+from abc import abstractmethod
+from collections.abc import Sequence
+
+from streamer.errors import UsageError
+from streamer.job import Job, TracesJob
+from streamer.outputs.destination import Destination, Tables
+from streamer.outputs.trace_tables import EVENTS, SPANS, TRACES, TraceTables, open_trace_tables
+from streamer.tables.columns import Column
+from streamer.tables.encoders import LineEncoder
+
+
+class SqlDestination(Destination):
+    can_update = True
+
+    def __init__(self, job: Job) -> None:
+        super().__init__(job)
+        self._refuse_file_options()
+        if isinstance(job, TracesJob) and job.emit == "otlp":
+            raise UsageError("--emit otlp cannot go to a database")
+
+    @property
+    def trace_tables(self) -> list[str]:
+        return [self.job.table_prefix + table.name for table in (TRACES, SPANS, EVENTS)]
+
+    async def trace_encoder(self, tables: Tables) -> TraceTables:
+        assert isinstance(self.job, TracesJob)
+        opened = await open_trace_tables(self.job, tables)
+        ids = self.row_encoder(opened.spans.table.columns[:1])
+        return opened._replace(ids=ids, updates=self.job.if_exists == "update")
+
+    def row_encoder(self, columns: Sequence[Column]) -> LineEncoder:
+        return self.encoder(tuple(column.kind in ("integer", "number") for column in columns))
+
+    @abstractmethod
+    def encoder(self, bare: tuple[bool, ...]) -> LineEncoder:
+        """`bare` says for each column whether its values go without quotes."""

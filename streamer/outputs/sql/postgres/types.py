@@ -1,0 +1,73 @@
+"""PostgreSQL's column types: which a field gets, and what each can hold."""
+
+import re
+from collections.abc import Sequence
+
+from msgspec.structs import replace
+
+from streamer.tables.columns import Column, longest_text, needs_over_64_bits
+from streamer.tables.table import Table
+from streamer.tables.values import Field
+
+_INTEGER_BITS = {"smallint": 16, "integer": 32, "bigint": 64}
+_NEW_TYPES = {
+    "string": "text",
+    "integer": "bigint",
+    "number": "numeric",
+    "datetime": "timestamp",
+    "year": "smallint",
+}
+_KEY_BYTES, _LONGEST_VARCHAR = 2600, 10 << 20  # An index's entry may take a third of a page.
+
+
+def design(table: Table, names: Sequence[str]) -> list[Column]:
+    columns = list(map(column_of, names, map(_new_type, table.fields)))
+    for key in table.keys:
+        for at in key:
+            if table.fields[at].type == "string":
+                most = min(_KEY_BYTES // len(key), columns[at].max_bytes or _KEY_BYTES)
+                columns[at] = replace(columns[at], max_bytes=most)
+    return columns
+
+
+def _new_type(field: Field) -> str:
+    if (length := longest_text(field)) and length <= _LONGEST_VARCHAR:
+        return f"varchar({length})"
+    if field.type == "integer" and needs_over_64_bits(field):
+        return "numeric"
+    if field.type == "number" and field.scale is not None:
+        return f"numeric({max(field.precision or 1000, field.scale)},{field.scale})"
+    return _NEW_TYPES.get(field.type, field.type)
+
+
+def column_of(name: str, declared: str) -> Column:
+    """Takes a type as `format_type` spells it. One that is not named here takes text, which the server checks."""
+    column = Column(name, declared.upper())
+    sizes = [int(size) for size in re.findall(r"(?<=[(,])-?\d+", declared)]
+    base = re.sub(r"\(.*?\)| without time zone", "", declared)
+    if bits := _INTEGER_BITS.get(base):
+        return replace(column, kind="integer", range=(-(2 ** (bits - 1)), 2 ** (bits - 1) - 1))
+    match base:
+        case "numeric" | "money":
+            total, scale = (19, 2) if base == "money" else [*sizes, 0, 0][:2]
+            digits = (total - scale, scale) if total else None
+            return replace(column, kind="number", digits=digits)
+        case "real" | "double precision":
+            return replace(column, kind="number", float_bits=32 if base == "real" else 64)
+        case "date":
+            return replace(column, kind="date")
+        case "time":
+            return replace(column, kind="time", fraction=sizes[0] if sizes else 6)
+        case "timestamp" | "timestamp with time zone":
+            return replace(
+                column, kind="datetime", fraction=sizes[0] if sizes else 6, is_instant="zone" in base
+            )
+        case "varchar" | "character varying" | "character" | "bpchar":
+            return replace(
+                column, max_chars=sizes[0] if sizes else None, trims=base in ("character", "bpchar")
+            )
+        case "name" | '"char"':  # They would be cut.
+            return replace(column, max_bytes=63 if base == "name" else 1)
+        case "jsonb":
+            return replace(column, parses_json=True)
+    return column

@@ -1,0 +1,42 @@
+"""What the databases that are servers share."""
+
+from collections.abc import Awaitable, Iterator
+from contextlib import contextmanager
+from typing import Any
+
+from streamer.outputs.sql.database import Database
+from streamer.outputs.sql.narrowing import Fault
+from streamer.outputs.sql.session import ServerError
+from streamer.outputs.sql.transaction import Transaction
+
+
+class ServerDatabase(Database):
+    _transaction: Transaction
+
+    async def _query(self, sql: str) -> list[tuple[Any, ...]]:
+        return await self._transaction.rows(sql)
+
+    async def _change(self, sql: str) -> None:
+        await self._transaction.execute([sql.encode()])
+
+
+async def fault_of(execution: Awaitable[object]) -> Fault | None:
+    """Raises any error that is not about a row."""
+    try:
+        await execution
+    except ServerError as error:
+        if not error.fault:
+            raise
+        return error.fault
+    return None
+
+
+@contextmanager
+def committing(server: str) -> Iterator[None]:
+    try:
+        yield
+    except ServerError as error:
+        if not error.is_lost:
+            raise
+        text = f"{error.text}, during the commit; each table is either loaded or as it was"
+        raise ServerError(server, text) from None

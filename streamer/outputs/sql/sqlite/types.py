@@ -1,0 +1,40 @@
+"""SQLite's column types: which a field gets, and what each can hold."""
+
+import re
+from collections.abc import Sequence
+
+from msgspec.structs import replace
+
+from streamer.tables.columns import INT64, Column
+from streamer.tables.table import Table
+from streamer.tables.values import MAX_DIGITS
+
+_TYPES = {"string": "TEXT", "number": "REAL", "year": "INTEGER"}  # The others go by their own names.
+
+
+def design(table: Table, names: Sequence[str]) -> list[Column]:
+    return list(map(column_of, names, [_TYPES.get(field.type, field.type.upper()) for field in table.fields]))
+
+
+def column_of(name: str, declared: str, is_strict: bool = False) -> Column:
+    """SQLite enforces no sizes, so we do. The order of the tests is that of its affinity rules."""
+    sql = declared.upper()
+    sizes = [int(size) for size in re.findall(r"\d+", sql.partition("(")[2])]
+    column = Column(name, declared)
+    if "INT" in sql or sql.startswith("BOOL"):
+        return replace(column, kind="integer", range=INT64, is_flag=sql.startswith(("BOOL", "TINYINT(1)")))
+    if re.search("CHAR|CLOB|TEXT", sql):
+        return replace(column, max_chars=sizes[0] if sizes else None)
+    if "BLOB" in sql or not sql or (is_strict and sql == "ANY"):
+        return column
+    if re.search("REAL|FLOA|DOUB", sql):
+        return replace(column, kind="number", float_bits=64)
+    if re.match("DEC|NUM|MONEY", sql):
+        total, scale = [*sizes, 0][:2] if sizes else (0, 0)
+        digits = (total - scale, scale) if sizes else None
+        return replace(column, kind="number", digits=digits, float_bits=64, keeps_integers=True)
+    if re.match("DATETIME|TIMESTAMP", sql):
+        return replace(column, kind="datetime", fraction=MAX_DIGITS)  # as SQLite itself spells it
+    if sql in ("DATE", "TIME"):
+        return replace(column, kind=sql.lower())
+    return replace(column, coerces=True)

@@ -1,0 +1,25 @@
+"""Which of a followed job's tables must be loaded before which."""
+
+from collections.abc import Collection
+
+from streamer.outputs.destination import Destination
+from streamer.runners.daemon.status import Status, may_pass
+
+
+class Ranking:
+    def __init__(self, destination: Destination, status: Status) -> None:
+        self._destination, self._status = destination, status
+        self._tables: frozenset[str] = frozenset()
+        self._ranks: dict[str, int] = {}
+
+    async def of(self, tables: Collection[str]) -> dict[str, int]:
+        """As `Writer.ranks`. The database is asked only when these tables have not been due together before."""
+
+        async def attempt() -> dict[str, int]:
+            async with self._destination.varied(dry_run=True).open(sorted(self._tables)) as writer:
+                return await writer.ranks()
+
+        if self._destination.can_update and len(set(tables)) > 1 and not self._tables.issuperset(tables):
+            self._tables = self._tables.union(tables)
+            self._ranks = await self._status.persist(attempt, may_pass)
+        return self._ranks
