@@ -23,6 +23,10 @@ class DeniedError(OutputError):
     """The database's user lacks a privilege."""
 
 
+class ShrunkError(StreamerError):
+    """A table would be left with far fewer rows than it has."""
+
+
 class RejectedError(StreamerError):
     """The job stopped because of its rejects, so those are kept for the user to read."""
 

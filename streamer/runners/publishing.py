@@ -13,7 +13,7 @@ from streamer.engine.context import Context
 from streamer.engine.pool import Pool, open_pool
 from streamer.engine.progress import Progress
 from streamer.engine.stats import Stats
-from streamer.errors import RejectedError, first_failure
+from streamer.errors import RejectedError, ShrunkError, first_failure
 from streamer.job import CsvJob
 from streamer.names import display_name
 from streamer.outputs.destination import Writer
@@ -77,7 +77,13 @@ async def _work_and_commit(
         plan = plan.in_order(await writer.ranks())
     own_stats = await work(Run(context, plan, writer, cleanup))
     accounting.require_some_written()
-    await writer.prepare()
+    try:
+        await writer.prepare()
+    except ShrunkError as error:
+        if not accounting.first_reject:
+            raise
+        rejected = f"{accounting.rejected.total():,} records were rejected"
+        raise RejectedError(f"{error}. {rejected}. {accounting.describe_first()}") from None
     accounting.require_some_written()  # A database may have refused the last of them.
     await rejects.prepare()
     rejects_file = None if rejects.is_empty else display_name(rejects.path)

@@ -97,7 +97,9 @@ def onto_stored(table: Table, stored: Stored, spelled: Sequence[str], may_drop: 
     unfilled = [c for at, c in enumerate(stored.columns) if at not in found and not c.has_default]
     if needed := [column.name for column in unfilled if column.required or extra]:
         spare = (
-            f", and the table has none for {listed(extra)}; see --rename and --add-columns" if extra else ""
+            f", and the table has none for {listed(extra)}; see --rename and --add-columns"
+            if extra
+            else ", which every new row needs"
         )
         raise StreamerError(f'the input has no column for {listed(needed)} of table "{table.name}"{spare}')
 

@@ -216,7 +216,7 @@ def test_trouble_in_mid_load_leaves_the_table_as_it_was(own_mysql, server, troub
     finally:
         server.process.send_signal(signal.SIGCONT)
     assert own_mysql.sql("SELECT * FROM t") == [(0, "old")] if exists else "t" not in own_mysql.tables()
-    wait_for(lambda: len(own_mysql.sql("SHOW PROCESSLIST")) <= 1)
+    wait_for(lambda: all(row[1] != own_mysql.name for row in own_mysql.sql("SHOW PROCESSLIST")))
     load("a\n1\n", "next.csv", output=own_mysql.url)
     assert own_mysql.tables() == ["next", *["t"] * exists]
 

@@ -46,6 +46,11 @@ def test_parents_come_first_and_all_can_be_replaced(db):
         assert stats.tables == {"staff": 3, "orders": 2, "items": 2}
     with pytest.raises(StreamerError, match='would change "items"'):
         run_csv("in/staff.csv", "in/orders.csv", output=db.url, if_exists="replace")
+    with pytest.raises(StreamerError, match=r"broken export.* See broken/staff.csv:\d, refused"):
+        run_csv(
+            save(FILES | {"staff": "id,boss\n1,2\n2,99\n3,\n"}, "broken"), output=db.url, if_exists="replace"
+        )
+    assert len(rejected()) == 8
     with pytest.raises(StreamerError, match='no column for "note"'):
         run_csv(save({"orders": "id,seller\n1,1\n3,1\n"}), output=db.url, if_exists="replace")
     run_csv(

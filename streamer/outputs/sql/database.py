@@ -112,7 +112,9 @@ class Database(Writer, ABC):
             return None
         absent = (own for at, own in enumerate(table.columns) if at not in kept)
         if needed := [own.name for own in absent if own.required and not own.has_default]:
-            raise StreamerError(f'the input has no column for {listed(needed)} of table "{table.name}"')
+            raise StreamerError(
+                f'the input has no column for {listed(needed)} of table "{table.name}", which every new row needs'
+            )
         table = table.with_only(sorted(kept))
         return table, self._destination.row_encoder(table.columns)
 

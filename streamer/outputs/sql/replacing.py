@@ -5,7 +5,7 @@ import re
 from collections.abc import Awaitable, Callable, Mapping, Sequence
 from typing import NamedTuple
 
-from streamer.errors import DeniedError, StreamerError
+from streamer.errors import DeniedError, ShrunkError, StreamerError
 from streamer.outputs.sql.catalog import Catalog, Query
 from streamer.outputs.sql.relations import Reference, Relations
 from streamer.tables.naming import listed
@@ -83,7 +83,7 @@ class Replacer:
             return
         [(rows,)] = await self._query(f"SELECT COUNT(*) FROM {await self._catalog.locate(table)}")
         if 2 * rows < had:
-            raise StreamerError(
+            raise ShrunkError(
                 f'table "{table}" has {had:,} rows and would be left with {rows:,}, '
                 "which looks like a broken export; use --force if it is right"
             )

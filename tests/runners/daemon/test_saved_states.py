@@ -23,6 +23,8 @@ async def test_a_state_of_format_1_carries_on(path, request):
             database = request.getfixturevalue("mysql")
             places[output] = "mysql://" + database.url.rpartition("@")[2]
             output = database.url
+            if "MariaDB" not in database.sql("SELECT VERSION()")[0][0]:
+                saved = json.loads(path.read_text().replace("utf8mb4_nopad_bin", "utf8mb4_0900_bin"))
         elif output.startswith("http:"):
             places[output] = output = f"{server.url}/v1/traces"
         elif output == Sqlite.url:

@@ -111,7 +111,9 @@ class Connection(Session):
     def _failure(self, error: psycopg.Error) -> ServerError:
         if not (code := error.sqlstate):
             return ServerError(self.server, f"the connection was lost ({' '.join(str(error).split())})")
-        text = ". ".join(filter(None, (error.diag.message_primary, (error.diag.message_detail or "")[:300])))
+        text = ". ".join(
+            filter(None, (error.diag.message_primary, (error.diag.message_detail or "")[:300].rstrip(".")))
+        )
         is_policy = (
             code == _DENIED and error.diag.source_function == "ExecWithCheckOptions"
         )  # row-level security
