@@ -8,6 +8,10 @@ names = [
     "streamer.tables._kernel",
     "streamer.tables._claims",
     "streamer.engine._index",
+    "streamer.engine._lines",
+    "streamer.logs._kernel",
+    "streamer.outputs.sql.sqlite._kernel",
+    "streamer.outputs.otlp._kernel",
 ]
 kernels = cythonize([Extension(name, [name.replace(".", "/") + ".pyx"]) for name in names], build_dir="build")
 for kernel in kernels:

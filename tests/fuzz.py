@@ -2,11 +2,23 @@
 
 import sys
 
-from tests.tables.test_kernel import compare_claims, compare_parsers
+from tests.engine.test_kernel import compare_functions, compare_inserts
+from tests.logs.test_kernel import compare_logs
+from tests.tables.test_kernel import compare_claims, compare_moments, compare_parsers, compare_profiles
 from tests.traces.test_kernel import compare_formats, compare_indexes
 
 for seed in range(int(sys.argv[1]), int(sys.argv[2])):
-    for compare in (compare_formats, compare_indexes, compare_parsers, compare_claims):
+    for compare in (
+        compare_formats,
+        compare_indexes,
+        compare_logs,
+        compare_functions,
+        compare_inserts,
+        compare_parsers,
+        compare_moments,
+        compare_profiles,
+        compare_claims,
+    ):
         try:
             compare(seed)
         except AssertionError:

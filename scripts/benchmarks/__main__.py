@@ -1,20 +1,19 @@
 """Runs the named benchmarks, or all of them, and prints their figures."""
 
 import argparse
+import os
 import tempfile
 from pathlib import Path
 
-from benchmarks import archives, cluster, daemon, dashboard, tables, traces
+from benchmarks import archives, cluster, daemon, dashboard, tables, traces, wide
 from benchmarks.bench import Bench
 
 SUITES = {
+    "wide": wide.wide,
     "traces": traces.orders,
     "serial": traces.serial,
-    "json": traces.json_logs,
     "scale": traces.scale,
     "startup": traces.startup,
-    "mysql": tables.mysql,
-    "parquet": tables.parquet,
     "csv-memory": tables.memory,
     "feed": archives.feed,
     "http": archives.http,
@@ -30,7 +29,10 @@ SUITES = {
 
 parser = argparse.ArgumentParser(prog="scripts/bench", description=__doc__)
 parser.add_argument("suites", nargs="*", metavar="SUITE", help=", ".join(SUITES))
-parser.add_argument("--runs", type=int, default=5, help="timed runs of each command")
+parser.add_argument("--runs", type=int, default=3, help="timed runs of each command")
+parser.add_argument("--seed", type=int, default=1, help="for the shapes of wide's inputs")
+parser.add_argument("--sizes", type=int, nargs="+", default=[10_000, 1_000_000], help="records, for wide")
+parser.add_argument("--only", default="", help="a pattern for the names of wide's cases")
 parser.add_argument(
     "--work",
     type=Path,
@@ -40,7 +42,8 @@ parser.add_argument(
 args = parser.parse_args()
 if unknown := set(args.suites) - set(SUITES):
     parser.error(f"no such suite: {', '.join(unknown)}")
+os.environ.pop("PYTHONPATH", None)  # It would give the first release this one's code.
 args.work.mkdir(parents=True, exist_ok=True)
 for name in args.suites or SUITES:
     print(f"\n## {name}", flush=True)
-    SUITES[name](Bench(args.work.resolve(), args.runs))
+    SUITES[name](Bench(args.work.resolve(), args.runs, args.seed, args.sizes, args.only))

@@ -24,6 +24,9 @@ STREAMER = Path(sys.executable).with_name("streamer")
 class Bench:
     work: Path
     runs: int
+    seed: int
+    sizes: list[int]
+    only: str
 
     def workload(self, kind: str, size: int, suffix: str) -> tuple[Path, Any]:
         """The file, and the right answer for it."""
@@ -52,13 +55,19 @@ def run(command: Command) -> bytes:
     return subprocess.run(list(map(str, command)), check=True, stdout=subprocess.PIPE).stdout
 
 
-def peak_megabytes(command: Command) -> float:
-    """The most resident memory that a process and its children held together, in one untimed run."""
-    peak = 0
+def peak_megabytes(command: Command, seconds: float | None = None) -> float:
+    """The most resident memory that a process and its children held together, in one untimed run.
+
+    A daemon is stopped after so many `seconds`.
+    """
+    peak, deadline = 0, seconds and time.monotonic() + seconds
     process = psutil.Popen(list(map(str, command)), stdout=subprocess.DEVNULL)
     while process.poll() is None:
         with suppress(psutil.NoSuchProcess):
             peak = max(peak, sum(p.memory_info().rss for p in [process, *process.children(recursive=True)]))
+        if deadline and time.monotonic() > deadline:
+            process.terminate()
+            deadline = None
         time.sleep(0.005)
     if process.returncode:
         raise SystemExit(f"{command} failed")

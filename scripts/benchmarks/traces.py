@@ -75,27 +75,6 @@ def serial(bench: Bench) -> None:
     print(f"serial share {loop / (loop + threads + workers):.0%}")
 
 
-def json_logs(bench: Bench) -> None:
-    log, answer = bench.workload("traces", LINES, ".log")
-    if not (path := log.with_suffix(".jsonl")).exists():
-        template = '{{"level":"info","start":"{}","end":"{}","trace_id":"{}",'
-        template += '"service":"{}","parent_id":"{}","span_id":"{}"}}\n'
-        with log.open() as lines, path.open("w") as out:
-            out.writelines(
-                template.format(*line.replace("->", " ").split()).replace('"null"', "null") for line in lines
-            )
-    ours = _streamer(bench, path, "--format", "jsonl")
-    reference = [*REFERENCE, bench.work / "out.jsonl", log]
-    times = bench.seconds(
-        {"reference": reference, "streamer": ours}, lambda: _clear(bench), runs=min(3, bench.runs)
-    )
-    ratio, peak = times["reference"] / times["streamer"], _checked_peak(bench, ours, answer)
-    print(
-        f"reference {times['reference']:.1f} s; JSON {times['streamer']:.1f} s, "
-        f"{ratio:.1f} times its rate, {peak:.0f} MB, digest right"
-    )
-
-
 def scale(bench: Bench) -> None:
     small, _ = bench.workload("traces", LINES, ".log")
     large, answer = bench.workload("traces", 10 * LINES, ".log")

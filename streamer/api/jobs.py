@@ -136,17 +136,21 @@ async def _iterate(produce: Callable[[Send[T]], Awaitable[object]]) -> AsyncGene
 def _blocking(items: AsyncGenerator[T]) -> Generator[T]:
     """The loop runs only while the caller waits for an item. Workers go on in between."""
 
-    async def step() -> list[T]:
+    found: list[T] = []
+
+    async def step() -> bool:
+        """The item is not its result, since Runner has Python make the repr of that."""
         async for item in items:
-            return [item]
-        return []
+            found.append(item)
+            return True
+        return False
 
     async def close() -> None:
         await items.aclose()
 
     runner = asyncio.Runner()
     try:
-        while found := runner.run(step()):
+        while runner.run(step()):
             yield found.pop()
     finally:
         if not sys.is_finalizing():  # By then threads cannot run, and the workers exit with us.

@@ -11,12 +11,13 @@ import anyio
 from streamer.cli.logs import log_to_file, log_to_terminal
 from streamer.cli.report import show_progress, summary
 from streamer.engine.memory import keep_freed_memory
+from streamer.engine.processes import forked_workers
 from streamer.engine.progress import Progress
 from streamer.engine.stats import Stats
 from streamer.errors import StreamerError, UsageError, first_failure
 from streamer.job import Job, TracesJob
 from streamer.outputs.paths import descriptor_of
-from streamer.runners.once import run
+from streamer.runners.once import run, workers_ahead
 from streamer.runners.plan import Request, plan
 
 log = logging.getLogger("streamer")
@@ -46,7 +47,7 @@ def run_from_options(kind: type[Job], options: dict[str, Any]) -> int:
     # A bar would tear records that are written to the same terminal.
     shares_terminal = not job.dry_run and (fd := descriptor_of(job.output)) is not None and os.isatty(fd)
     try:
-        with first_failure():
+        with first_failure(), forked_workers(workers_ahead(planned)):
             outcome = anyio.run(_run, planned, os.isatty(2) and not quiet and not shares_terminal)
     except StreamerError as error:
         log.critical("%s", error)

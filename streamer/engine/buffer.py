@@ -12,6 +12,7 @@ MAX_BYTES = 128 << 20
 # An eviction ends early once it has gathered this much, and leaves a larger group to the
 # second pass. That bounds what one call to the pool holds, and how long the event loop is busy.
 MAX_JOINED_LINES, MAX_JOINED_BYTES = 50_000, 8 << 20
+_MANY_FRAGMENTS = 20_000
 
 
 class _HeldChunk:
@@ -106,6 +107,13 @@ class Buffer:
 
     def __len__(self) -> int:
         return self._ids
+
+    @property
+    def has_mostly_fragments(self) -> bool:
+        """Whether many fragments are held for each id. Those are joined far sooner on disk than one by one here."""
+        return self._bytes > MAX_JOINED_BYTES and self._next - self._oldest > max(
+            3 * self._ids, _MANY_FRAGMENTS
+        )
 
     def add(self, lines: Lines, grouped: Grouped) -> Iterator[Eviction]:
         """Takes in a chunk, and evicts as much as that makes necessary."""

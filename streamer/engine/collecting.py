@@ -6,10 +6,11 @@ Each group is staged as a *frame*: its number of records and their size, their p
 import struct
 from array import array
 from collections.abc import AsyncIterable, AsyncIterator
-from itertools import accumulate, pairwise
+from itertools import accumulate
 from typing import TYPE_CHECKING, NamedTuple
 
 from streamer.engine.records import ENTRY_WIDTH, KEY, SIZE, Bytes, Grouped, Keyed, Lines
+from streamer.engine.sorting import picked
 
 if TYPE_CHECKING:
     from streamer.engine.protocols import GroupFormat
@@ -30,12 +31,11 @@ class Collecting(NamedTuple):
 
     def group(self, lines: Lines, final: bool) -> Grouped:
         grouped = self.gather(lines)
-        records = list(map(lines.data.splitlines(keepends=True).__getitem__, grouped.members))
-        places = array("Q", map(lines.places.__getitem__, grouped.members)).tobytes()
-        frames = []
-        for start, stop in pairwise(grouped.member_bounds):
-            data = b"".join(records[start:stop])
-            frames.append(_HEADER.pack(stop - start, len(data)) + places[8 * start : 8 * stop] + data)
+        texts, places = picked(lines, grouped.members, grouped.member_bounds)
+        frames = [
+            b"".join((_HEADER.pack(len(own) // 8, len(text)), own, text))
+            for text, own in zip(texts, places, strict=True)
+        ]
         entries = array("Q", [0]) * len(grouped.entries)
         entries[KEY::ENTRY_WIDTH], entries[SIZE::ENTRY_WIDTH] = grouped.keys, array("Q", map(len, frames))
         bounds = array("Q", accumulate(map(len, frames), initial=0))

@@ -26,6 +26,7 @@ class EvictionLog:
         self, staged: Scratch, entries: Scratch, chunk_keys: Scratch, accounting: Accounting
     ) -> None:
         self.unsettled: set[int] = set()
+        self.has_mostly_fragments = False
         self._staged = staged
         self._entries = entries  # one for each eviction of an id, in the order of the staged output
         self._chunk_keys = chunk_keys
@@ -35,7 +36,7 @@ class EvictionLog:
 
     @property
     def is_scattered(self) -> bool:
-        return len(self.unsettled) > MAX_UNSETTLED
+        return len(self.unsettled) > MAX_UNSETTLED or self.has_mostly_fragments
 
     async def note_chunk(self, keys: "array[int]") -> None:
         """Call for each chunk, in order."""

@@ -25,9 +25,13 @@ class Scanned(NamedTuple, Generic[R]):
 
 
 def scan(
-    extract: Extract | None, lines: Lines, process: Callable[[Lines], R], returns_records: bool = False
+    extract: Extract | None,
+    lines: Lines,
+    process: Callable[[Lines], R],
+    returns_records: bool = False,
+    keeps_text: bool = True,
 ) -> Scanned[R]:
-    if not (extracted := extract and extract(lines)):
+    if not (extracted := extract and extract(lines, keeps_text)):
         result = process(lines)
         return Scanned(result, result.lines, result.rejects)
     result = process(extracted.records)

@@ -2,11 +2,13 @@
 
 import sys
 from array import array
+from itertools import pairwise
 from typing import TYPE_CHECKING, NamedTuple
 
 import msgspec
 
 from streamer.engine.records import SELF_SUFFICIENT, Lines, Reject
+from streamer.engine.sorting import by_key, picked, taken
 
 if TYPE_CHECKING:
     from streamer.engine.protocols import TimedFormat
@@ -42,27 +44,22 @@ decode_fragments = msgspec.msgpack.Decoder(list[Fragment]).decode
 
 def find_fragments(format: "TimedFormat", lines: Lines) -> Fragments:
     (count, good, keys, rejects), ends, roles = format.find_times(lines)
-    groups: dict[int, list[int]] = {}
-    for at, key in enumerate(keys):
-        if members := groups.get(key):
-            members.append(at)
-        else:
-            groups[key] = [at]
-    texts = list(map(lines.data.splitlines(keepends=True).__getitem__, good))
-    places = list(map(lines.places.__getitem__, good))
+    members, bounds = by_key(keys)
+    texts, places = picked(lines, taken(good, members), bounds)
+    own_ends, own_roles = taken(ends, members).tolist(), bytes(map(roles.__getitem__, members))
     fragments = [
         Fragment(
-            key,
-            max(map(ends.__getitem__, members)),
-            (role := max(map(roles.__getitem__, members))) > 0,
-            b"".join(map(texts.__getitem__, members)),
-            array("Q", map(places.__getitem__, members)).tobytes(),
+            keys[members[a]],
+            max(own_ends[a:b]),
+            (role := max(own_roles[a:b])) > 0,
+            text,
+            own,
             role == SELF_SUFFICIENT,
         )
-        for key, members in groups.items()
+        for (a, b), text, own in zip(pairwise(bounds), texts, places, strict=True)
     ]
     stride = len(ends) // _MOST_SAMPLES + 1
-    positions = array("H", [members[-1] // stride for members in groups.values()])
+    positions = array("H", [members[stop - 1] // stride for stop in bounds[1:]])
     return Fragments(
         msgspec.msgpack.encode(fragments), len(good), ends[::stride].tolist(), positions, count, rejects
     )

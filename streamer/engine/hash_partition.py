@@ -16,6 +16,7 @@ from streamer.engine.records import (
     excerpt,
     original,
 )
+from streamer.engine.sorting import by_key, picked, taken
 
 if TYPE_CHECKING:
     from streamer.engine.protocols import GroupFormat
@@ -68,13 +69,14 @@ def bucket_lines(
     if wanted is not None:
         chosen = list(map(wanted.__contains__, keys))
         good, keys = array("I", compress(good, chosen)), array("Q", compress(keys, chosen))
-    buckets: list[list[int]] = [[] for _ in range(fan_out)]
-    digits = _digits(keys, level) if fan_out == FAN_OUT else [key * fan_out >> 64 for key in keys]
-    for digit, index in zip(digits, good, strict=True):
-        buckets[digit].append(index)
-    text_of, place_of = lines.data.splitlines(keepends=True).__getitem__, lines.places.__getitem__
-    texts = [b"".join(map(text_of, bucket)) for bucket in buckets]
-    places = [array("Q", map(place_of, bucket)).tobytes() for bucket in buckets]
+    digits = array(
+        "Q", list(_digits(keys, level)) if fan_out == FAN_OUT else [key * fan_out >> 64 for key in keys]
+    )
+    members, bounds = by_key(digits)
+    texts, places = [b""] * fan_out, [b""] * fan_out
+    for first, text, own in zip(bounds, *picked(lines, taken(good, members), bounds), strict=False):
+        digit = digits[members[first]]
+        texts[digit], places[digit] = text, own
     return BucketedLines(Buckets(texts, places, _two_of(keys)), count, rejects)
 
 

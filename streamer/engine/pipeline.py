@@ -15,6 +15,7 @@ from itertools import count
 import anyio
 
 from streamer.engine.buffer import Buffer, Eviction
+from streamer.engine.collecting import Collecting
 from streamer.engine.context import Context
 from streamer.engine.eviction_log import EvictionLog
 from streamer.engine.extraction import scan
@@ -74,7 +75,11 @@ async def _first_pass(
 
     async def fill() -> None:
         group = partial(format.group, final=False)
-        calls = ((c, PoolCall(scan, c.extract, c.lines, group, True, size=len(c.data))) async for c in chunks)
+        keeps_text = isinstance(format, Collecting)  # Otherwise only the second pass rejects a record.
+        calls = (
+            (c, PoolCall(scan, c.extract, c.lines, group, True, keeps_text, size=len(c.data)))
+            async for c in chunks
+        )
         with send:
             async for chunk, (grouped, lines, rejects, records) in pool.map(calls):
                 if eviction_log.is_scattered:
@@ -82,6 +87,7 @@ async def _first_pass(
                 await accounting.admit(chunk, lines, len(grouped.members), rejects)
                 await eviction_log.note_chunk(grouped.keys)
                 await evict(buffer.add(records or chunk.lines, grouped))
+                eviction_log.has_mostly_fragments = buffer.has_mostly_fragments
                 progress.buffered = len(buffer)
             await evict(buffer.drain())
             progress.buffered = 0

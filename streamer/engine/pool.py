@@ -5,21 +5,16 @@ and `anyio.to_process` move data through pipes, which copies it several times.
 """
 
 import logging
-import signal
-import socket
-import subprocess
-import sys
 from collections import deque
 from collections.abc import AsyncIterable, AsyncIterator, Callable
-from contextlib import ExitStack, asynccontextmanager, closing
+from contextlib import ExitStack, asynccontextmanager
 from typing import Any, Generic, TypeVar
 
 import anyio
 from anyio.abc import TaskGroup
 
 from streamer.engine import worker
-from streamer.engine.shared_buffer import SharedBuffer
-from streamer.errors import StreamerError, explained
+from streamer.engine.processes import DeathError, started_worker
 
 T = TypeVar("T")
 Tag = TypeVar("Tag")
@@ -27,7 +22,6 @@ Tag = TypeVar("Tag")
 log = logging.getLogger(__name__)
 
 _MOST_DEATHS = 3  # on one call
-_BOOT = "import sys; sys.path[:] = sys.argv[3:]; from streamer.engine.worker import main; main()"
 
 
 class PoolCall(Generic[T]):
@@ -50,51 +44,12 @@ class PoolCall(Generic[T]):
         return self._result
 
 
-class _DeathError(StreamerError):
-    pass
-
-
-class _Worker:
-    def __init__(self, cleanup: ExitStack) -> None:
-        with explained("start a worker", "try fewer with --workers"):
-            self._shared_buffer = cleanup.enter_context(closing(SharedBuffer.create()))
-            self._bell, far_end = socket.socketpair()
-            cleanup.enter_context(self._bell)
-            with far_end:
-                fds = far_end.fileno(), self._shared_buffer.fd
-                self._process = subprocess.Popen(
-                    [sys.executable, "-uc", _BOOT, *map(str, fds), *sys.path],
-                    stdin=subprocess.PIPE,
-                    pass_fds=fds,
-                    process_group=0,  # Ctrl-C is for the parent alone.
-                )
-        cleanup.enter_context(self._process)
-        cleanup.callback(self._process.kill)
-
-    async def run(self, call: PoolCall[Any]) -> None:
-        with explained("hand work to a worker"):
-            self._shared_buffer.post(call.work)
-        try:
-            self._bell.send(b".")
-            await anyio.wait_readable(self._bell)
-            answered = bool(self._bell.recv(1))
-        except ConnectionError:
-            answered = False
-        if not answered:
-            raise _DeathError(self._obituary())
-        call.settle(*self._shared_buffer.collect())
-
-    def _obituary(self) -> str:
-        status = self._process.wait()
-        cause = signal.strsignal(-status) if status < 0 else f"exit status {status}"
-        return f"worker {self._process.pid} died ({cause}); if memory ran out, try fewer --workers"
-
-
 class Pool:
     """Runs calls in up to `size` processes, which start when they are first needed.
 
     Calls run in this process if `size` is 0, and while all of them so far have worked on less
-    than `inline_bytes`: a small job is done before a worker could start.
+    than `inline_bytes`: a small job is done before a worker could start. So does one that is far
+    smaller than that, since it is done before a worker could be woken.
     """
 
     def __init__(self, tasks: TaskGroup, size: int, inline_bytes: int, replaces_workers: bool) -> None:
@@ -103,12 +58,12 @@ class Pool:
         self.started = 0
         self.window = 2 * size + 1  # calls in flight that keep every worker busy
         self._tasks = tasks
-        self._inline_bytes = inline_bytes
+        self._inline_bytes, self._tiny_bytes = inline_bytes, inline_bytes // 64
         self._send, self._receive = anyio.create_memory_object_stream[PoolCall[Any]](self.window)
 
     async def submit(self, call: PoolCall[T]) -> PoolCall[T]:
         self._inline_bytes -= call.size
-        if not self.size or self._inline_bytes > 0:
+        if not self.size or self._inline_bytes > 0 or call.size < self._tiny_bytes:
             await anyio.lowlevel.checkpoint()
             call.settle(worker.call(*call.work))
             return call
@@ -134,12 +89,12 @@ class Pool:
         while True:
             try:
                 with ExitStack() as cleanup:
-                    process = _Worker(cleanup)
+                    process = started_worker(cleanup)
                     while True:
                         call = call or await self._receive.receive()
-                        await process.run(call)
+                        call.settle(*await process.run(call.work))
                         call, deaths = None, 0
-            except _DeathError as error:
+            except DeathError as error:
                 if not self._replaces_workers:
                     raise
                 log.warning("%s; starting another", error)

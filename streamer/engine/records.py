@@ -14,8 +14,10 @@ that already, an `Extract` makes records of them: EXTRACTED, fields, a tab, and 
 from __future__ import annotations
 
 from array import array
-from collections.abc import Callable, Sequence
-from typing import Any, Generic, Literal, NamedTuple, TypeVar
+from collections.abc import Sequence
+from typing import Any, Generic, Literal, NamedTuple, Protocol, TypeVar
+
+from streamer.kernel import compiled_in
 
 MAX_RECORD_BYTES = 16 << 20
 MAX_GROUP_RECORDS, MAX_GROUP_BYTES = 1_000_000, 96 << 20
@@ -68,6 +70,14 @@ def too_long(place: int, start: bytes) -> Reject:
     return Reject(place, "too_long", f"the line is longer than {MAX_RECORD_BYTES >> 20} MiB", excerpt(start))
 
 
+@compiled_in("streamer.engine._lines")
+def is_utf8(data: bytes) -> bool:
+    try:
+        return data.isascii() or bool(data.decode())
+    except UnicodeDecodeError:
+        return False
+
+
 class Lines(NamedTuple):
     """Whole lines, each with its line end, and the place of each."""
 
@@ -76,10 +86,7 @@ class Lines(NamedTuple):
 
     @property
     def is_utf8(self) -> bool:
-        try:
-            return self.data.isascii() or bool(self.data.decode())
-        except UnicodeDecodeError:
-            return False
+        return is_utf8(self.data)
 
 
 class Extracted(NamedTuple):
@@ -90,8 +97,11 @@ class Extracted(NamedTuple):
     rejects: list[Reject]
 
 
-# It runs in workers, so it can be pickled. It gives None if the lines are records as they stand.
-Extract = Callable[[Lines], Extracted | None]
+class Extract(Protocol):
+    """It runs in workers, so it can be pickled."""
+
+    def __call__(self, lines: Lines, keeps_text: bool = True) -> Extracted | None:
+        """None if the lines are records as they stand. Without `keeps_text`, records need not have theirs."""
 
 
 class Parsed(NamedTuple, Generic[T]):

@@ -5,7 +5,6 @@ A call and then its result lie in a shared buffer. One byte on a socket, the *be
 
 import gc
 import os
-import sys
 import threading
 from collections.abc import Callable
 from contextlib import suppress
@@ -44,9 +43,9 @@ def _answer(shared_buffer: SharedBuffer) -> None:
         shared_buffer.post((None, error))
 
 
-def main() -> None:
+def main(*fds: int | str) -> None:
+    bell, buffer_fd = map(int, fds)
     keep_freed_memory()
-    bell, buffer_fd = map(int, sys.argv[1:3])
     with suppress(RuntimeError):  # With no thread to spare, it ends when it next waits for the bell.
         threading.Thread(target=_exit_with_parent, daemon=True).start()
     shared_buffer = SharedBuffer(buffer_fd)

@@ -109,7 +109,7 @@ class FormatDetector:
 
         readers, format = self._readers, detection.format or _TEXT
         read = readers.reader(format) if readers.given or format == _LINES else readers.any_format(format)
-        extract = LogExtract(read, self._framing(detection), self._setting)
+        extract = LogExtract(read, self._framing(detection), self._setting, format)
         size = len(data) if is_last else extract.framing.whole_size(data, is_quiet)
         size = size if len(data) - size <= MAX_RECORD_BYTES else len(data)
         if is_new and (self.detection.format or is_last) and readers.announces:

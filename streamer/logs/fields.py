@@ -46,7 +46,7 @@ TRACE, TRACEPARENT, REQUEST, SPAN, CALLER, SERVICE, START, END, TIME, DURATION =
 ERROR = ROLES.index("error")
 _NOTHING: list[Any] = [None] * len(ROLES)
 _ID_ROLES = {role: ROLES.index(role) for role in ("trace", "traceparent", "request", "span", "caller")}
-_GIVEN = -2  # the rank of a key that the user has named
+GIVEN = -2  # the rank of a key that the user has named
 _is_trace_like = re.compile(r"[\w/=;-]{8,200}").fullmatch
 _NO_ERRORS: tuple[object, ...] = (False, 0, "false", "0", "null", "nil", "<nil>", "None", [])
 
@@ -86,7 +86,7 @@ class FieldReader(NamedTuple):
                 value = lookup(record, name)
                 value = lookup(setting.fields, name) if value is None and setting.fields else value
                 if value not in (None, "", "-"):
-                    values[role], keys[role] = value, Key(_GIVEN, role, name, unit_in(name))
+                    values[role], keys[role] = value, Key(GIVEN, role, name, unit_in(name))
                     break
             if role == TRACE:
                 values[TRACEPARENT] = values[REQUEST] = None
@@ -121,9 +121,7 @@ class FieldReader(NamedTuple):
             service = str(service) if type(service) is int else own_name if is_program else setting.service
         if error is not None and keys[ERROR].path == "record.exception.value":
             stack = str(record.get("text", "")).partition(f"{message}\n")[2]  # loguru
-        level = level_name(level) if level is not None else "info" * ("@t" in record)
-        fails = level in ERROR_LEVELS or (status is not None and is_failure(status))
-        fails = fails or (error is not None and error not in _NO_ERRORS and not level.startswith("warn"))
+        level, fails = outcome(level, status, error, "@t" in record)
         attributes = (
             attributes_of({key: lookup(record, key) for key in keep})
             if (keep := self.maker.keep)
@@ -163,7 +161,7 @@ class FieldReader(NamedTuple):
             try:
                 found[role] = None if value is None else read(value, setting, is_lone=False)
             except FAULTS:
-                if keys[role].rank == _GIVEN or time is None or not self.maker.keeps:
+                if keys[role].rank == GIVEN or time is None or not self.maker.keeps:
                     raise
                 found[role] = None  # Such a key may mean something else, as in a range of pages.
         first, last = found[START], found[END]
@@ -185,12 +183,13 @@ class FieldReader(NamedTuple):
 
     def _duration(self, record: Mapping[str, Any], value: object, key: Key) -> int | None:
         """None if the key may not be a duration at all, or its unit is not known."""
-        unit = self.duration_unit if key.rank == _GIVEN and self.duration_unit else self.unit_of(record, key)
-        with suppress(*FAULTS * (key.rank != _GIVEN)):
-            return times.duration(value, unit)
+        with suppress(*FAULTS * (key.rank != GIVEN)):
+            return times.duration(value, self.unit_of(record, key))
         return None
 
     def unit_of(self, record: Mapping[str, Any], key: Key) -> str | None:
+        if key.rank == GIVEN and self.duration_unit:
+            return self.duration_unit
         is_envoy = key.path == "duration" and "response_flags" in record
         is_serilog = key.path.endswith("Elapsed") and ("@t" in record or "MessageTemplate" in record)
         return key.unit or self.duration_unit or ("ms" if is_envoy or is_serilog else None)
@@ -217,6 +216,13 @@ class FieldReader(NamedTuple):
         )
         keys = ", ".join(paths_in(record)[:30])
         return f"the line has no {' or '.join(wanted)}. Its keys are {keys}; map one with --field {role}=KEY"
+
+
+def outcome(level: object, status: object, error: object, is_serilog: bool) -> tuple[str, bool]:
+    """The level's name, and whether the record tells of a failure."""
+    name = level_name(level) if level is not None else "info" * is_serilog
+    has_error = error is not None and error not in _NO_ERRORS and not name.startswith("warn")
+    return name, has_error or name in ERROR_LEVELS or (status is not None and is_failure(status))
 
 
 def _request(method: object, path: object, status: object = None) -> str:

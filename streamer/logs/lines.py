@@ -9,7 +9,7 @@ from streamer.logs.format import LogFormat, Setting
 from streamer.traces.spans import KEEPS, Fields, five_fields, malformed, why_malformed
 
 
-def as_they_stand(lines: Lines) -> Extracted | None:
+def as_they_stand(lines: Lines, keeps_text: bool = True) -> Extracted | None:
     """An Extract that takes out only the lines that would pass for records of another format."""
     if EXTRACTED[:1] not in lines.data:
         return None

@@ -9,6 +9,7 @@ from typing import Any, NamedTuple
 import msgspec
 
 from streamer.engine.records import FOLD, MAX_RECORD_BYTES, Extracted, Lines, Reject, excerpt, reject_text
+from streamer.kernel import kernel_in_use
 from streamer.logs.format import FAULTS, Part, Read, Setting, problem_of
 from streamer.logs.framing import Framing, without_colours
 from streamer.traces.spans import Fields, make_records
@@ -46,8 +47,27 @@ class LogExtract(msgspec.Struct, frozen=True):
     read: Read
     framing: Framing
     setting: Setting
+    format: str  # that of most lines
 
-    def __call__(self, lines: Lines) -> Extracted:
+    def __call__(self, lines: Lines, keeps_text: bool = True) -> Extracted:
+        read, envelope = (
+            self.read.likeliest.read if isinstance(self.read, AnyFormat) else self.read,
+            self.framing.envelope,
+        )
+        is_ordinary = (
+            envelope in (None, "cri") and not self.framing.is_indented and kernel_in_use() == "compiled"
+        )
+        if is_ordinary and self.format in ("jsonl", "logfmt", "text"):
+            from streamer.logs.compiled import extract
+            from streamer.logs.plans import MOST_KEPT, Planner
+
+            fields = read.fields  # type: ignore[attr-defined]
+            if not fields.id_pattern and len(fields.maker.keep) <= MOST_KEPT:
+                planner = Planner(self.format, fields, self.setting)
+                return extract(planner, bool(envelope), keeps_text, self.in_python, lines)
+        return self.in_python(lines)
+
+    def in_python(self, lines: Lines) -> Extracted:
         spans: list[Fields] = []
         places, texts, rejects = array("Q"), [], []
         raws, read, unrelated = lines.data.splitlines(), self.read, None

@@ -70,6 +70,8 @@ class Writer:
     Leaving its context without a commit takes back all that can be taken back.
     """
 
+    input_bytes: int | None = None  # of all the run's sources, if that is known
+
     async def stored_names(self, table: str) -> Sequence[str]:
         return ()
 

@@ -12,9 +12,11 @@ import msgspec
 from streamer.engine.counters import Refusal
 from streamer.errors import DeniedError, StreamerError
 from streamer.job import TracesJob
+from streamer.kernel import compiled_in
 from streamer.outputs.destination import TableData, Tables
-from streamer.tables.encoders import RowEncoder, TextColumns
+from streamer.tables.encoders import RowEncoder
 from streamer.tables.table import Table
+from streamer.tables.validating import columns_of
 from streamer.tables.values import Field, Type
 from streamer.traces.linked import LinkedSpans
 from streamer.traces.spans import Details, Event, decode_details
@@ -93,7 +95,7 @@ class EncodedTable(NamedTuple):
 
     def data(self, columns: Mapping[str, list[str]], bounds: Sequence[int] | None = None) -> TableData:
         """With `bounds`, the rows between each two of them share a line."""
-        data = self.encoder.encode(TextColumns([columns[field.name] for field in self.table.fields]))
+        data = self.encoder.encode(columns_of([columns[field.name] for field in self.table.fields]))
         if bounds:
             rows = data.split(b"\n")
             data = b"\n".join([*(b"".join(rows[start:stop]) for start, stop in pairwise(bounds)), b""])
@@ -123,7 +125,7 @@ class TraceTables(NamedTuple):
         if self.traces:
             tables.append(self.traces.data(_trace_columns(linked, spans)))
         if self.ids and self.updates:
-            ids = self.ids.encode(TextColumns([linked.trace]))
+            ids = self.ids.encode(columns_of([linked.trace]))
             tables += [
                 TableData(own.table.name, ids, deletes=True) for own in (self.spans, self.events) if own
             ]
@@ -145,8 +147,8 @@ def _span_columns(linked: LinkedSpans, details: list[Details]) -> dict[str, list
         "span_id": linked.id,
         "parent_id": linked.caller,
         "service": linked.service,
-        "start_time": _in_utc(linked.began),
-        "end_time": _in_utc(linked.ended),
+        "start_time": sql_times(linked.began),
+        "end_time": sql_times(linked.ended),
         "duration_us": list(map(str, map(sub, linked.ended, linked.began))),
         "name": linked.details if is_bare else [own.name for own in details],
         "attributes": linked.details if is_bare else [bytes(own.attributes).decode() for own in details],
@@ -202,7 +204,7 @@ def _event_columns(
         bounds.append(len(rows))
     names = [field.name for field in EVENTS.fields if field.name != "time"]
     return dict(zip(names, map(list, zip(*rows, strict=True)), strict=True)) | {
-        "time": _in_utc(moments)
+        "time": sql_times(moments)
     }, bounds
 
 
@@ -256,7 +258,8 @@ def _outside_calendar(
     return [tree for tree in trees if is_outside(times_of(linked.spans_of(tree)))]
 
 
-def _in_utc(times: list[int]) -> list[str]:
+@compiled_in("streamer.tables._kernel")
+def sql_times(times: list[int]) -> list[str]:
     """From microseconds since 1970 to text as SQL spells it."""
     seconds = {
         second: spelled_second(second).replace("T", " ") for second in {time // 10**6 for time in times}

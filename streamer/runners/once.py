@@ -1,16 +1,31 @@
 """Running a job that ends, here or on a cluster."""
 
+from importlib import import_module
+
 from streamer.engine.pool import Pool
 from streamer.engine.progress import Progress
 from streamer.engine.stats import Stats
 from streamer.job import CsvJob, Job, SchemaJob
+from streamer.kernel import kernel_in_use
 from streamer.runners.plan import Request
 from streamer.runners.publishing import Work, publish
+from streamer.sources.discovery import Local
 
 
 async def run(request: Request, progress: Progress | None = None, pool: Pool | None = None) -> Stats:
     """With no `pool`, it has one of its own."""
     return await publish(request, _work_of(request.job), progress, pool)
+
+
+def workers_ahead(request: Request) -> int:
+    """How many workers the job is sure to want. What they will need is imported, so that copies of us have it."""
+    job, files = request.job, [own for own in request.inputs if isinstance(own, Local)]
+    if job.cluster or sum(own.status.st_size for own in files) < job.chunk_size or not job.worker_count():
+        return 0
+    _work_of(job)
+    if kernel_in_use() == "compiled":
+        import_module("streamer.tables.compiled" if isinstance(job, CsvJob) else "streamer.traces.compiled")
+    return min(job.worker_count(), sum(own.status.st_size for own in files) // job.chunk_size + 1)
 
 
 def _work_of(job: Job) -> Work:

@@ -14,6 +14,8 @@ from streamer.sources.blobs import Range
 
 T = TypeVar("T")
 
+_SMALL_BYTES = 64 << 10  # are read sooner than a thread can be woken
+
 
 class FileSource:
     """The file as far as it went when `status` was taken, however much it has grown since.
@@ -30,6 +32,13 @@ class FileSource:
         self._status = status
 
     async def blocks(self, size: int) -> AsyncGenerator[bytes]:
+        if 0 < self.size <= min(size, _SMALL_BYTES):
+            with self._open_file() as file:
+                block = file.read(self.size)
+                self._require_whole(file.fileno(), len(block) == self.size)
+            self.position += len(block)
+            yield block
+            return
         async with aclosing(self.stream(0, self.size, size)) as blocks:
             async for block in blocks:
                 self.position += len(block)
@@ -43,14 +52,19 @@ class FileSource:
             await file.seek(start)
             while start < stop:
                 if not (block := await file.read(min(size, stop - start))):
-                    raise StreamerError(f"{self.name} was truncated while it was read; run the job again")
+                    break
                 start += len(block)
                 yield block
-            now = os.fstat(file.fileno())
-            if not self._may_grow and (now.st_size, now.st_mtime_ns) != (self.size, self._status.st_mtime_ns):
-                raise StreamerError(
-                    f"{self.name} changed while it was read; run the job again when it is complete"
-                )
+            self._require_whole(file.fileno(), start >= stop)
+
+    def _require_whole(self, fd: int, has_all: bool) -> None:
+        if not has_all:
+            raise StreamerError(f"{self.name} was truncated while it was read; run the job again")
+        now = os.fstat(fd)
+        if not self._may_grow and (now.st_size, now.st_mtime_ns) != (self.size, self._status.st_mtime_ns):
+            raise StreamerError(
+                f"{self.name} changed while it was read; run the job again when it is complete"
+            )
 
     async def read_range(self, start: int, stop: int) -> bytes:
         with self._open() as file:

@@ -7,6 +7,12 @@ from libc.string cimport memcpy
 
 import os
 
+cdef extern from *:
+    void prefetch "__builtin_prefetch"(const void*)
+
+cdef enum:
+    AHEAD = 16
+
 cdef struct Claim:
     uint64_t low, high  # the key's digest; both 0 for no key
     uint64_t row, place
@@ -45,6 +51,8 @@ cdef class PackedClaims:
         if self.count + more > self.room:
             self.make_room(self.count + more)
         for index in range(more):
+            if index + AHEAD < more:
+                prefetch(&self.slots[claim_at(claims, index + AHEAD).low * SCRAMBLE >> (64 - self.bits)])
             claim = claim_at(claims, index)
             if claim.low or claim.high:
                 slot = self.find(claim)
@@ -73,7 +81,7 @@ cdef class PackedClaims:
 
     cdef make_room(self, size_t least):
         """Room that is not used yet is not resident."""
-        cdef size_t number
+        cdef size_t number, at
         cdef int bits = 4
         while (<size_t>3 << bits) // 4 < least:
             bits += 1
@@ -88,5 +96,10 @@ cdef class PackedClaims:
         PyMem_Free(self.slots)
         self.slots, self.bits, self.room = <uint32_t*>slots, bits, room
         for number in range(self.count):
+            if number + AHEAD < self.count:
+                prefetch(&self.slots[self.claims[number + AHEAD].low * SCRAMBLE >> (64 - bits)])
             if self.claims[number].low or self.claims[number].high:
-                self.find(self.claims[number])[0] = number + 1
+                at = self.claims[number].low * SCRAMBLE >> (64 - bits)
+                while self.slots[at]:
+                    at = (at + 1) & ((<size_t>1 << bits) - 1)
+                self.slots[at] = number + 1

@@ -1,4 +1,4 @@
-# cython: language_level=3, boundscheck=False, wraparound=False
+# cython: language_level=3, boundscheck=False, wraparound=False, cdivision=True
 """The hot path for CSV: split a chunk, pick out the values that need a look, and render the rows.
 
 It judges no value: Python's rules see all that are not plainly fine. It declines a chunk with a quote
@@ -10,10 +10,12 @@ from cpython.bytearray cimport PyByteArray_AS_STRING, PyByteArray_Resize
 from cpython.bytes cimport PyBytes_FromStringAndSize
 from cpython.mem cimport PyMem_Free, PyMem_Realloc
 from cpython.unicode cimport Py_UNICODE_ISSPACE, PyUnicode_AsUTF8AndSize, PyUnicode_DecodeUTF8
-from libc.stdint cimport int64_t
-from libc.string cimport memcpy
+from libc.stdint cimport uint64_t
+from libc.string cimport memcmp, memcpy, memset
 
 import array
+
+include "../engine/calendar.pxi"
 
 ctypedef unsigned char* Bytes
 
@@ -21,11 +23,11 @@ cdef struct Text:
     Bytes start
     Py_ssize_t size
 
-cdef struct Shortcut:  # see compiled.Shortcut
-    bint required, is_text, is_number
-    int64_t low, high
-    int before, after, total
+cdef enum:
+    RECENT_BITS = 10  # Each column's values are looked up in so small a table first.
+    RECENT = 1024
 
+cdef unsigned char[256] SHAPES = [57 if 48 <= b <= 57 else b for b in range(256)]
 cdef array.array U32 = array.array("I"), I32 = array.array("i")
 
 
@@ -51,6 +53,8 @@ cdef inline int space_at(Bytes p) noexcept:
 cdef inline Text trimmed(Text text) noexcept:
     cdef int size
     cdef Bytes last
+    if text.size and 32 < text.start[0] < 0x80 and 32 < text.start[text.size - 1] < 0x80:
+        return text
     while text.size and (size := space_at(text.start)):
         text = Text(text.start + size, text.size - size)
     while text.size:
@@ -63,27 +67,24 @@ cdef inline Text trimmed(Text text) noexcept:
     return text
 
 
-cdef inline bint is_plain_number(Text text, Shortcut* rule) noexcept:
-    """Whether it is a decimal in canonical form, with few enough digits, and surely within the bounds."""
-    cdef Bytes p = text.start, stop = p + text.size
-    cdef bint is_negative = p[0] == b"-"
-    cdef int64_t whole = 0
-    p += is_negative
-    cdef Bytes first = p
-    while p < stop and 48 <= p[0] <= 57 and p - first < 18:
-        whole = whole * 10 + (p[0] - 48)
-        p += 1
-    cdef Py_ssize_t before = p - first if whole else 0, after = stop - p - 1, at
-    if p - first != max(before, 1) or (whole and first[0] == b"0") or before > min(rule.before, rule.total):
-        return False
-    if p == stop:
-        return (whole or not is_negative) and rule.low <= (-whole if is_negative else whole) <= rule.high
-    if p[0] != b"." or not 1 <= after <= min(rule.after, rule.total - before):
-        return False
-    for at in range(1, after + 1):
-        if not 48 <= p[at] <= 57:
-            return False
-    return rule.low <= (-whole - 1 if is_negative else whole) < rule.high
+cdef inline Bytes put(Bytes out, Text text) noexcept:
+    memcpy(out, text.start, text.size)
+    return out + text.size
+
+
+cdef inline uint64_t hash_of(Text text) noexcept:
+    cdef uint64_t total = 0
+    cdef Py_ssize_t at
+    for at in range(text.size):
+        total = (total + text.start[at]) * <uint64_t>0x9E3779B97F4A7C15ULL
+    return total
+
+
+cdef inline bint is_same(Text one, Text other) noexcept:
+    return one.size == other.size and not memcmp(one.start, other.start, one.size)
+
+
+include "values.pxi"
 
 
 cdef class Grid:
@@ -105,6 +106,21 @@ cdef class Grid:
     def __dealloc__(self):
         PyMem_Free(self.cells)
 
+    def fill(self, list columns not None):
+        """In place of `split`, with texts that are final."""
+        cdef Py_ssize_t row, at, rows = len(columns[0])
+        self.replacements += columns
+        for row in range(rows):
+            self.next_row()
+            self.rows += 1
+        cdef list column
+        cdef Text* cell
+        for at, column in enumerate(columns):
+            assert len(column) == rows and at < self.width
+            for row in range(rows):
+                cell = &self.cells[row * self.width + at]
+                cell.start = <Bytes>PyUnicode_AsUTF8AndSize(column[row], &cell.size)
+
     def split(self, unsigned char separator, bint trim, Py_ssize_t exact, Py_ssize_t most_cells):
         """Returns False if it declines. Unless `exact` is 0, every row must have that many fields."""
         cdef Bytes p = <Bytes>PyByteArray_AS_STRING(self.data), stop = p + len(self.data), start
@@ -112,6 +128,7 @@ cdef class Grid:
         cdef bint has_text, has_extra, has_quotes
         cdef Text* row
         cdef Text cell
+        cdef unsigned char[256] is_end = [byte in (separator, 10, 13) for byte in range(256)]
         while p < stop:
             if (self.rows + 1) * self.width > most_cells:
                 return False
@@ -128,7 +145,7 @@ cdef class Grid:
                     if not p or not (p[0] == separator or p[0] in b"\r\n"):
                         return False
                 else:
-                    while p[0] != separator and p[0] not in b"\r\n":
+                    while not is_end[p[0]]:
                         p += 1
                     cell = Text(start, p - start)
                 if fields >= self.width:
@@ -138,9 +155,9 @@ cdef class Grid:
                     has_text |= row[fields].size > 0
                 fields += 1
                 p += 1
-                if p[-1] != separator:
+                if (p - 1)[0] != separator:
                     break
-            p += p[-1] == b"\r" and p[0] == b"\n"
+            p += (p - 1)[0] == b"\r" and p[0] == b"\n"
             self.lines += 1
             if self.lines > first_line + 1:
                 self.stops[first_line] = self.lines
@@ -148,7 +165,7 @@ cdef class Grid:
                 has_text = False
                 for column in range(min(fields, self.width)):
                     has_text |= trimmed(row[column]).size > 0
-            if self.width == 1 and fields == 1 and has_quotes:
+            if self.width == 1 and fields == 1 and has_quotes and exact <= 1:
                 has_text = True
             if has_extra or (has_text and exact and fields != exact):
                 self.ragged_rows.append((first_line, fields))
@@ -188,36 +205,109 @@ cdef class Grid:
             p += 1
         return p
 
-    def suspects(self, Py_ssize_t column, shortcut, dict known):
+    def suspects(self, Py_ssize_t column, shortcut, dict known, bint respells=True):
         """The rows and values that the shortcut does not pass. Those that are `known` are replaced instead."""
+        cdef bytes never = shortcut.never, format = shortcut.format
         cdef Shortcut rule = Shortcut(
             shortcut.required, shortcut.is_text, shortcut.is_number, shortcut.low, shortcut.high,
-            shortcut.before, shortcut.after, shortcut.total,
+            shortcut.before, shortcut.after, shortcut.total, shortcut.point, shortcut.group,
+            shortcut.has_date, shortcut.has_time, shortcut.fraction, text_of(format),
         )
-        cdef bytes never = shortcut.never
-        cdef Bytes is_never = text_of(never).start
+        cdef bint is_moment = rule.has_date or rule.has_time, is_marked = rule.point != b"." or rule.group
+        cdef bytes spare = PyBytes_FromStringAndSize(NULL, (is_moment or is_marked) * LONGEST_RESPELLED * self.rows)
+        cdef Bytes is_never = text_of(never).start, out = text_of(spare).start
         cdef array.array rows = array.clone(U32, self.rows, False)
         cdef list values = []
-        cdef Py_ssize_t row
+        cdef Py_ssize_t row, slot = 0
+        cdef Text[RECENT] recent, results
         cdef Text* cell
+        cdef Text copy
+        memset(recent, 0, sizeof(recent))
+        self.replacements.append(spare)
         for row in range(self.rows):
             cell = &self.cells[row * self.width + column]
+            if not respells:
+                copy, cell = cell[0], &copy
             if not cell.size:
                 if not rule.required:
                     continue
             elif not is_never[cell.start[0]]:
                 if rule.is_text and rule.low <= cell.size <= rule.high:
                     continue
-                if rule.is_number and is_plain_number(cell[0], &rule):
+                if rule.is_number and not is_marked and is_plain_number(cell[0], &rule):
+                    continue
+                if respell_moment(cell, &rule, out) if is_moment else is_marked and respell_number(cell, &rule, out):
+                    out += cell.size
+                    continue
+            if known and cell.size:
+                slot = hash_of(cell[0]) >> (64 - RECENT_BITS)
+                if is_same(recent[slot], cell[0]):
+                    cell[0] = results[slot]
                     continue
             value = decoded(cell[0])
-            if known and (result := known.get(value)) is not None:
+            if cell.size and (result := known.get(value)) is not None:
+                recent[slot] = cell[0]
                 self.point(cell, result)
+                results[slot] = cell[0]
             else:
                 rows.data.as_uints[len(values)] = row
                 values.append(value)
         array.resize(rows, len(values))
         return rows, values
+
+    def longest(self, Py_ssize_t column):
+        """In characters."""
+        cdef Py_ssize_t row, at, size, most = 0
+        cdef Text cell
+        for row in range(self.rows):
+            cell = self.cell(row, column)
+            if cell.size > most:
+                size = 0
+                for at in range(cell.size):
+                    size += cell.start[at] & 0xC0 != 0x80
+                most = max(most, size)
+        return most
+
+    def examples(self, Py_ssize_t column, Py_ssize_t rows, bint of_numbers):
+        """From the first `rows`, a value of each shape, as `inference.py` has those.
+
+        With `of_numbers`, also each value whose digits could matter: a long one, an exponent or a version.
+        """
+        cdef unsigned char[RECENT][LONGEST_RESPELLED] shapes
+        cdef unsigned char[LONGEST_RESPELLED] shape
+        cdef unsigned char[RECENT] sizes
+        cdef Py_ssize_t row, at, slot = 0
+        cdef bint is_telling
+        cdef Text cell
+        cdef list values = []
+        memset(sizes, 0, sizeof(sizes))
+        for row in range(min(rows, self.rows)):
+            cell = self.cell(row, column)
+            if 0 < cell.size <= (15 if of_numbers else LONGEST_RESPELLED):
+                is_telling = False
+                for at in range(cell.size):
+                    shape[at] = SHAPES[cell.start[at]]
+                    is_telling |= (shape[at] | 32 == b"e") & (at > 0 and shape[at - 1] in b"9.")
+                at = 0
+                while at < cell.size and shape[at] != b"9":
+                    at += 1
+                if at < cell.size and cell.start[at] == b"0":
+                    shape[at] = b"0"
+                at = cell.size - 2 - (cell.start[cell.size - 1] == b"0")
+                is_telling |= 1 <= at <= 3 and shape[at] == b"."
+                if of_numbers and is_telling:
+                    memcpy(shape, cell.start, cell.size)
+                    shape[0] ^= 0x80  # unlike any shape
+                elif is_same(Text(<Bytes>shapes[slot], sizes[slot]), Text(<Bytes>shape, cell.size)):
+                    continue
+                slot = hash_of(Text(<Bytes>shape, cell.size)) >> (64 - RECENT_BITS)
+                if is_same(Text(<Bytes>shapes[slot], sizes[slot]), Text(<Bytes>shape, cell.size)):
+                    continue
+                sizes[slot] = cell.size
+                memcpy(shapes[slot], shape, cell.size)
+            if cell.size:
+                values.append(decoded(cell))
+        return values
 
     def replace(self, Py_ssize_t column, array.array rows not None, list values not None):
         cdef Py_ssize_t at
@@ -276,6 +366,7 @@ cdef class Grid:
         cdef Text* cells
         cdef Text cell
         cdef Bytes out
+        cdef unsigned char special
         for row in range(self.rows):
             cells, need = self.cells + row * self.width, markup
             for at in range(self.width):
@@ -293,17 +384,22 @@ cdef class Grid:
                 out[0] = quote
                 out += quote_size
                 for i in range(cell.size):
-                    if is_special[cell.start[i]]:
-                        out = put(out, text_of(<bytes>escapes[cell.start[i]]))
-                    else:
-                        out[0] = cell.start[i]
-                        out += 1
+                    special = cell.start[i]
+                    out[0] = special
+                    out = put(out, text_of(<bytes>escapes[special])) if is_special[special] else out + 1
                 out[0] = quote
                 out += quote_size
             used = put(out, text_of(after)) - <Bytes>PyByteArray_AS_STRING(output)
         return PyByteArray_AS_STRING(output)[:used]
 
 
-cdef inline Bytes put(Bytes out, Text text) noexcept:
-    memcpy(out, text.start, text.size)
-    return out + text.size
+def sql_times(list times not None):
+    cdef unsigned char[26] text
+    cdef int64_t time, fraction
+    cdef list texts = []
+    for time in times:
+        fraction = (time % 1000000 + 1000000) % 1000000
+        put_second(text, (time - fraction) // 1000000, b" ")[0] = b"."
+        put_digits(text + 20, fraction, 6)
+        texts.append(decoded(Text(<Bytes>text, 26)))
+    return texts

@@ -167,7 +167,7 @@ def _read_standard(lines: list[str], dialect: Dialect, is_last: bool, most: int)
         fields, stop = record
         if fields is None:
             broken.append(Broken(at, "malformed", "a quoted field opens here and is not properly closed"))
-        elif any(_has_escaped_quote(field) for field in fields):
+        elif not fields:
             broken.append(
                 Broken(
                     at, "malformed", "a quote seems to be escaped by a backslash; if so, give --escape '\\'"
@@ -191,13 +191,16 @@ def _size(lines: list[str], start: int, stop: int) -> int:
 def _read_record(
     lines: list[str], at: int, dialect: Dialect, is_last: bool
 ) -> tuple[list[str] | None, int] | None:
-    """The fields (None if malformed) and the line to go on from; or None if more lines must decide."""
+    """The fields and the line to go on from; or None if more lines must decide.
+
+    The fields are None if a quote is not closed, and empty if one seems to be escaped.
+    """
     separator = re.escape(dialect.separator)
     opens = re.compile(' *"' if dialect.skips_spaces else '"').match
     closes = re.compile(rf'"{dialect.spaces}(?=[{separator}\r\n])').match
     find_end = re.compile(rf"[{separator}\r\n]").search
     fields = []
-    line, position, size = lines[at], 0, 0
+    line, position, size, is_escaped = lines[at], 0, 0, False
     while True:
         quote, closing = position, None
         if opening := opens(line, position):
@@ -224,8 +227,9 @@ def _read_record(
             assert found is not None
             end = found.start()
             fields.append(line[position:end])
+            is_escaped |= bool(_has_escaped_quote(fields[-1]))
         if line[end] != dialect.separator:
-            return fields, at + 1
+            return [] if is_escaped else fields, at + 1
         position = end + 1
 
 

@@ -6,11 +6,13 @@ from array import array
 from collections.abc import Iterable, Sequence
 from functools import lru_cache
 from itertools import accumulate, compress, repeat
-from typing import Any, NamedTuple, Protocol
+from typing import Any, NamedTuple, Protocol, TypeVar
 
 import msgspec
 
 from streamer.engine.progress import RowViewer
+
+T = TypeVar("T")
 
 _encode_lines = msgspec.json.Encoder().encode_lines
 _JSON_ESCAPES = tuple(
@@ -56,7 +58,7 @@ class TextColumns(NamedTuple):
         return array("i", accumulate(map(len, encoded), initial=0)), b"".join(encoded)
 
     def lines(self, encoder: "LineEncoder") -> bytes:
-        return encoder.render(self.values)
+        return encoder.render(encoder.arranged(list(self.values)))
 
 
 class RowEncoder(RowViewer, Protocol):
@@ -73,6 +75,10 @@ class RowEncoder(RowViewer, Protocol):
 
 class LineEncoder(msgspec.Struct, frozen=True):
     """An encoder whose rows are lines. The kernel renders them from its `template`."""
+
+    def arranged(self, columns: list[T]) -> list[T]:
+        """What `template` and `render` take, if that is not each column once and in order."""
+        return columns
 
     def template(self) -> Template:
         raise NotImplementedError

@@ -64,6 +64,12 @@ def find_layout(head: str, options: FileOptions, expected: Sequence[str]) -> Lay
         raise StreamerError("its first line holds NUL bytes; if it is UTF-16, say so with --encoding")
     text = "".join(sample)
     separators = [own for own in delimiter or SEPARATORS if own in text or own == (delimiter or ",")]
+    wanted = set(map(loosely, expected)) if len(expected) > 1 and sample else None
+    for separator in (
+        separators if wanted and has_header else ()
+    ):  # The commonest case needs no other reading.
+        if wanted == set(map(loosely, sample[0].split(separator))):
+            separators = [separator]
     readings = [_best_reading(sample, text, separator, options) for separator in separators]
     if has_header and sample and all(reading.first_broken == 0 for reading in readings):
         raise _open_quote(skipped)
@@ -228,6 +234,8 @@ def _by_names(
             score = len(wanted.intersection(map(loosely, record.cells))), -record.start, len(record.cells)
             if score > best:
                 best, found = score, (reading, at)
+            if score[0] == len(wanted):
+                break
     return found
 
 

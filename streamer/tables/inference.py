@@ -91,10 +91,10 @@ class Hints(NamedTuple):
 
 
 def profile(cells: Cells, lines: Lines) -> list[Profile]:
-    return list(map(_profile, cells.columns))
+    return list(map(profile_of, cells.columns))
 
 
-def _profile(column: list[str]) -> Profile:
+def profile_of(column: list[str]) -> Profile:
     values = set(column)
     values.discard("")
     found = Profile(max(map(len, values), default=0), values.intersection(NULL_WORDS))

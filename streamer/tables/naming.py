@@ -2,6 +2,7 @@
 
 import unicodedata
 from collections.abc import Callable, Sequence
+from functools import lru_cache
 
 from streamer.errors import StreamerError
 
@@ -33,6 +34,7 @@ def distinct(
     return result
 
 
+@lru_cache(maxsize=1 << 14)
 def loosely(name: str) -> str:
     """Without case, spaces and punctuation."""
     letters = unicodedata.normalize("NFKC", name).casefold()
@@ -46,6 +48,8 @@ def _units(name: str) -> set[str]:
 
 def match(wanted: Sequence[str], given: Sequence[str]) -> list[int | None]:
     """Where each wanted name is among the given ones. The closer spelling wins; a tie is an error."""
+    if wanted == given and len(set(given)) == len(given):
+        return list(range(len(given)))
     found: list[int | None] = [None] * len(wanted)
     folds: tuple[Callable[[str], str], ...] = (str, str.casefold, loosely)
     for fold in folds:

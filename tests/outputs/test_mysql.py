@@ -15,6 +15,7 @@ from streamer.errors import StreamerError, UsageError
 from streamer.outputs.sql.mysql.address import parse_address
 from tests.databases import MySql, Server, connect, free_port, unavailable
 from tests.model import span_line
+from tests.outputs.test_databases import AWKWARD, csv_of
 from tests.running import COMMAND, cli, load, rejected, run_traces, wait_for
 
 
@@ -285,3 +286,25 @@ def test_no_connection_is_left_open(own_mysql, server):
     """MySQL has TLS by default, and `test_tls` gives it to MariaDB."""
     load("a\n1\n", output=own_mysql.url)
     assert not connections_to(server)
+
+
+@pytest.mark.parametrize("exists", [False, True])
+def test_load_data_stores_what_insert_would_and_hides_no_fault(own_mysql, exists):
+    def loads():
+        return int(own_mysql.sql("SHOW GLOBAL STATUS LIKE 'Com_load'")[0][1])
+
+    own_mysql.sql("SET GLOBAL local_infile = ON")
+    if exists:
+        own_mysql.sql("CREATE TABLE t (n INT CHECK (n != 9000), v TEXT CHARACTER SET utf8mb4)")
+    values, before = [*AWKWARD, "'", "',", "'),\n('", "(", "", "\\'"], loads()
+    rows = [(n, values[n % len(values)]) for n in range(20_000)]
+    load(
+        csv_of(("n", "v"), *((str(n), v) for n, v in rows)),
+        output=own_mysql.url,
+        schema=[{"name": "n", "type": "integer"}, {"name": "v"}],
+        escape="none",
+    )
+    assert own_mysql.sql("SELECT * FROM t ORDER BY n") == [
+        (n, v or None) for n, v in rows if n != 9000 or not exists
+    ]
+    assert (len(rejected()), loads() > before) == (exists, True)

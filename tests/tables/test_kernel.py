@@ -1,6 +1,7 @@
 """The CSV kernel and the Python parser give the same results."""
 
 import random
+from datetime import datetime, timedelta
 
 import pytest
 
@@ -12,6 +13,8 @@ from streamer.tables import checks, keys
 from streamer.tables.checks import Rule
 from streamer.tables.dialect import Dialect
 from streamer.tables.encoders import CopyRows, JsonArrays, JsonObjects, SqlTuples
+from streamer.tables.grouping import WithId
+from streamer.tables.inference import Hints, profile, propose
 from streamer.tables.parser import CsvParser, Validator
 from streamer.tables.values import Field
 
@@ -19,7 +22,7 @@ if kernel_in_use() == "python":
     pytest.skip("the kernel is not built: it needs a C compiler", allow_module_level=True)
 
 from streamer.tables import _claims
-from streamer.tables.compiled import CompiledCsvParser
+from streamer.tables.compiled import CompiledCsvParser, parse_profiles
 
 FIELDS = [
     *[Field("text")] * 4,
@@ -33,6 +36,8 @@ FIELDS = [
     Field("between", "number", exclusive_minimum="-1", maximum="9.5"),
     Field("comma", "number", decimal_char=",", missing=frozenset(["0"])),
     Field("flag", "boolean"),
+    Field("grouped", "number", decimal_char=",", group_char="."),
+    Field("whole", "integer", group_char=","),
 ]
 DECLARED = [
     "tinyint(4)",
@@ -52,7 +57,75 @@ COLUMNS = [
 ODD = [*" \t\n\r\0\x1a\x1f\\',;é😀\xa0\x85\u2003\u3000\u200b", "\r\n", '""']
 
 
+FORMATS = {
+    "date": [None, "%d/%m/%Y", "%m/%d/%y", "%Y%m%d", "%d-%b-%Y"],
+    "time": [None, "%I:%M %p", "%H%M"],
+    "datetime": [None, None, "%d.%m.%Y %H:%M", "%m/%d/%Y %I:%M:%S %p", "%Y%m%dT%H%M%S", "%Y-%m-%d"],
+}
+ISO = {"date": "%Y-%m-%d", "time": "%H:%M:%S", "datetime": "%Y-%m-%d %H:%M:%S"}
+
+
+def random_moment(rng, type, format, oddness):
+    moment = datetime(rng.choice([1969, 2000, 2024, 2100] * 5 + [999, 9999]), 1, 1) + timedelta(
+        seconds=rng.randrange(31_000_000)
+    )
+    text = moment.strftime(format or ISO[type].replace(" ", rng.choice(" T")))
+    if not format and type != "date":
+        text += rng.choice(["", "", ".5", ".120", ".000", ".1234567"])
+        text += rng.choice(["", "Z", "+05:30", "-11:00", "-00:00", "+01"]) * (rng.random() < oddness + 0.01)
+    if rng.random() < oddness:
+        at = rng.randrange(len(text))
+        text = text[:at] + rng.choice(["", "", "0", "3", "6", "9", "a"]) + text[at + 1 :]
+    return text
+
+
+def compare_moments(seed):
+    rng = random.Random(seed)
+    format = rng.choice(FORMATS[type := rng.choice([*FORMATS])])
+    declared = [type, type, f"{type}(3)".replace("date(3)", "date"), "datetime(6)", "text"]
+    column = rng.choice([None, sqlite.column_of("c", type), types.column_of("c", rng.choice(declared))])
+    field = Field("f") if column and rng.random() < 0.2 else Field("f", type, format)
+    validator = Validator((Rule(0, field, column),), (), JsonArrays((False,)))
+    text = "".join(random_moment(rng, type, format, 0.4) + "\n" for _ in range(60))
+    lines, plain = (
+        Lines(text.encode(), range(1 << 32)),
+        CsvParser(Dialect(";"), 1, 1 << 20, validator.validate),
+    )
+    assert CompiledCsvParser(plain, validator).parse(lines, True) == plain.parse(lines, True)
+
+
+def compare_profiles(seed):
+    rng = random.Random(seed)
+    format = rng.choice(FORMATS[type := rng.choice([*FORMATS])])
+    makers = [
+        lambda: random_moment(rng, type, format, rng.choice([0] * 50 + [1])),
+        lambda: rng.choice(["{}", "{}", "${:,}", "{}.5", "0.{}"]).format(
+            rng.randrange(10 ** rng.randrange(1, 5))
+        ),
+        lambda: f"{rng.randrange(3)}.{rng.choice(['1', '10', '25', '2', '125'])}",
+        lambda: rng.choice(["true", "FALSE"]),
+        lambda: "",
+    ]
+    odd = ["NA", "", "007", "1e5", "4.5E+15", "9" * 19, "1" * 17, "größe", "€5", "1.10", "-0", "2023-02-29"]
+    columns = [(rng.choice(makers), rng.choice([0, 0.01, 0.1])) for _ in range(3)]
+    rows = (
+        [rng.choice(odd) if rng.random() < odds else make() for make, odds in columns]
+        for _ in range(rng.randrange(150))
+    )
+    lines = Lines("".join(";".join(row) + "\n" for row in rows).encode(), range(1 << 32))
+    plain = CsvParser(Dialect(";"), 3, 1 << 20, profile)
+
+    def proposed(parsed):
+        return [propose("f", own, Hints(None, None, False)) for own in parsed.result]
+
+    assert proposed(parse_profiles(plain, lines, True)) == proposed(plain.parse(lines, True))
+
+
 def random_cell(rng, oddness):
+    if rng.random() < 0.1:
+        return '"{}"'.format(
+            "".join(rng.choices(["1", "0", "12", "345", "345", ",", ".", "-"], k=rng.randrange(6)))
+        )
     if rng.random() < 0.6:
         text = "".join(rng.choices("000115999.-", k=rng.choice([0, 1, 1, 2, 3, 4, 5])))
     elif rng.random() < 0.3:
@@ -78,6 +151,7 @@ class Packed(JsonArrays, frozen=True):
 def compare_parsers(seed):
     rng = random.Random(seed)
     width, dialect = rng.randint(1, 4), Dialect(rng.choice(",;\t"), rng.random() < 0.7)
+    dialect = dialect._replace(fields=rng.choice([0, width, width + 1]))
     positions = rng.sample([*range(width), None], rng.randint(1, min(width + 1, 3)))
     is_stored = rng.random() < 0.6
     rules = tuple(
@@ -94,6 +168,7 @@ def compare_parsers(seed):
         JsonObjects(names[1:], bare),
         JsonObjects(names, bare, 't"'),
         Packed(bare),
+        WithId(JsonObjects(names[1:], bare), 0, False),
     ]
     validator = Validator(
         rules, rng.choice([(), ((0,),), (tuple(range(len(rules))),)]), rng.choice(encodings)
@@ -132,4 +207,7 @@ def compare_claims(seed):
 def test_same_results_on_valid_and_damaged_input(block):
     for seed in range(300 * block, 300 * block + 300):
         compare_parsers(seed)
+        compare_moments(seed)
+        if seed % 3 == 0:
+            compare_profiles(seed)
     compare_claims(block)

@@ -1,12 +1,13 @@
 """Each trace as one OTLP/JSON export request."""
 
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from decimal import Decimal
 from typing import Any, NamedTuple
 
 import msgspec
 
 from streamer.engine.counters import Refusal
+from streamer.kernel import compiled_in
 from streamer.outputs.destination import TableData
 from streamer.traces.linked import LinkedSpans
 from streamer.traces.otlp_ids import SPAN_ID, TRACE_ID, IdKind
@@ -27,13 +28,22 @@ class OtlpEncoder(NamedTuple):
     table: str
 
     def encode(self, linked: LinkedSpans) -> tuple[list[TableData], list[Refusal]]:
-        requests, refusals = [], []
-        for tree in range(len(linked.trace)):
+        refusals = []
+
+        def request_of(tree: int) -> bytes:
             try:
-                requests.append(msgspec.json.encode(_request(linked, tree)) + b"\n")
+                return msgspec.json.encode(_request(linked, tree)) + b"\n"
             except _UnfitError as error:
                 refusals.append(Refusal(tree, str(error)))
-        return [TableData(self.table, b"".join(requests))] if requests else [], refusals
+                return b""
+
+        data = requests(linked, request_of)
+        return [TableData(self.table, data)] if data else [], refusals
+
+
+@compiled_in("streamer.outputs.otlp._kernel")
+def requests(linked: LinkedSpans, request_of: Callable[[int], bytes]) -> bytes:
+    return b"".join(map(request_of, range(len(linked.trace))))
 
 
 def _request(linked: LinkedSpans, tree: int) -> dict[str, Any]:

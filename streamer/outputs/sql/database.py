@@ -8,7 +8,9 @@ from base64 import b85decode, b85encode
 from collections.abc import Sequence
 from typing import Any
 
+import anyio
 import msgspec
+from anyio.abc import TaskGroup
 from msgspec.structs import replace
 
 from streamer.engine.counters import Refusal
@@ -52,7 +54,9 @@ class Database(Writer, ABC):
     _keep_on_conflict = f"ON CONFLICT (job) DO UPDATE SET batch = {RECEIPTS}.batch"
     _latest = ""  # makes a SELECT see all that is committed, and wait for what is about to be
 
-    def __init__(self, destination: SqlDestination, tables: Sequence[str], catalog: Catalog) -> None:
+    def __init__(
+        self, destination: SqlDestination, tables: Sequence[str], catalog: Catalog, tasks: TaskGroup
+    ) -> None:
         self.catalog, self._destination, self._job = catalog, destination, destination.job
         self._policy = self._job.if_exists or "fail"
         self._is_csv = isinstance(self._job, CsvJob)
@@ -63,6 +67,8 @@ class Database(Writer, ABC):
         self._opened: dict[str, Table] = {}
         self._replacer = Replacer(catalog, self._query, None if self._job.dry_run else self._clear)
         self._waiting: WaitingRows | None = None
+        self._made: set[str] = set()  # in this transaction, and so with no rules but ours
+        self._tasks, self._turn = tasks, anyio.Semaphore(1, fast_acquire=True)
 
     async def ranks(self) -> dict[str, int]:
         ranks = (await self._related()).ranks
@@ -75,10 +81,12 @@ class Database(Writer, ABC):
     async def stored_names(self, table: str) -> Sequence[str]:
         if table != self.catalog.storable(table):
             return ()
+        await self._caught_up()
         stored = self._found[table] if table in self._found else await self.catalog.describe(table)
         return [column.name for column in stored.columns] if stored else ()
 
     async def open(self, table: Table, may_drop: bool = False) -> tuple[Table, RowEncoder]:
+        await self._caught_up()
         names = distinct([field.name for field in table.fields], _fold, self.catalog.storable)
         if stored := await self._find(table.name):
             stored = await self._grown(table, stored, names) if table.may_grow else stored
@@ -94,11 +102,10 @@ class Database(Writer, ABC):
         if not stored:
             if table.fields and not self._job.dry_run:
                 await self._create(table)
+                self._made.add(table.name)
         elif self._policy == "replace":
             await self._replacer.empty(table, await self._located())
-        elif self._policy == "fail" and await self._query(
-            f"SELECT 1 FROM {await self.catalog.locate(table.name)} LIMIT 1{self._latest * (not self._job.dry_run)}"
-        ):
+        elif self._policy == "fail" and await self._has_rows(table.name):
             raise OutputError(
                 f'table "{table.name}" already has rows; choose --if-exists append, update or replace'
             )
@@ -122,13 +129,18 @@ class Database(Writer, ABC):
         if self._job.dry_run:
             return
         tables = list(map(self._completed, tables))
+        await self._caught_up()
         if self._waiting and tables[0].table in self._waiting.tables:
             self._waiting.add(tables[0], None, refuse)
         else:
             await self._release()
-            await self._store(tables, refuse)
+            if all(own.table in self._made for own in tables):
+                await self._store_new(tables, refuse)
+            else:
+                await self._store(tables, refuse)
 
     async def prepare(self) -> None:
+        await self._caught_up()
         await self._release()
         for name in () if self._job.force or self._job.dry_run else self._replacer.emptied:
             if not (name in self._opened and self._opened[name].may_shrink):
@@ -197,6 +209,9 @@ class Database(Writer, ABC):
             error.may_pass = True
             raise error
 
+    async def _has_rows(self, name: str) -> bool:
+        return bool(await self._query(f"SELECT 1 FROM {await self.catalog.locate(name)} LIMIT 1"))
+
     async def _grown(self, table: Table, stored: Stored, names: Sequence[str]) -> Stored:
         found = match(names, [column.name for column in stored.columns])
         lacking = [at for at, column in enumerate(found) if column is None]
@@ -261,6 +276,21 @@ class Database(Writer, ABC):
             left = [(units, fault) for units, fault in left if not fault.lacks_parent]
         if left:
             await refuse([Refusal(units.start, fault.why) for units, fault in left])
+
+    async def _store_new(self, tables: Sequence[TableData], refuse: Refuse) -> None:
+        """New tables refuse next to nothing, so the caller may go on meanwhile."""
+
+        async def behind() -> None:
+            await self._store(tables, refuse)
+            self._turn.release()
+
+        await self._turn.acquire()
+        self._tasks.start_soon(behind)
+        await anyio.lowlevel.checkpoint()
+
+    async def _caught_up(self) -> None:
+        async with self._turn:
+            pass
 
     async def _release(self) -> None:
         if waiting := self._waiting:

@@ -8,6 +8,10 @@ import anyio
 from streamer.errors import DeniedError, OutputError, first_failure
 from streamer.outputs.sql.narrowing import Fault
 
+WARNED = (
+    -2
+)  # in place of the rows that a statement has changed, if it may have changed or skipped some silently
+
 
 class ServerError(OutputError):
     """An error from a server or the connection to it."""

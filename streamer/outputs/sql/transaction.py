@@ -9,7 +9,7 @@ import anyio
 
 from streamer.engine.scratch import Scratch
 from streamer.outputs.sql.narrowing import IGNORED, Fault
-from streamer.outputs.sql.session import ServerError, Session
+from streamer.outputs.sql.session import WARNED, ServerError, Session
 
 log = logging.getLogger(__name__)
 
@@ -31,7 +31,7 @@ async def _execute_within(
     rows: Sequence[int] = (),
 ) -> int:
     begin, end, undo = marks
-    if len(statements) == 1 and session.undoes_one_statement and end not in undo:
+    if len(statements) == 1 and session.undoes_one_statement and not rows and end not in undo:
         return await session.execute(statements[0])
     await session.execute(begin)
     try:
@@ -48,12 +48,14 @@ async def _execute_within(
     return sum(changed)
 
 
-async def execute_alone(session: Session, statements: Sequence[bytes]) -> int:
+async def execute_alone(session: Session, statements: Sequence[bytes], rows: Sequence[int] = ()) -> int:
     """As a transaction of their own."""
     attempt = 0
     while True:
         try:
-            return await _execute_within(session, statements, ("BEGIN", session.commit, [session.rollback]))
+            return await _execute_within(
+                session, statements, ("BEGIN", session.commit, [session.rollback]), rows
+            )
         except ServerError as error:
             await _wait_to_retry(error, attempt := attempt + 1)
 
@@ -63,6 +65,7 @@ class Transaction:
 
     def __init__(self, session: Session, journal: Scratch) -> None:
         self.may_retry = True  # That is wrong if it rests on something read, which another run could change.
+        self.may_suspend = True
         self.is_open = False
         self._session, self._journal = session, journal
         self._done: list[tuple[int, int]] = []
@@ -75,7 +78,8 @@ class Transaction:
         """An error undoes only these statements. It is one if they change fewer than these `rows`."""
         undo = [_UNDO] if self._session.undoes_one_statement else [f"{_UNDO}; {_RELEASE}"]
         changed = await self._retried(statements, (_SAVEPOINT, _RELEASE, undo), rows)
-        self._done += [(await self._journal.append([sql]), len(sql)) for sql in statements]
+        if self.may_retry or self.may_suspend:
+            self._done += [(await self._journal.append([sql]), len(sql)) for sql in statements]
         return changed
 
     async def rehearse(self, statements: Sequence[bytes]) -> int:
@@ -114,7 +118,10 @@ class Transaction:
             await self._session.execute(statement)
         for extent in self._done:
             try:
-                await self._session.execute((await self._journal.read([extent]))[0])
+                if await self._session.execute((await self._journal.read([extent]))[0]) == WARNED:
+                    raise ServerError(
+                        self._session.server, "rows that it had taken were refused after a deadlock"
+                    )
             except ServerError as error:
                 error.fault = None  # Rows that are counted as written can no longer be.
                 raise

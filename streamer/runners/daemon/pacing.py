@@ -85,7 +85,7 @@ class Pacer:
         """None while that is not known. It has the next poll look at all files if new ones could be missed."""
         tailer, holding = self._tailer, self.holding_back()
         waited, expired = ([self._passed(own, span) for own in holding] for span in (self.wait, self._expire))
-        if tailer.is_unsure or not holding or None in waited:
+        if (isinstance(tailer, Tailer) and tailer.is_unsure) or not holding or None in waited:
             return None
         passed = Passed(min(filter(None, waited), default=0), min(filter(None, expired), default=0))
         at, before = self._surveyed

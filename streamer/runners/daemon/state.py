@@ -6,7 +6,7 @@ import re
 import secrets
 import sqlite3
 import time
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import ExitStack, closing, contextmanager, suppress
 from typing import Any, TypeVar
 
@@ -69,7 +69,7 @@ class State:
         self.folder = folder
         self.version = version
         self._connection = connection
-        self._staged: list[tuple[str, Sequence[Sequence[object]]]] = []
+        self._staged: list[tuple[str, Callable[[], Iterable[Sequence[object]]]]] = []
         self._settings = dict(self.query("SELECT name, value FROM settings"))
 
     @property
@@ -89,8 +89,11 @@ class State:
             self.stage("DELETE FROM settings WHERE name = ?", [(name,)])
 
     def stage(self, sql: str, rows: Iterable[Sequence[object]]) -> None:
-        if rows := list(rows):
-            self._staged.append((sql, rows))
+        if own := list(rows):
+            self.stage_lazily(sql, lambda: own)
+
+    def stage_lazily(self, sql: str, rows: Callable[[], Iterable[Sequence[object]]]) -> None:
+        self._staged.append((sql, rows))
 
     def query(self, sql: str, *values: object) -> Iterator[Any]:
         """It sees only what has been committed."""
@@ -111,7 +114,7 @@ class State:
         try:
             self._connection.execute("BEGIN")
             for sql, rows in self._staged:
-                self._connection.executemany(sql, rows)
+                self._connection.executemany(sql, rows())
             if self.version < VERSION:
                 self._connection.execute(f"PRAGMA user_version = {VERSION}")
             self._connection.execute("COMMIT")

@@ -1,15 +1,17 @@
 """A CSV job with --group-by: valid rows go to a temporary file, and that goes through the FIFO."""
 
+import pickle
 import sys
+from bisect import bisect_right
 from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import partial
+from itertools import groupby
 from typing import Any
 
 from streamer.engine.accounting import Accounting
 from streamer.engine.pipeline import run_grouped
-from streamer.engine.pool import Pool, PoolCall
-from streamer.engine.records import Reject
+from streamer.engine.records import Lines, Reject
 from streamer.engine.scratch import Scratch
 from streamer.errors import UsageError
 from streamer.job import CsvJob
@@ -22,7 +24,7 @@ from streamer.runners.rows import RowConsumer, load_rows
 from streamer.sources.blobs import BlobSource, ScratchBlob
 from streamer.tables.cells import RecordText
 from streamer.tables.encoders import RowEncoder
-from streamer.tables.grouping import RowGroupFormat, WithId, as_read, keyed_rows
+from streamer.tables.grouping import RowGroupFormat, WithId
 from streamer.tables.naming import listed, match
 from streamer.tables.parser import Rows
 from streamer.tables.settlement import Turn
@@ -42,28 +44,55 @@ class _TableWithIds(Writer):
         return table, WithId(json_encoder(table), at, table.fields[at].type == "number")
 
 
+class _Originals:
+    """Keeps the input of the rows that were keyed, for the rejects of a group that is too large."""
+
+    def __init__(self, copies: Scratch) -> None:
+        self._copies = copies
+        self._extents: list[tuple[int, int]] = []
+        self._counts = [0]  # of the rows before each batch
+
+    async def add(self, lines: Lines, stops: dict[int, int], starts: Sequence[int]) -> None:
+        data = pickle.dumps((lines, stops, starts))
+        self._extents.append((await self._copies.append([data]), len(data)))
+        self._counts.append(self._counts[-1] + len(starts))
+
+    async def rejects(self, rows: Sequence[int], message: str) -> list[Reject]:
+        """Takes the numbers of keyed rows, from 0."""
+        found = []
+        for batch, own in groupby(sorted(rows), key=lambda row: bisect_right(self._counts, row) - 1):
+            lines, stops, starts = pickle.loads((await self._copies.read([self._extents[batch]]))[0])
+            text = RecordText(lines, stops)
+            found += [text.reject(starts[row - self._counts[batch]], "too_long", message) for row in own]
+        return found
+
+
 @dataclass(kw_only=True)
 class _Keying(RowConsumer):
-    pool: Pool
     keyed: Scratch
+    originals: _Originals
 
     async def _write(self, rows: Rows, text: RecordText, turn: Turn) -> bool:
-        starts = list(map(rows.starts.__getitem__, turn.winners))
-        call = PoolCall(keyed_rows, text.lines, rows.stops, starts, turn.data, size=len(turn.data))
-        await self.keyed.append([await (await self.pool.submit(call)).result()])
+        has_all = len(turn.winners) == len(rows.starts)
+        await self.originals.add(
+            text.lines, rows.stops, rows.starts if has_all else [rows.starts[at] for at in turn.winners]
+        )
+        await self.keyed.append([turn.data])
         return False
 
 
 class _GroupAccounting(Accounting):
     """Counts the groups, and passes on the rejects of one that is too large."""
 
-    def __init__(self, rows: Accounting, table: str) -> None:
+    def __init__(self, rows: Accounting, table: str, originals: _Originals) -> None:
         super().__init__(Discard(), None, rows.progress)
-        self._rows, self._table = rows, table
+        self._rows, self._table, self._originals = rows, table, originals
 
     async def reject(self, rejects: Sequence[Reject]) -> None:
-        self._rows.count_rows(self._table, -len(rejects))
-        await self._rows.reject(list(map(as_read, rejects)))
+        if rejects:
+            self._rows.count_rows(self._table, -len(rejects))
+            numbers = [self.locate(own.place)[1] - 1 for own in rejects]
+            await self._rows.reject(await self._originals.rejects(numbers, rejects[0].message))
 
 
 async def group_rows(run: Run) -> dict[str, Any]:
@@ -75,9 +104,10 @@ async def group_rows(run: Run) -> dict[str, Any]:
             "--group-by writes one table, as JSON; choose it with --member, or join them with --table"
         )
     context.accounting.count_rows(table, 0)
-    of_groups = context._replace(accounting=_GroupAccounting(context.accounting, table))
-    with Scratch.temporary(job.temp_dir) as keyed:
-        consumer = partial(_Keying, pool=context.pool, keyed=keyed)
+    with Scratch.temporary(job.temp_dir) as keyed, Scratch.temporary(job.temp_dir) as copies:
+        originals = _Originals(copies)
+        of_groups = context._replace(accounting=_GroupAccounting(context.accounting, table, originals))
+        consumer = partial(_Keying, keyed=keyed, originals=originals)
         stats = await load_rows(run._replace(writer=_TableWithIds(job.group_by)), consumer=consumer)
         sources = [BlobSource(ScratchBlob(table, keyed))]
         await write_grouped(

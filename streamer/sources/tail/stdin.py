@@ -8,7 +8,7 @@ from streamer.sources.tail.checkpoint import Checkpoint
 from streamer.sources.tail.followed import FollowedFile, TailChunk
 from streamer.sources.tail.stamps import Stamp
 
-_AHEAD_BYTES = 1 << 20
+_AHEAD_BYTES = 4 << 20
 _KEPT_BYTES = 20 << 20  # of its start, which holds the longest header
 
 

@@ -1,5 +1,6 @@
 import json
 import os
+import random
 from pathlib import Path
 
 import polars
@@ -8,6 +9,7 @@ import pytest
 from streamer.errors import StreamerError
 from streamer.job import CsvJob
 from streamer.runners.daemon.status import StoppedError
+from tests.databases import Sqlite
 from tests.runners.daemon.driving import append, backdate, compress, daemon
 from tests.running import FIXTURES, read_jsonl, rejected
 from tests.sources.test_zip import make_zip
@@ -125,3 +127,21 @@ async def test_reloads_replace_a_parquet_file():
             await running.catch_up(2)
             await running.catch_up(31)
             assert polars.read_parquet("t.parquet").rows() == [(day,)]
+
+
+@pytest.mark.parametrize("most", [1, 40, 1000])
+async def test_keys_hold_whether_they_are_in_memory_or_in_rows(most, monkeypatch):
+    monkeypatch.setattr("streamer.runners.daemon.claims._MOST_RECENT", most)
+    monkeypatch.setattr("streamer.runners.daemon.claims._FILTER_BITS", 8)
+    database, rng, wanted = Sqlite(), random.Random(most), {}
+    database.sql("CREATE TABLE t (id INT, n INT CHECK (n % 5))")
+    append("logs/t.csv", "id,n\n")
+    for start in range(0, 400, 100):
+        async with daemon(CsvJob, output=database.url, key="id") as running:
+            for first in range(start, start + 100, 20):
+                for n in range(first, first + 20):
+                    append("logs/t.csv", f"{(id := rng.randrange(150))},{n}\n")
+                    if n % 5:
+                        wanted.setdefault(id, n)
+                await running.catch_up()
+    assert sorted(database.sql("SELECT * FROM t")) == sorted(wanted.items())

@@ -17,9 +17,11 @@ _CHECKS_OFF, _CHECKS_ON = (b"SET foreign_key_checks = %d" % n for n in (0, 1))
 _HAS_CHILDREN = (1217, 1451)
 
 
-async def execute_unchecked(transaction: Transaction, statements: Sequence[bytes]) -> int:
+async def execute_unchecked(
+    transaction: Transaction, statements: Sequence[bytes], rows: Sequence[int] = ()
+) -> int:
     try:
-        return await transaction.execute([_CHECKS_OFF, *statements, _CHECKS_ON])
+        return await transaction.execute([_CHECKS_OFF, *statements, _CHECKS_ON], [0, *rows])
     except ServerError as error:
         if error.fault:
             await transaction.execute([_CHECKS_ON])

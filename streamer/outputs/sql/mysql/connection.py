@@ -5,12 +5,13 @@ from typing import Any
 
 import aiomysql
 import anyio
-from pymysql.constants import CLIENT
+from pymysql.constants import CLIENT, COMMAND
 from pymysql.err import MySQLError
+from pymysql.protocol import OKPacketWrapper
 
 from streamer.outputs.sql.mysql.address import Address
 from streamer.outputs.sql.narrowing import Fault
-from streamer.outputs.sql.session import ServerDeniedError, ServerError, Session
+from streamer.outputs.sql.session import WARNED, ServerDeniedError, ServerError, Session
 
 _SETTINGS = (
     "SET NAMES utf8mb4, time_zone = '+00:00', wait_timeout = 2147483, lock_wait_timeout = 60, "
@@ -43,7 +44,8 @@ _ROW_ERRORS = {
     *(*_NO_PARENT, 1217, 1451, 3819, 4025),  # a foreign key or a CHECK
     *(1118, _COLLISION, 1526, 1644),  # too large for InnoDB, no partition, a trigger's SIGNAL
 }
-_NO_SUCH_SESSION = 1094
+_NO_SUCH_SESSION, _PACKET_BYTES = 1094, 256 << 10
+_NO_LOCAL_FILES = (1047, 1148, 1235, 3948, 4166)
 _DENIALS = {1044, 1142, 1143, 1227}
 # Out of connections, space or patience; shutting down; read-only.
 _PASSING_ERRORS = {1021, 1040, 1047, 1053, 1114, 1203, 1205, _DEADLOCK, 1290, 1836, 1927}
@@ -60,9 +62,29 @@ class _Client(aiomysql.Connection):  # type: ignore[misc]
                 raise ServerError(self.address.name, "the server offers no TLS, which ssl-mode requires")
             self.client_flag &= ~CLIENT.SSL
         self.client_flag &= ~CLIENT.MULTI_STATEMENTS
+        self.client_flag |= (
+            CLIENT.LOCAL_FILES
+        )  # Only `load` answers a request for one; aiomysql's own code refuses.
         if self._server_auth_plugin == "mysql_clear_password":  # The server must then ask for it.
             self._client_auth_plugin = "mysql_native_password"
         await super()._request_authentication()
+
+    async def load(self, statement: bytes, data: bytes) -> int:
+        """Runs LOAD DATA LOCAL. Whatever file the server asks for, it gets this data."""
+        await self._execute_command(COMMAND.COM_QUERY, statement)
+        try:
+            request = await self._read_packet()
+        except MySQLError as error:
+            if error.args[0] not in _NO_LOCAL_FILES:
+                raise
+            return WARNED
+        if not request.is_load_local_packet():
+            return WARNED
+        for at in range(0, len(data), _PACKET_BYTES):
+            self.write_packet(data[at : at + _PACKET_BYTES])
+        self.write_packet(b"")
+        result = OKPacketWrapper(await self._read_packet())
+        return WARNED if result.warning_count else int(result.affected_rows)
 
     async def _process_auth(self, plugin_name: bytes, auth_packet: object) -> None:
         if plugin_name == b"mysql_clear_password" and not self._secure:
@@ -118,9 +140,13 @@ class Connection(Session):
 
     async def _run(self, sql: str | bytes) -> tuple[int, list[tuple[Any, ...]]]:
         try:
+            if isinstance(sql, bytes) and sql.startswith(b"LOAD DATA"):
+                return await self._client.load(*sql.split(b"\0", 1)), []
             changed: int = await self._client.query(sql)
         except MySQLError as error:
             raise self._failure(error) from None
+        except RuntimeError:
+            raise ServerError(self.server, "the server has asked for a file of ours", "file") from None
         rows = self._client._result.rows or ()
         return changed, [tuple(v.decode() if isinstance(v, bytes) else v for v in row) for row in rows]
 

@@ -65,12 +65,12 @@ class Staging:
         )
         return bool(is_free) if ours else None
 
-    async def create(self, table: Table, collation: str, updates: bool) -> None:
+    async def create(self, table: Table, collation: str, indexes_later: bool) -> None:
         staging = self.names[table.name] = f"{self._owner}_{len(self.names)}"
         columns, keys = self._catalog.column_clauses(table), self._catalog.key_clauses(table)
-        if table.has_primary_key and not updates:
-            # The keys are known to be unique, and InnoDB builds an index far faster than it inserts into
-            # one at random. A counter stands in till then, since some servers insist on a primary key.
+        if table.has_primary_key and indexes_later:
+            # The keys are known to be unique, and InnoDB builds an index far faster than it inserts at
+            # random into one on disk. A counter stands in till then, since some servers insist on a primary key.
             changes = [f"DROP COLUMN {self._owner}", *(f"ADD {key}" for key in keys)]
             self._indexing[table.name] = f"ALTER TABLE {staging} DROP PRIMARY KEY, {', '.join(changes)}"
             keys = [f"{self._owner} BIGINT NOT NULL AUTO_INCREMENT PRIMARY KEY"]

@@ -1,4 +1,4 @@
-"""Rows to INSERT statements that fit in a packet."""
+"""Rows to LOAD DATA, or to INSERT statements that fit in a packet."""
 
 from collections.abc import Awaitable, Callable, Mapping, Sequence
 
@@ -7,13 +7,15 @@ from streamer.outputs.sql.mysql.catalog import quote
 from streamer.outputs.sql.narrowing import Fault
 from streamer.outputs.sql.server import fault_of
 
-Execute = Callable[[Sequence[bytes]], Awaitable[int]]
+Execute = Callable[[Sequence[bytes], Sequence[int]], Awaitable[int]]  # as `Transaction.execute`
 
-_PACKET_MARGIN = 64
+_PACKET_MARGIN, _LEAST_LOADED = 64, 64 << 10
+_AS_TUPLES = "FIELDS TERMINATED BY ',' OPTIONALLY ENCLOSED BY '\\'' LINES STARTING BY '(' TERMINATED BY '),'"
 
 
 class Statements:
     def __init__(self, staging: Mapping[str, str], max_packet: int) -> None:
+        self.loadable: set[str] = set()  # the tables for which LOAD DATA does just what INSERT does
         self._staging = staging
         self._max_packet = max_packet
 
@@ -25,11 +27,22 @@ class Statements:
         return False
 
     async def attempt(self, execute: Execute, tables: Sequence[TableData]) -> Fault | None:
+        """LOAD DATA turns errors into warnings. One that has any is undone, and INSERT then finds the fault."""
+        is_large = sum(len(own.data) for own in tables) > _LEAST_LOADED
+        if is_large and all(own.table in self.loadable and not own.key for own in tables):
+            loads = [] if self.has_oversized_line(tables) else list(map(self._load, tables))
+            if loads and not await fault_of(execute(loads, [0] * len(loads))):
+                return None
         framed = ((*self._frame(own), own.data.rstrip(b",\n")) for own in tables)
         statements = [b"".join((head, rows, tail)) for head, tail, rows in framed if rows]
         if max(map(len, statements)) > self._max_packet - _PACKET_MARGIN:
             return Fault(f"it is larger than the server's max_allowed_packet of {self._max_packet:,} bytes")
-        return await fault_of(execute(statements))
+        return await fault_of(execute(statements, ()))
+
+    def _load(self, own: TableData) -> bytes:
+        table, names = self._staging.get(own.table) or quote(own.table), ", ".join(map(quote, own.columns))
+        sql = f"LOAD DATA LOCAL INFILE 'rows' INTO TABLE {table} CHARACTER SET utf8mb4 {_AS_TUPLES} ({names})"
+        return b"\0".join((sql.encode(), own.data))
 
     def _frame(self, table_data: TableData) -> tuple[bytes, bytes]:
         """What comes before and after the rows."""

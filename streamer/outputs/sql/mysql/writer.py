@@ -27,7 +27,7 @@ from streamer.outputs.sql.replacing import Emptying
 from streamer.outputs.sql.server import ServerDatabase, committing
 from streamer.outputs.sql.transaction import Transaction, execute_alone
 from streamer.tables.columns import Column
-from streamer.tables.encoders import SqlTuples
+from streamer.tables.encoders import RowEncoder, SqlTuples
 from streamer.tables.table import Table
 
 MAX_WRITERS = 4
@@ -46,9 +46,9 @@ class MySql(ServerDatabase):
         job = destination.job
         self.address = parse_address(job.output)
         self._admin = Connection(self.address)  # for DDL, which would commit a transaction
-        super().__init__(destination, tables, MySqlCatalog(self._admin))
+        super().__init__(destination, tables, MySqlCatalog(self._admin), tasks)
         self.staging = Staging(self._admin, self.catalog)
-        self._cleanup, self._tasks = cleanup, tasks
+        self._cleanup = cleanup
         writers = job.writers or (
             MAX_WRITERS if job.cluster else min(MAX_WRITERS, max(1, job.worker_count()))
         )
@@ -59,8 +59,9 @@ class MySql(ServerDatabase):
 
     async def connect(self) -> None:
         await self._connect(self._admin)
-        [(version, packet, folds)] = await self._admin.rows(
-            "SELECT VERSION(), @@max_allowed_packet, @@lower_case_table_names"
+        [(version, packet, folds, self._takes_files, self._pool_bytes)] = await self._admin.rows(
+            "SELECT VERSION(), @@max_allowed_packet, @@lower_case_table_names, "
+            "@@local_infile, @@innodb_buffer_pool_size"
         )
         self.catalog.folds_names = bool(folds)
         self._collation = "utf8mb4_nopad_bin" if "mariadb" in version.lower() else "utf8mb4_0900_bin"
@@ -73,6 +74,17 @@ class MySql(ServerDatabase):
         if not self.staging.has_locks:  # Then only InnoDB's locks on gaps keep two runs from one empty table.
             await session.execute("SET SESSION TRANSACTION ISOLATION LEVEL REPEATABLE READ")
             self._transaction.may_retry = self._policy != "fail"
+
+    async def open(self, table: Table, may_drop: bool = False) -> tuple[Table, RowEncoder]:
+        table, encoder = await super().open(table, may_drop)
+        # Galera, which has no locks, may commit in the middle of one. A BIT takes a number's text for its bits.
+        if (
+            self._takes_files
+            and self.staging.has_locks
+            and not any(own.sql.startswith("BIT") for own in table.columns)
+        ):
+            self._statements.loadable.add(table.name)
+        return table, encoder
 
     async def prepare(self) -> None:
         for _ in range(self._most_writers):
@@ -94,13 +106,19 @@ class MySql(ServerDatabase):
     async def _define(self, sql: str) -> None:
         await self._admin.execute(sql)
 
+    async def _has_rows(self, name: str) -> bool:
+        """It waits for a commit that is under way. Inside the transaction, its lock slows every insert."""
+        sql = f"SELECT 1 FROM {quote(name)} LIMIT 1{self._latest * (not self._job.dry_run)}"
+        return bool(await (self._admin.rows(sql) if self.staging.has_locks else self._query(sql)))
+
     async def _try_lock(self, name: str) -> bool:
         table = f"{self.address.database}.{await self.catalog.locate(name)}"
         sql = f"SELECT GET_LOCK('streamer_{hashlib.sha256(table.encode()).hexdigest()[:32]}', {BUSY_SECONDS})"
         return not self.staging.has_locks or await self._admin.rows(sql) == [(1,)]
 
     async def _create(self, table: Table) -> None:
-        await self.staging.create(table, self._collation, self._policy == "update")
+        fits_in_memory = self.input_bytes is not None and 4 * self.input_bytes < self._pool_bytes
+        await self.staging.create(table, self._collation, self._policy != "update" and not fits_in_memory)
 
     async def _add_columns(self, name: str, columns: Sequence[Column]) -> None:
         located = await self.catalog.locate(name)
@@ -121,11 +139,11 @@ class MySql(ServerDatabase):
         return await self._statements.attempt(partial(execute_unchecked, self._transaction), tables)
 
     async def _store(self, tables: Sequence[TableData], refuse: Refuse) -> None:
-        if any(data.table not in self.staging.names for data in tables):
-            for data in tables:  # Once the transaction has touched a new table, that cannot be altered.
-                await self.staging.index(data.table)
-            await super()._store(tables, refuse)
-            return
+        for data in tables:  # Once the transaction has touched a new table, that cannot be altered.
+            await self.staging.index(data.table)
+        await super()._store(tables, refuse)
+
+    async def _store_new(self, tables: Sequence[TableData], refuse: Refuse) -> None:
         await self._free_writers.acquire()
         if self._statements.has_oversized_line(tables):  # Its refusal must come before later rows are judged.
             await self._store_staged(tables, refuse)

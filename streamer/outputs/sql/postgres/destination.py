@@ -4,6 +4,8 @@ from collections.abc import AsyncIterator, Sequence
 from contextlib import asynccontextmanager
 from importlib.util import find_spec
 
+import anyio
+
 from streamer.engine.scratch import Scratch
 from streamer.errors import UsageError
 from streamer.outputs.destination import Writer
@@ -29,6 +31,7 @@ class PostgresDestination(SqlDestination):
         with Scratch.temporary(self.job.temp_dir) as journal:
             try:
                 await connection.open()
-                yield Postgres(self, tables, connection, journal)
+                async with anyio.create_task_group() as tasks:
+                    yield Postgres(self, tables, connection, journal, tasks)
             finally:
                 connection.close()

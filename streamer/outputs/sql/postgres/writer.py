@@ -4,9 +4,11 @@ import hashlib
 import logging
 from collections.abc import Sequence
 
+from anyio.abc import TaskGroup
+
 from streamer.engine.scratch import Scratch
 from streamer.errors import DeniedError, StreamerError
-from streamer.outputs.destination import TableData
+from streamer.outputs.destination import Refuse, TableData
 from streamer.outputs.sql.database import BUSY_SECONDS
 from streamer.outputs.sql.destination import SqlDestination
 from streamer.outputs.sql.narrowing import Fault
@@ -28,12 +30,17 @@ class Postgres(ServerDatabase):
     catalog: PostgresCatalog
 
     def __init__(
-        self, destination: SqlDestination, tables: Sequence[str], connection: Connection, journal: Scratch
+        self,
+        destination: SqlDestination,
+        tables: Sequence[str],
+        connection: Connection,
+        journal: Scratch,
+        tasks: TaskGroup,
     ) -> None:
-        super().__init__(destination, tables, PostgresCatalog(self._query, connection.own_zone))
+        super().__init__(destination, tables, PostgresCatalog(self._query, connection.own_zone), tasks)
         self._server = connection.server
         self._transaction = Transaction(connection, journal)
-        self._transaction.may_retry = self._policy != "fail"
+        self._transaction.may_retry, self._transaction.may_suspend = self._policy != "fail", False
         self._indexing: list[str] = []
         self._written: dict[str, set[str]] = {}  # the columns of each table
 
@@ -98,6 +105,12 @@ class Postgres(ServerDatabase):
         tables = [await self.catalog.relation(name) for name in emptying.tables]
         deletes = [f"DELETE FROM {'ONLY ' * (own.kind == 'r')}{own.located}".encode() for own in tables]
         await self._transaction.execute([_as_one(deletes, b"SELECT 1")])
+
+    async def _store_new(self, tables: Sequence[TableData], refuse: Refuse) -> None:
+        has_nul = any(
+            b"\\000" in own.data for own in tables
+        )  # Its refusal must come before later rows are judged.
+        await (self._store if has_nul else super()._store_new)(tables, refuse)
 
     async def _attempt(self, tables: Sequence[TableData]) -> Fault | None:
         tables = [own for own in tables if b"\0" in own.data]

@@ -5,10 +5,13 @@ import sqlite3
 from collections.abc import AsyncIterator, Sequence
 from contextlib import ExitStack, asynccontextmanager, suppress
 
+import anyio
+
 from streamer.job import Job
 from streamer.outputs.own_files import OwnFile
 from streamer.outputs.sql.database import BUSY_SECONDS
 from streamer.outputs.sql.destination import SqlDestination
+from streamer.outputs.sql.sqlite.connection import Connection, connect
 from streamer.outputs.sql.sqlite.writer import Sqlite, explained
 from streamer.tables.encoders import JsonArrays
 
@@ -18,7 +21,7 @@ class SqliteDestination(SqlDestination):
         super().__init__(job)
         self._refuse_cluster()
         self.path = job.output
-        self._kept: dict[int, sqlite3.Connection] | None = None  # by its file's inode
+        self._kept: dict[int, Connection] | None = None  # by its file's inode
 
     def keep_open(self, cleanup: ExitStack) -> None:
         """Each new connection reads the definitions of all tables."""
@@ -49,15 +52,14 @@ class SqliteDestination(SqlDestination):
         connection = self._kept.pop(os.stat(path).st_ino, None) if self._kept and not is_new else None
         self._close_kept()
         with explained(job.output):
-            connection = connection or sqlite3.connect(
-                path, timeout=BUSY_SECONDS, isolation_level=None, check_same_thread=False
-            )
+            connection = connection or connect(path, BUSY_SECONDS)
         was_empty = has_lock = False
         try:
-            database = Sqlite(self, tables, connection)
-            await database.connect()
-            has_lock, was_empty = True, not job.dry_run and not os.path.getsize(path)
-            yield database
+            async with anyio.create_task_group() as tasks:
+                database = Sqlite(self, tables, connection, tasks)
+                await database.connect()
+                has_lock, was_empty = True, not job.dry_run and not os.path.getsize(path)
+                yield database
             # So that readers and our writes never wait for each other. A first load is quicker without it.
             if was_empty and not connection.in_transaction:
                 with suppress(sqlite3.Error):

@@ -4,10 +4,11 @@ import re
 import sqlite3
 from collections.abc import AsyncIterator, Iterator, Sequence
 from contextlib import asynccontextmanager, contextmanager
+from functools import partial
 from typing import Any
 
-import msgspec
 from anyio import to_thread
+from anyio.abc import TaskGroup
 from anyio.lowlevel import checkpoint
 
 from streamer.engine.counters import Refusal
@@ -20,6 +21,7 @@ from streamer.outputs.sql.narrowing import IGNORED, Fault
 from streamer.outputs.sql.relations import Reference
 from streamer.outputs.sql.replacing import Emptying
 from streamer.outputs.sql.sqlite.catalog import SqliteCatalog
+from streamer.outputs.sql.sqlite.connection import Connection
 from streamer.tables.table import Table
 
 _NO_PARENT = "FOREIGN KEY constraint failed"
@@ -28,7 +30,6 @@ _QUICK_BYTES = 16 << 10  # are stored sooner than a thread can be woken
 _is_about_a_value = re.compile(
     "malformed JSON|integer overflow|JSON cannot hold|non-deterministic use"
 ).search
-_decode_rows = msgspec.json.Decoder(list[tuple[Any, ...]]).decode
 
 
 @contextmanager
@@ -43,9 +44,9 @@ class Sqlite(Database):
     catalog: SqliteCatalog
 
     def __init__(
-        self, destination: SqlDestination, tables: Sequence[str], connection: sqlite3.Connection
+        self, destination: SqlDestination, tables: Sequence[str], connection: Connection, tasks: TaskGroup
     ) -> None:
-        super().__init__(destination, tables, SqliteCatalog(self._query))
+        super().__init__(destination, tables, SqliteCatalog(self._query), tasks)
         self._connection = connection
         self._deferred: list[Reference] | None = None  # those that have no triggers of ours yet
         self._triggers: list[str] = []
@@ -132,33 +133,46 @@ class Sqlite(Database):
                 )
 
     def _insert(self, tables: Sequence[TableData]) -> Fault | None:
-        connection, why = self._connection, None
-        connection.execute("SAVEPOINT attempt")
+        connection, (begin, undo, end), why = self._connection, self._marks(tables), None
+        for statement in begin:
+            connection.execute(statement)
         try:
             for own in tables:
-                rows = _decode_rows(b"[" + own.data.rstrip(b",\n") + b"]")
-                if (
-                    connection.executemany(self._statement(own), rows).rowcount < len(rows)
-                    and not own.deletes
-                ):
-                    why = IGNORED
+                width = 1 if own.deletes else len(own.columns)
+                rows, changed = connection.run(partial(self._statement, own), width, own.data)
+                why = IGNORED if changed < rows and not own.deletes else why
         except (sqlite3.IntegrityError, sqlite3.DataError, sqlite3.OperationalError) as error:
             is_operational = isinstance(error, sqlite3.OperationalError)
-            if not connection.in_transaction or (is_operational and not _is_about_a_value(str(error))):
+            if not (connection.in_transaction and undo) or (
+                is_operational and not _is_about_a_value(str(error))
+            ):
                 raise
             why = str(error)
-        if why:
-            connection.execute("ROLLBACK TO attempt")
-        connection.execute("RELEASE attempt")
+        for statement in [*(undo if why else ()), *end]:
+            connection.execute(statement)
         return Fault(why, why == _NO_PARENT) if why else None
 
-    def _statement(self, table_data: TableData) -> str:
+    def _marks(self, tables: Sequence[TableData]) -> tuple[list[str], list[str], list[str]]:
+        """The statements that begin, undo and end an attempt.
+
+        A savepoint copies every page that is touched. New tables do without: checked rows cannot fail there.
+        """
+        if not all(own.table in self._made for own in tables):
+            return ["SAVEPOINT attempt"], ["ROLLBACK TO attempt"], ["RELEASE attempt"]
+        names = () if self._is_csv else {self.catalog.quote(own.table) for own in tables}
+        last = {
+            name: self._connection.execute(f"SELECT max(rowid) FROM {name}").fetchone()[0] for name in names
+        }
+        return [], [f"DELETE FROM {name} WHERE rowid > {rowid or 0}" for name, rowid in last.items()], []
+
+    def _statement(self, table_data: TableData, rows: int) -> str:
         quote = self.catalog.quote
         table, names = quote(table_data.table), list(map(quote, table_data.columns))
         if table_data.deletes:
-            return f"DELETE FROM {table} WHERE {names[0]} = ?"
-        # OR ABORT overrules a table's own ON CONFLICT clauses, which drop rows silently.
-        sql = f"INSERT OR ABORT INTO {table} ({', '.join(names)}) VALUES ({', '.join('?' * len(names))})"
+            return f"DELETE FROM {table} WHERE {names[0]} IN ({', '.join('?' * rows)})"
+        # OR FAIL overrules a table's own ON CONFLICT clauses, which drop rows silently. Our savepoint does the undoing.
+        values = ", ".join([f"({', '.join('?' * len(names))})"] * rows)
+        sql = f"INSERT OR FAIL INTO {table} ({', '.join(names)}) VALUES {values}"
         if not table_data.key:
             return sql
         key = list(map(quote, table_data.key))

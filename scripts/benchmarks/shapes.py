@@ -1,0 +1,145 @@
+"""Workloads whose shape comes from a seed: columns, key order, spacing, escapes and the spelling of times."""
+
+import csv
+import json
+import random
+from collections.abc import Callable
+from datetime import datetime, timedelta
+from pathlib import Path
+from typing import Any, NamedTuple
+
+from benchmarks.workloads import span_fields
+
+_WORDS = 'the of order parcel late damaged great refund, "quoted" thanks naïve größe box said'.split()  # noqa: SIM905
+_GROUPS = 8000
+
+
+class Table(NamedTuple):
+    """Each has the key `id`, a `qty` to add up, and a `shop` to group by."""
+
+    path: Path
+    rows: int
+    qty: int
+    separator: str
+    line_end: str
+    day_format: str
+    types: dict[str, str]
+
+    @property
+    def schema(self) -> Path:
+        return self.path.with_suffix(".json")
+
+
+def table(folder: Path, rows: int, seed: int) -> Table:
+    path = folder / f"table-{rows}-{seed}.csv"
+    if not (saved := path.with_suffix(".shape")).exists():
+        saved.write_text(json.dumps(_write_table(path, rows, random.Random(seed))[1:]))
+    return Table(path, *json.loads(saved.read_text()))
+
+
+def _write_table(path: Path, rows: int, rng: random.Random) -> Table:
+    separator, line_end = rng.choice(",,;\t"), rng.choice(["\n", "\r\n"])
+    day_format = rng.choice(["%Y-%m-%d", "%d/%m/%Y", "%m/%d/%Y", "%d.%m.%Y"])
+    first = datetime(2020, 1, 1)
+    days = [f"{first + timedelta(days=n):{day_format}}" for n in range(2000)]
+
+    def note(_: int) -> str:
+        return " ".join(rng.choices(_WORDS, k=rng.randint(0, 12))) + "\nline two" * (rng.random() < 0.02)
+
+    makers: dict[str, tuple[str, Callable[[int], Any]]] = {
+        "shop": ("string", lambda _: f"shop-{rng.randrange(_GROUPS)}"),
+        "qty": ("integer", lambda _: rng.randint(1, 9)),
+        "placed_at": ("datetime", lambda n: first + timedelta(seconds=20 * n + rng.randrange(20))),
+        "due": ("date", lambda _: rng.choice(days)),
+        "amount": ("number", lambda _: f"{rng.uniform(1, 900):.2f}"),
+        "note": ("string", note),
+        "customer": ("string", lambda _: f"c{rng.getrandbits(124):031x}"),
+        "lat": ("number", lambda _: f"{rng.uniform(-90, 90):.6f}"),
+        "paid": ("boolean", lambda _: rng.choice(["true", "false"])),
+        "country": ("string", lambda _: rng.choice(["DE", "US", "FR", "NO"])),
+        "points": ("integer", lambda _: rng.choice(["", rng.randrange(10**6)])),
+    }
+    names = [*makers][:6] + rng.sample([*makers][6:], 3)
+    rng.shuffle(names)
+    types = {"id": "integer"} | {name: makers[name][0] for name in names}
+    fields = [{"name": name, "type": type} for name, type in types.items()]
+    fields[1 + names.index("due")]["format"] = day_format
+    path.with_suffix(".json").write_text(json.dumps({"fields": fields}))
+    qty, at, chosen = 0, names.index("qty"), [makers[name][1] for name in names]
+    with path.open("w", newline="", encoding="utf-8") as out:
+        writer = csv.writer(out, delimiter=separator, lineterminator=line_end)
+        writer.writerow(types)
+        for n in range(rows):
+            qty += (row := [make(n) for make in chosen])[at]
+            writer.writerow([n + 1, *row])
+    return Table(path, rows, qty, separator, line_end, day_format, types)
+
+
+def pieces(whole: Table, size: int) -> Path:
+    """A folder of its first fifth, in files of `size` rows."""
+    folder = whole.path.with_suffix(".pieces")
+    if not folder.exists():
+        folder.mkdir()
+        with whole.path.open(newline="", encoding="utf-8") as source:
+            header = next(reader := csv.reader(source, delimiter=whole.separator))
+            for number in range(whole.rows // 5 // size):
+                with (folder / f"{number:05}.csv").open("w", newline="", encoding="utf-8") as out:
+                    writer = csv.writer(out, delimiter=whole.separator, lineterminator=whole.line_end)
+                    writer.writerows([header, *(next(reader) for _ in range(size))])
+    return folder
+
+
+class Log(NamedTuple):
+    """The same spans, in the files with the suffixes .jsonl, .logfmt and .cri."""
+
+    path: Path
+    traces: int
+    trace_key: str
+    other_keys: list[str]  # all that a tree takes, with the two to keep last
+
+
+def log(folder: Path, lines: int, seed: int) -> Log:
+    path = folder / f"log-{lines}-{seed}.jsonl"
+    if not (saved := path.with_suffix(".shape")).exists():
+        saved.write_text(json.dumps(_write_log(path, lines, seed)[1:]))
+    return Log(path, *json.loads(saved.read_text()))
+
+
+def _write_log(path: Path, lines: int, seed: int) -> Log:
+    rng = random.Random(seed)
+    ids = rng.choice([["trace_id", "span_id", "parent_id"], ["traceId", "spanId", "parentSpanId"]])
+    times = rng.choice([["start", "end"], ["start_time", "end_time"], ["time", "duration_ms"]])
+    keys = [*ids, "service", *times, "route", "status", "level", "msg", "host", "pid"]
+    order, separators = rng.sample(range(len(keys)), len(keys)), rng.choice([(",", ":"), (", ", ": ")])
+    routes = ["/cart", "/checkout", "/api/v1/users/42", "/search?q=shoes", "/health"]
+    messages = ["request completed", *rng.sample(['said "no"', "größe", "C:\\temp", "done"], 2)]
+    encode = json.JSONEncoder(separators=separators, ensure_ascii=rng.random() < 0.5).encode
+    traces = 0
+    with (
+        path.open("w") as jsonl,
+        path.with_suffix(".logfmt").open("w") as logfmt,
+        path.with_suffix(".cri").open("w") as cri,
+    ):
+        for start, end, trace, service, caller, span in span_fields(path, lines, seed):
+            traces += not caller
+            length = (datetime.fromisoformat(end) - datetime.fromisoformat(start)) // timedelta(
+                milliseconds=1
+            )
+            values = [
+                trace,
+                span,
+                caller or None,
+                service,
+                *([end, length] if "time" in times else [start, end]),
+            ]
+            values += [rng.choice(routes), 200, "info", rng.choice(messages), "node-3", 4242]
+            record = {keys[at]: values[at] for at in order}
+            jsonl.write(line := encode(record) + "\n")
+            cri.write(f"{end} stdout F {line}")
+            pairs = (
+                f"{key}={json.dumps(own) if key == 'msg' else own}"
+                for key, own in record.items()
+                if own is not None
+            )
+            logfmt.write(" ".join(pairs) + "\n")
+    return Log(path, traces, keys[0], keys[1:8])

@@ -1,0 +1,264 @@
+"""Every format, output and interface beside its peer, with the output checked."""
+
+import json
+import os
+import re
+import shutil
+import sqlite3
+import statistics
+import subprocess
+import tempfile
+import time
+from collections.abc import Callable, Iterator
+from contextlib import ExitStack, closing
+from functools import partial
+from pathlib import Path
+from typing import NamedTuple
+
+import duckdb
+
+from benchmarks import peers, shapes
+from benchmarks.bench import REFERENCE, STREAMER, WORKLOADS, Bench, Command, peak_megabytes, run
+from tests.databases import MySql, Postgres, PostgresServer, Server
+
+_WAIT = 2
+_ITER_ROWS = """import sys, streamer
+batches = streamer.iter_rows(streamer.CsvJob(input=sys.argv[1]))
+print(sum(int(row["qty"]) for batch in batches for row in batch.rows), file=open(sys.argv[2], "w"))"""
+_DICT_READER = """import csv, sys
+rows = csv.DictReader(open(sys.argv[1], newline="", encoding="utf-8"), delimiter=sys.argv[2])
+sum(int(row["qty"]) for row in rows)"""
+
+
+class Case(NamedTuple):
+    name: str
+    peer: str
+    ours: Command
+    theirs: Command
+    is_right: Callable[[], bool]  # of what ours has left
+    reset: Callable[[], object] = lambda: None
+    lines: int = 0  # For a daemon, which is timed until it has written so many, less its wait.
+
+
+def _log_cases(bench: Bench, size: int, out: Path) -> Iterator[Case]:
+    jsonl, database, state = out / "out.jsonl", out / "out.db", out / "state"
+    plain, answer = bench.workload("traces", size, ".log")
+
+    def has_lines(count: int) -> Callable[[], bool]:
+        return lambda: int(run(["wc", "-l", jsonl]).split()[0]) == count
+
+    def has_spans() -> bool:
+        with closing(sqlite3.connect(database)) as connection:
+            counts = "SELECT (SELECT count(*) FROM traces), (SELECT count(*) FROM spans)"
+            return bool(connection.execute(counts).fetchone() == (answer["traces"], size))
+
+    yield Case(
+        "Five-field log",
+        "`reference.py`",
+        [STREAMER, "-q", plain, "-o", jsonl],
+        [*REFERENCE, jsonl, plain],
+        lambda: json.loads(run([*WORKLOADS, "digest", jsonl])) == answer,
+    )
+    release = peers.release(bench)
+    for name, options, check in (
+        ("SQLite", ["-o", database], has_spans),
+        ("OTLP", ["-o", jsonl, "--emit", "otlp"], has_lines(answer["traces"])),
+    ):
+        yield Case(
+            f"Traces to {name}",
+            "0.1.0",
+            [STREAMER, "-q", plain, *options],
+            [release, "-q", plain, *options],
+            check,
+        )
+
+    log = shapes.log(bench.work, size, bench.seed)
+    keep = [f"--keep={key}" for key in log.other_keys[-2:]]
+    as_json, is_whole = [STREAMER, "-q", log.path, "-o", jsonl], has_lines(log.traces)
+    yield Case(
+        "JSON log with two `--keep`", "DuckDB", [*as_json, *keep], peers.duckdb_traces(log, jsonl), is_whole
+    )
+    events, counts = bench.workload("events", size, ".log")
+    for name, path, check in (
+        ("logfmt", log.path.with_suffix(".logfmt"), is_whole),
+        ("JSON in CRI", log.path.with_suffix(".cri"), is_whole),
+        ("Text events", events, has_lines(counts["traces"])),
+    ):
+        yield Case(name, "our JSON", [STREAMER, "-q", path, "-o", jsonl], as_json, check)
+    following = ["--follow", "--wait", f"{_WAIT}s", "--state", state]
+    theirs = peers.syslog_ng(log, jsonl, state, _WAIT)
+    yield Case(
+        "Daemon on a JSON backlog",
+        "syslog-ng",
+        [*as_json, *following],
+        theirs,
+        is_whole,
+        state.mkdir,
+        log.traces,
+    )
+
+
+def _file_cases(bench: Bench, table: shapes.Table, out: Path) -> Iterator[Case]:
+    jsonl, parquet, source = out / "out.jsonl", out / "out.parquet", peers.duckdb_source(table)
+    typed = ["csv", "-q", "--schema", table.schema]
+
+    def has(rows: str, wanted: tuple[int, ...] = (table.rows, table.qty)) -> Callable[[], bool]:
+        return lambda: (
+            duckdb.sql(f"SELECT count(*), sum(qty::INT) FROM {rows}").fetchall()[0][: len(wanted)] == wanted
+        )
+
+    def copy(query: str) -> Command:
+        return peers.duckdb(f"COPY ({query}) TO '{jsonl}' (FORMAT json)")
+
+    is_whole, ours = has(f"read_json('{jsonl}')"), [STREAMER, *typed, table.path, "-o"]
+    yield Case("Typed CSV to JSON", "DuckDB", [*ours, jsonl], copy(f"FROM {source}"), is_whole)
+    exact = peers.duckdb_source(table, number="DECIMAL(38,18)")
+    theirs = peers.duckdb(f"COPY (FROM {exact}) TO '{parquet}' (FORMAT parquet)")
+    yield Case("Typed CSV to Parquet", "DuckDB", [*ours, parquet], theirs, has(f"'{parquet}'"))
+    yield Case(
+        "`streamer schema`",
+        "DuckDB",
+        ["sh", "-c", f'exec "$@" >{jsonl}', "sh", STREAMER, "schema", "-q", table.path],
+        peers.duckdb(f"CREATE TABLE t AS FROM sniff_csv('{table.path}', sample_size = -1)"),
+        lambda: {own["name"]: own["type"] for own in json.loads(jsonl.read_text())["fields"]} == table.types,
+    )
+    folder = shapes.pieces(table, 100)
+    yield Case(
+        "Files of 100 rows (a fifth of the records)",
+        "DuckDB",
+        [STREAMER, *typed, folder, "--table", "t", "-o", jsonl],
+        copy(f"FROM {peers.duckdb_source(table, folder / '*.csv')}"),
+        has(f"read_json('{jsonl}')", (table.rows // 5,)),
+    )
+    yield Case(
+        "`--group-by`",
+        "DuckDB",
+        [*ours, jsonl, "--group-by", "shop"],
+        copy(f"SELECT shop AS id, list(t ORDER BY t.id) AS rows FROM {source} t GROUP BY shop"),
+        has(
+            f"(SELECT unnest(rows).qty AS qty FROM read_json('{jsonl}', columns = {{rows: 'STRUCT(qty INT)[]'}}))"
+        ),
+    )
+    yield Case(
+        "`iter_rows`",
+        "`csv.DictReader`",
+        peers.python(_ITER_ROWS, table.path, jsonl),
+        peers.python(_DICT_READER, table.path, table.separator),
+        lambda: int(jsonl.read_text()) == table.qty,
+    )
+    piped = ["sh", "-c", f'exec "$@" <{table.path}', "sh"]
+    following = [*typed, "--key", "id", "--follow", "--state", out / "state", "-o", jsonl]
+    theirs = [*piped, peers.release(bench), *following]
+    yield Case(
+        "Daemon on CSV with a schema and a key", "0.1.0", [*piped, STREAMER, *following], theirs, is_whole
+    )
+
+
+def _database_cases(table: shapes.Table, out: Path) -> Iterator[Case]:
+    """Each peer fills the table that streamer would make."""
+    ours = [STREAMER, "csv", "-q", table.path, "--schema", table.schema, "--key", "id", "--table", "t", "-o"]
+    total, right = "SELECT count(*), sum(qty) FROM t", [(table.rows, table.qty)]
+    first = [*ours[:3], min(shapes.pieces(table, 100).iterdir()), *ours[4:]]
+
+    def in_sqlite(sql: str) -> list[tuple[str]]:
+        with closing(sqlite3.connect(out / "out.db")) as connection:
+            return connection.execute(sql).fetchall()
+
+    _empty(out)
+    run([*first, out / "out.db"])
+    theirs = peers.sqlite_import(table, out / "out.db", in_sqlite("SELECT sql FROM sqlite_master")[0][0])
+    yield Case(
+        "CSV with a key to SQLite",
+        "`sqlite3 .import`",
+        [*ours, out / "out.db"],
+        theirs,
+        lambda: in_sqlite(total) == right,
+    )
+
+    with ExitStack() as cleanup:
+        server = Server(
+            cleanup.enter_context(tempfile.TemporaryDirectory()), ["--innodb-buffer-pool-size=1G"]
+        )
+        cleanup.callback(server.stop)
+        mysql, drop = MySql(server.url, "bench"), "DROP TABLE IF EXISTS t"
+        run([*first, mysql.url])
+        [(_, definition)] = mysql.sql("SET sql_mode = ''", "SHOW CREATE TABLE t")
+        for name, before, in_peer in (
+            ("a new MariaDB table", [], f"{definition};"),
+            ("one that exists", [definition], ""),
+        ):
+            theirs = peers.load_data(table, server.port, mysql.name, in_peer)
+            reset = partial(mysql.sql, drop, *before)
+            yield Case(
+                f"The same to {name}",
+                "`LOAD DATA LOCAL`",
+                [*ours, mysql.url],
+                theirs,
+                lambda: mysql.sql(total) == right,
+                reset,
+            )
+
+    with ExitStack() as cleanup:
+        other = PostgresServer(cleanup.enter_context(tempfile.TemporaryDirectory()), ["shared_buffers=1GB"])
+        cleanup.callback(other.stop)
+        postgres = Postgres(other.url, "bench")
+        run([*first, postgres.url])
+        columns = postgres.sql(
+            "SELECT column_name, data_type FROM information_schema.columns WHERE table_name = 't' "
+            "ORDER BY ordinal_position"
+        )
+        definition = f"CREATE TABLE t ({', '.join(map(' '.join, columns))}, PRIMARY KEY (id))"
+        yield Case(
+            "The same to PostgreSQL",
+            "`psql \\copy`",
+            [*ours, postgres.url],
+            peers.psql_copy(table, postgres.url, definition),
+            lambda: postgres.sql(total) == right,
+            partial(postgres.sql, drop, "CHECKPOINT", as_root=True),
+        )
+
+
+def _empty(folder: Path) -> None:
+    shutil.rmtree(folder, ignore_errors=True)
+    folder.mkdir()
+
+
+def _seconds(case: Case, command: Command, out: Path) -> float:
+    _empty(out)
+    case.reset()
+    os.sync()
+    began = time.perf_counter()
+    if not case.lines:
+        run(command)
+        return time.perf_counter() - began
+    (out / "out.jsonl").touch()
+    with (out / "out.jsonl").open("rb") as written, subprocess.Popen(list(map(str, command))) as daemon:
+        left = case.lines
+        while (left := left - written.read().count(b"\n")) > 0 and daemon.poll() is None:
+            time.sleep(0.05)
+        daemon.kill()
+    return time.perf_counter() - began - _WAIT
+
+
+def wide(bench: Bench) -> None:
+    out = bench.work / "out"
+    for size in bench.sizes:
+        print(
+            f"\n| {size:,} records, seed {bench.seed} | Peer | Peer, s | streamer, s | Times as fast | MB |"
+        )
+        table = shapes.table(bench.work, size, bench.seed)
+        groups = _log_cases(bench, size, out), _file_cases(bench, table, out), _database_cases(table, out)
+        for case in (case for group in groups for case in group if re.search(bench.only, case.name)):
+            turns = [
+                [_seconds(case, own, out) for own in (case.theirs, case.ours)] for _ in range(bench.runs)
+            ]
+            if not case.is_right():
+                raise SystemExit(f"{case.name}: the output is wrong")
+            theirs, ours = map(statistics.median, zip(*turns, strict=True))
+            _empty(out)
+            case.reset()
+            memory = peak_megabytes(case.ours, ours + _WAIT if case.lines else None)
+            print(
+                f"| {case.name} | {case.peer} | {theirs:.2f} | {ours:.2f} | {theirs / ours:.2f} | {memory:.0f} |",
+                flush=True,
+            )

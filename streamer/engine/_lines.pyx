@@ -1,0 +1,131 @@
+# cython: language_level=3, boundscheck=False, wraparound=False
+"""The compiled twins of the functions in `sorting.py`."""
+
+from cpython cimport array
+from cpython.bytes cimport PyBytes_AS_STRING, PyBytes_FromStringAndSize
+from libc.stdint cimport uint32_t, uint64_t
+from libc.string cimport memchr, memcpy
+
+import array
+import os
+
+cdef array.array U32 = array.array("I"), U64 = array.array("Q")
+cdef uint64_t SCRAMBLE = int.from_bytes(os.urandom(8)) | 1  # so that no input can be made to fill one slot
+
+
+def is_utf8(bytes data not None):
+    cdef const unsigned char* p = data
+    cdef const unsigned char* stop = p + len(data)
+    cdef uint64_t[2] words
+    cdef int size, at
+    while p < stop:
+        if stop - p >= 16:
+            memcpy(words, p, 16)
+            if not (words[0] | words[1]) & <uint64_t>0x8080808080808080ULL:
+                p += 16
+                continue
+        while p < stop and p[0] < 0x80:
+            p += 1
+        if p == stop:
+            break
+        size = 2 if p[0] < 0xE0 else 3 if p[0] < 0xF0 else 4
+        if not 0xC2 <= p[0] <= 0xF4 or stop - p < size:
+            return False
+        for at in range(1, size):
+            if p[at] & 0xC0 != 0x80:
+                return False
+        if p[0] == 0xE0 and p[1] < 0xA0 or p[0] == 0xF0 and p[1] < 0x90:  # longer than it need be
+            return False
+        if p[0] == 0xED and p[1] >= 0xA0 or p[0] == 0xF4 and p[1] >= 0x90:  # a surrogate, or past the last
+            return False
+        p += size
+    return True
+
+
+def by_key(array.array keys not None):
+    cdef uint32_t count = len(keys), groups = 0, i
+    cdef int bits = (2 * <object>count).bit_length() + 1
+    cdef array.array table = array.clone(U32, <size_t>1 << bits, True), numbers = array.clone(U32, count, False)
+    cdef array.array bounds = array.clone(U32, count + 1, True), members = array.clone(U32, count, False)
+    cdef unsigned int* slots = table.data.as_uints  # the position of a key's first, plus one
+    cdef unsigned int* group = numbers.data.as_uints
+    cdef unsigned long long* key = keys.data.as_ulonglongs
+    cdef size_t at
+    for i in range(count):
+        at = key[i] * SCRAMBLE >> (64 - bits)
+        while slots[at] and key[slots[at] - 1] != key[i]:
+            at = (at + 1) & ((<size_t>1 << bits) - 1)
+        if not slots[at]:
+            slots[at], group[i] = i + 1, groups
+            groups += 1
+        group[i] = group[slots[at] - 1]
+        bounds.data.as_uints[group[i]] += 1
+    for i in range(groups):
+        bounds.data.as_uints[i + 1] += bounds.data.as_uints[i]
+    for i in reversed(range(count)):
+        bounds.data.as_uints[group[i]] -= 1
+        members.data.as_uints[bounds.data.as_uints[group[i]]] = i
+    array.resize(bounds, groups + 1)
+    return members, bounds
+
+
+def taken(array.array values not None, array.array positions not None):
+    cdef array.array result = array.clone(values, len(positions), False)
+    cdef Py_ssize_t at
+    if values.itemsize == 8:
+        for at in range(len(positions)):
+            result.data.as_ulonglongs[at] = values.data.as_ulonglongs[positions.data.as_uints[at]]
+    else:
+        for at in range(len(positions)):
+            result.data.as_uints[at] = values.data.as_uints[positions.data.as_uints[at]]
+    return result
+
+
+cdef array.array line_bounds(bytes data):
+    cdef const char* first = data
+    cdef const char* p = first
+    cdef const char* stop = first + len(data)
+    cdef const char* lf = NULL
+    cdef const char* cr = NULL
+    cdef array.array bounds = array.clone(U64, 1, True)
+    cdef size_t count = 0
+    while p < stop:
+        if lf < p:
+            lf = <const char*>memchr(p, 10, stop - p)
+            lf = lf if lf else stop - 1
+        if cr < p:
+            cr = <const char*>memchr(p, 13, stop - p)
+            cr = cr if cr else stop
+        p = cr + 1 if cr < lf and (cr + 1 < lf or lf[0] != 10) else lf + 1
+        count += 1
+        array.resize_smart(bounds, count + 1)
+        bounds.data.as_ulonglongs[count] = p - first
+    return bounds
+
+
+def picked(lines, array.array indexes not None, array.array bounds not None):
+    cdef bytes data = lines.data, text, own
+    cdef array.array starts = line_bounds(data)
+    cdef bint is_range = isinstance(lines.places, range)
+    cdef array.array places = U64 if is_range else array.array("Q", lines.places)
+    cdef uint64_t first_place = lines.places.start if is_range else 0, place
+    cdef unsigned long long* start = starts.data.as_ulonglongs
+    cdef list texts = [], numbers = []
+    cdef size_t group, at, first, stop, line, size
+    cdef char* out
+    for group in range(len(bounds) - 1):
+        first, stop, size = bounds.data.as_uints[group], bounds.data.as_uints[group + 1], 0
+        for at in range(first, stop):
+            line = indexes.data.as_uints[at]
+            size += start[line + 1] - start[line]
+        text, own = PyBytes_FromStringAndSize(NULL, size), PyBytes_FromStringAndSize(NULL, 8 * (stop - first))
+        out = PyBytes_AS_STRING(text)
+        for at in range(first, stop):
+            line = indexes.data.as_uints[at]
+            memcpy(out, <const char*>data + start[line], start[line + 1] - start[line])
+            out += start[line + 1] - start[line]
+            place = first_place + line if is_range else places.data.as_ulonglongs[line]
+            memcpy(PyBytes_AS_STRING(own) + 8 * (at - first), &place, 8)
+        texts.append(text)
+        numbers.append(own)
+    return texts, numbers

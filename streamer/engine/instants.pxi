@@ -1,0 +1,67 @@
+# Reading an ISO 8601 time, as `traces/times.py` does.
+
+include "calendar.pxi"
+
+cdef struct Minute:  # the last time read, up to its minute: most lines share it
+    unsigned char text[16]
+    int64_t seconds
+
+
+cdef bint read_minute(Bytes p, Minute* minute) noexcept:
+    cdef int year = 100 * two_digits(p) + two_digits(p + 2), month = two_digits(p + 5), day = two_digits(p + 8)
+    cdef int hour = two_digits(p + 11), minutes = two_digits(p + 14)
+    if p[4] != b"-" or p[7] != b"-" or p[10] not in b"T " or p[13] != b":":
+        return False
+    if not is_day(year, month, day) or hour > 23 or minutes > 59:
+        return False
+    minute.seconds = ((days_since_1970(year, month, day) * 24 + hour) * 60 + minutes) * 60
+    memcpy(minute.text, p, 16)
+    return True
+
+
+cdef inline Bytes read_time(Bytes p, Bytes stop, Minute* minute, int64_t* instant) noexcept:
+    if stop - p < 20 or (memcmp(p, minute.text, 16) and not read_minute(p, minute)):
+        return NULL
+    cdef int second = two_digits(p + 17), micros = 0, unit = 100000, sign, hours, minutes = 0
+    if p[16] != b":" or second > 59:
+        return NULL
+    p += 19
+    if p[0] in b".," and is_digit(p[1]):
+        p += 1
+        while is_digit(p[0]):
+            micros += (p[0] - 48) * unit
+            unit //= 10
+            p += 1
+    if p[0] == b"Z":
+        p += 1
+    elif p[0] in b"+-":
+        sign, hours = 1 if p[0] == b"+" else -1, two_digits(p + 1)
+        if hours > 23:
+            return NULL
+        p += 3
+        if p[0] == b":" or is_digit(p[0]):
+            p += p[0] == b":"
+            minutes = two_digits(p)
+            if minutes > 59:
+                return NULL
+            p += 2
+        second -= sign * (hours * 60 + minutes) * 60
+    instant[0] = (minute.seconds + second) * 1000000 + micros
+    return p
+
+
+cdef inline int decimals_of(Bytes time, size_t size) noexcept:
+    cdef size_t at = 20
+    while at < size and time[19] in b".," and is_digit(time[at]):
+        at += 1
+    return at - 20
+
+
+cdef inline int64_t nanoseconds_of(Bytes time, size_t size, int64_t microseconds) noexcept:
+    """-1 unless it is from 1970 to 2255."""
+    cdef int at, decimals = decimals_of(time, size)
+    if not 0 <= microseconds < 9000000000000000LL:
+        return -1
+    for at in range(6, 9):
+        microseconds = 10 * microseconds + (time[20 + at] - 48 if at < decimals else 0)
+    return microseconds

@@ -1,0 +1,100 @@
+# Writing JSON just as msgspec does.
+
+from cpython.bytearray cimport PyByteArray_AS_STRING, PyByteArray_Resize
+from libc.string cimport memcmp, memcpy, strlen
+
+ctypedef const unsigned char* Bytes
+
+cdef struct Name:
+    Bytes text
+    size_t size
+
+# For each byte, 0 or the letter of its escape.
+cdef unsigned char[256] ESCAPES = [
+    dict(zip(b'\b\t\n\f\r"\\', b'btnfr"\\')).get(b, 117 * (b < 32)) for b in range(256)
+]
+
+
+cdef inline Name name_in(bytes text) noexcept:
+    return Name(text, len(text))
+
+
+cdef inline bint is_same(Name one, Name other) noexcept:
+    return one.size == other.size and (not one.size or not memcmp(one.text, other.text, one.size))
+
+
+cdef inline bint skips(Name* rest, const char* start) noexcept:
+    """Whether it starts so. If it does, that is taken off."""
+    cdef size_t size = strlen(start)
+    if rest.size < size or memcmp(rest.text, start, size):
+        return False
+    rest[0] = Name(rest.text + size, rest.size - size)
+    return True
+
+
+cdef inline Name take_json_text(Name* rest) noexcept:
+    """What is left of a string in valid JSON, with its escapes. The closing quote is taken off too."""
+    cdef size_t size = 0
+    while size < rest.size and rest.text[size] != b'"':
+        size += 1 + (rest.text[size] == b"\\")
+    cdef Name text = Name(rest.text, min(size, rest.size))
+    size = min(size + 1, rest.size)
+    rest[0] = Name(rest.text + size, rest.size - size)
+    return text
+
+
+cdef inline char* room_in(bytearray output, size_t used, size_t more) except NULL:
+    if used + more > <size_t>len(output):
+        PyByteArray_Resize(output, used + more + used // 2)
+    return PyByteArray_AS_STRING(output) + used
+
+
+cdef inline char* put(char* out, const char* markup) noexcept:
+    cdef size_t size = strlen(markup)
+    memcpy(out, markup, size)
+    return out + size
+
+
+cdef inline char* put_name(char* out, const char* markup, Name name) noexcept:
+    out = put(out, markup)
+    if name.size:
+        memcpy(out, name.text, name.size)
+    return out + name.size
+
+
+cdef inline char* put_escaped(char* out, const char* markup, Name name) noexcept:
+    """It may take six bytes for each."""
+    cdef size_t at
+    cdef unsigned char c, any = 0
+    for at in range(name.size):
+        c = name.text[at]
+        any |= (c < 32) | (c == 34) | (c == 92)
+    if not any:
+        return put_name(out, markup, name)
+    out = put(out, markup)
+    for at in range(name.size):
+        c = name.text[at]
+        if ESCAPES[c]:
+            out[0], out[1] = b"\\", ESCAPES[c]
+            out = put_hex(out + 2, c, 4) if ESCAPES[c] == b"u" else out + 2
+        else:
+            out[0] = c
+            out += 1
+    return out
+
+
+cdef inline char* put_hex(char* out, unsigned long long number, int count) noexcept:
+    cdef int at
+    for at in range(count):
+        out[at] = (<const char*>b"0123456789abcdef")[number >> 4 * (count - 1 - at) & 15]
+    return out + count
+
+
+cdef inline char* put_number(char* out, const char* markup, unsigned long long number) noexcept:
+    cdef char[20] digits
+    cdef int count = 0
+    while number or not count:
+        count += 1
+        digits[20 - count] = 48 + number % 10
+        number //= 10
+    return put_name(out, markup, Name(<Bytes>digits + 20 - count, count))

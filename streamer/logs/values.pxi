@@ -1,0 +1,219 @@
+# From a line of JSON or logfmt to its keys and values. Each function gives NULL or False if it is not ordinary.
+
+cdef enum:
+    MOST_VALUES = 200
+    DEEPEST = 20
+    LONGEST_LINE = 30000
+
+cdef enum Kind:
+    ABSENT, STRING, INTEGER, DECIMAL, TRUE, FALSE, OTHER
+
+cdef struct Value:
+    Name text  # without its quotes and escapes
+    Kind kind
+
+cdef struct Record:
+    Value values[MOST_VALUES]
+    int count
+    char keys[2 * LONGEST_LINE]  # each followed by 1, or by 2 for an object, which ends with 3
+    char spare[2 * LONGEST_LINE]  # for values that are not in the line as they stand
+    char* keys_end
+    char* spare_end
+
+cdef unsigned char[256] IS_PLAIN = [b >= 32 and b not in b'"\\' for b in range(256)]
+cdef unsigned char[256] IS_IN_KEY = [chr(b).isascii() and (chr(b).isalnum() or b in b"_.@-") for b in range(256)]
+cdef unsigned char[256] UNESCAPED = [dict(zip(b'btnfr"\\/', b'\b\t\n\f\r"\\/')).get(b, 0) for b in range(256)]
+cdef signed char[256] HEX = [int(chr(b), 16) if b in b"0123456789abcdefABCDEF" else -1 for b in range(256)]
+
+
+cdef inline Bytes skip_spaces(Bytes p) noexcept:
+    while p[0] == b" ":
+        p += 1
+    return p
+
+
+cdef inline Bytes skip_plain(Bytes p, Bytes stop) noexcept:
+    """Eight bytes at a time, while none is a quote, a backslash or under a space."""
+    cdef uint64_t word, ones = 0x0101010101010101ULL
+    while stop - p >= 8:
+        memcpy(&word, p, 8)
+        if (((word ^ 34 * ones) - ones) | ((word ^ 92 * ones) - ones) | (word - 32 * ones)) & ~word & 128 * ones:
+            break
+        p += 8
+    while IS_PLAIN[p[0]]:
+        p += 1
+    return p
+
+
+cdef inline Bytes skip_digits(Bytes p) noexcept:
+    """From 1 to 30 of them."""
+    cdef Bytes first = p
+    while is_digit(p[0]):
+        p += 1
+    return p if 0 < p - first <= 30 else NULL
+
+
+cdef inline int read_code(Bytes p) noexcept:
+    cdef int code = 0, at
+    for at in range(2, 6):
+        if p[0] != b"\\" or p[1] != b"u" or HEX[p[at]] < 0:
+            return -1
+        code = code << 4 | HEX[p[at]]
+    return code
+
+
+cdef Bytes read_escape(Bytes p, Record* record) noexcept:
+    cdef int code = UNESCAPED[p[1]] if UNESCAPED[p[1]] else read_code(p), size, at
+    if code < 0 or 0xDC00 <= code < 0xE000:
+        return NULL
+    p += 6 if p[1] == b"u" else 2
+    if 0xD800 <= code < 0xDC00:
+        if not 0xDC00 <= read_code(p) < 0xE000:
+            return NULL
+        code = 0x10000 + (code - 0xD800 << 10) + read_code(p) - 0xDC00
+        p += 6
+    size = 1 + (code >= 0x80) + (code >= 0x800) + (code >= 0x10000)
+    for at in reversed(range(1, size)):
+        record.spare_end[at] = 0x80 | code & 63
+        code >>= 6
+    record.spare_end[0] = code | (0xF00 >> size & 0xFF if size > 1 else 0)
+    record.spare_end += size
+    return p
+
+
+cdef inline Bytes read_string(Bytes p, Bytes stop, Record* record, Value* value) noexcept:
+    """From after its opening quote."""
+    cdef Bytes end = skip_plain(p, stop)
+    cdef char* first = record.spare_end
+    value[0] = Value(Name(p, end - p), STRING)
+    while end[0] == b"\\":
+        record.spare_end = put_name(record.spare_end, b"", Name(p, end - p))
+        p = read_escape(end, record)
+        if not p:
+            return NULL
+        end = skip_plain(p, stop)
+    if record.spare_end != first:
+        record.spare_end = put_name(record.spare_end, b"", Name(p, end - p)) + 1
+        (record.spare_end - 1)[0] = 0
+        value.text = Name(<Bytes>first, record.spare_end - 1 - first)
+    return end + 1 if end[0] == b'"' else NULL
+
+
+cdef inline Bytes read_number(Bytes p, Value* value) noexcept:
+    cdef Bytes first = p + (p[0] == b"-")
+    cdef Bytes end = skip_digits(first)
+    if not end or (first[0] == b"0" and end - first > 1):
+        return NULL
+    value.kind = DECIMAL if end[0] == b"." else INTEGER if end - first < 20 and (first == p or first[0] != b"0") else OTHER
+    end = skip_digits(end + 1) if end[0] == b"." else end
+    if end and end[0] in b"eE":
+        first, value.kind = end + 1 + (end[1] in b"+-"), OTHER
+        end = skip_digits(first)
+        end = end if end and end - first <= 3 else NULL
+    value.text = Name(p, end - p if end else 0)
+    return end
+
+
+cdef Bytes read_value(Bytes p, Bytes stop, Record* record, Value* value, int depth) noexcept:
+    """Any but an object whose keys count."""
+    cdef Name rest = Name(p, stop - p)
+    cdef Value item
+    if p[0] == b'"':
+        return read_string(p + 1, stop, record, value)
+    if is_digit(p[0]) or p[0] == b"-":
+        return read_number(p, value)
+    value[0] = Value(Name(p, 4 + (p[0] == b"f")), TRUE if p[0] == b"t" else FALSE if p[0] == b"f" else ABSENT if p[0] == b"n" else OTHER)
+    if skips(&rest, b"null") or skips(&rest, b"true") or skips(&rest, b"false"):
+        return rest.text
+    if p[0] == b"{":
+        return read_object(p, stop, record, depth + 1, False)
+    if p[0] != b"[" or depth >= DEEPEST:
+        return NULL
+    p = skip_spaces(p + 1)
+    if p[0] == b"]":
+        return p + 1
+    while True:
+        p = read_value(p, stop, record, &item, depth + 1)
+        p = skip_spaces(p) if p else NULL
+        if not p or p[0] != b",":
+            return p + 1 if p and p[0] == b"]" else NULL
+        p = skip_spaces(p + 1)
+
+
+cdef Bytes read_object(Bytes p, Bytes stop, Record* record, int depth, bint counts) noexcept:
+    cdef Bytes end
+    cdef Value other
+    p = skip_spaces(p + 1)
+    if p[0] == b"}" or depth > DEEPEST:
+        return p + 1 if p[0] == b"}" else NULL
+    while p[0] == b'"' and record.count < MOST_VALUES:
+        end = skip_plain(p + 1, stop)
+        if counts:
+            record.keys_end = put_name(record.keys_end, b"", Name(p + 1, end - p - 1))
+        p = skip_spaces(end + 1) if end[0] == b'"' else end
+        if p[0] != b":":
+            return NULL
+        p = skip_spaces(p + 1)
+        if not counts:
+            p = read_value(p, stop, record, &other, depth)
+        elif p[0] == b"{":
+            record.keys_end = put(record.keys_end, b"\2")
+            p = read_object(p, stop, record, depth + 1, True)
+            record.keys_end = put(record.keys_end, b"\3")
+        else:
+            record.keys_end = put(record.keys_end, b"\1")
+            p = read_value(p, stop, record, &record.values[record.count], depth)
+            record.count += 1
+        p = skip_spaces(p) if p else NULL
+        if not p or p[0] != b",":
+            return p + 1 if p and p[0] == b"}" else NULL
+        p = skip_spaces(p + 1)
+    return NULL
+
+
+cdef inline bint read_json(Bytes p, Bytes stop, Record* record) noexcept:
+    p = read_object(p, stop, record, 0, True) if p[0] == b"{" else NULL
+    return p != NULL and skip_spaces(p) == stop
+
+
+cdef bint read_logfmt(Bytes p, Bytes stop, Record* record) noexcept:
+    cdef Bytes first
+    while p < stop and record.count < MOST_VALUES:
+        first = p
+        while IS_IN_KEY[p[0]]:
+            p += 1
+        if p == first or p[0] != b"=" or p[1] == b"'":
+            return False
+        record.keys_end = put(put_name(record.keys_end, b"", Name(first, p - first)), b"\1")
+        first = p = p + 1
+        if p[0] == b'"':
+            p = read_string(p + 1, stop, record, &record.values[record.count])
+        else:
+            while 32 < p[0] < 127:
+                p += 1
+            record.values[record.count] = Value(Name(first, p - first), STRING)
+        if not p or (p < stop and p[0] != b" "):
+            return False
+        record.count += 1
+        p = skip_spaces(p)
+    return p == stop and record.count > 1
+
+
+cdef bint read_shape(Bytes p, Bytes stop, Record* record) noexcept:
+    """In place of its keys, a text line with each digit as 0, and each long id in hex as bytes of 1."""
+    cdef Py_ssize_t size = stop - p, at, run = 0, letters = 0, dashes = 0
+    cdef unsigned char c
+    for at in range(size + 1):
+        c = p[at]
+        if at < size and c < 32 and c != 9:
+            return False
+        record.keys[at] = 48 if is_digit(c) else c
+        if is_digit(c) or 97 <= c <= 102 or (c == 45 and dashes < 4 and run == 8 + 5 * dashes):
+            run, letters, dashes = run + 1, letters + (c >= 97), dashes + (c == 45)
+        elif run:
+            if letters and (run == 36 if dashes else run >= 16):
+                for run in range(at - run, at):
+                    record.keys[run] = 45 if p[run] == 45 else 1
+            run = letters = dashes = 0
+    record.keys_end = <char*>record.keys + size
+    return True

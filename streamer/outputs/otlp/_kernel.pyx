@@ -1,0 +1,144 @@
+# cython: language_level=3, boundscheck=False, wraparound=False, cdivision=True
+"""The requests of `encoder.py`, for small trees whose calls have at most a name and an error."""
+
+from cpython.unicode cimport PyUnicode_AsUTF8AndSize
+
+from hashlib import sha256
+
+include "../../engine/writing.pxi"
+include "../../engine/instants.pxi"
+
+cdef enum:
+    MOST_CALLS = 200
+
+cdef struct Id:
+    Name text
+    char hex[32]
+    bint is_hashed
+
+cdef struct Call:
+    Id id
+    Name service, name
+    int64_t start, end
+    int level, kind, parent
+    bint error, is_written
+
+
+cdef inline Name utf8(str text) except *:
+    cdef Py_ssize_t size
+    cdef Bytes start = <Bytes>PyUnicode_AsUTF8AndSize(text, &size)
+    return Name(start, size)
+
+
+cdef int read_id(str text, size_t digits, Id* id) except -1:
+    """0 unless it is too short to be any known form, or is plain hex."""
+    cdef size_t at
+    cdef bint has_value = False
+    cdef bytes digest
+    id.text = utf8(text)
+    id.is_hashed = id.text.size < 16
+    if id.is_hashed:
+        digest = sha256(id.text.text[: id.text.size]).digest()
+        for at in range(digits // 2):
+            put_hex(id.hex + 2 * at, (<Bytes>digest)[at], 2)
+        return 1
+    if id.text.size != 16 and id.text.size != digits:
+        return 0
+    for at in range(id.text.size):
+        if not (is_digit(id.text.text[at]) or 97 <= id.text.text[at] <= 102):
+            return 0
+        has_value |= id.text.text[at] != b"0"
+    put_name(put_hex(id.hex, 0, digits - id.text.size), b"", id.text)
+    return has_value
+
+
+cdef inline int64_t time_of(str text, int64_t microseconds) except -2:
+    cdef Name own = utf8(text)
+    return nanoseconds_of(own.text, own.size, microseconds)
+
+
+cdef char* put_span(char* out, Id* trace, Call* calls, Call* call) noexcept:
+    out = put_name(out, b'{"traceId":"', Name(<Bytes>trace.hex, 32))
+    out = put_name(out, b'","spanId":"', Name(<Bytes>call.id.hex, 16))
+    if call.parent >= 0:
+        out = put_name(out, b'","parentSpanId":"', Name(<Bytes>calls[call.parent].id.hex, 16))
+    out = put_name(out, b'","name":"', call.name) if call.name.size else put_escaped(out, b'","name":"', call.service)
+    out = put_number(out, b'","kind":', call.kind) if call.kind else put(out, b'"')
+    out = put_number(put_number(out, b',"startTimeUnixNano":"', call.start), b'","endTimeUnixNano":"', call.end)
+    out = put(out, b'","attributes":[' if trace.is_hashed or call.id.is_hashed else b'"')
+    if trace.is_hashed:
+        out = put_escaped(out, b'{"key":"streamer.trace_id","value":{"stringValue":"', trace.text)
+        out = put(out, b'"}},' if call.id.is_hashed else b'"}}]')
+    if call.id.is_hashed:
+        out = put(put_escaped(out, b'{"key":"streamer.span_id","value":{"stringValue":"', call.id.text), b'"}}]')
+    return put(out, b',"status":{"code":2}}' if call.error else b"}")
+
+
+cdef char* put_request(char* out, Id* trace, Call* calls, int count, int depth) noexcept:
+    """By service, and then by level."""
+    cdef int[MOST_CALLS] order
+    cdef int level, at, other, done = 0
+    cdef Call* first
+    for level in range(1, depth + 1):
+        for at in range(count):
+            if calls[at].level == level:
+                order[done] = at
+                done += 1
+    out = put(out, b'{"resourceSpans":[')
+    for at in range(count):
+        first = &calls[order[at]]
+        if first.is_written:
+            continue
+        out = put(out, b"," if at else b"")
+        out = put_escaped(out, b'{"resource":{"attributes":[{"key":"service.name","value":{"stringValue":"', first.service)
+        out = put(out, b'"}}]},"scopeSpans":[{"scope":{"name":"streamer"},"spans":[')
+        for other in range(at, count):
+            if is_same(calls[order[other]].service, first.service):
+                calls[order[other]].is_written = True
+                out = put_span(put(out, b"," if other > at else b""), trace, calls, &calls[order[other]])
+        out = put(out, b"]}]}")
+    return put(out, b"]}\n")
+
+
+def requests(linked, request_of):
+    """`request_of(tree)` gives the line of any other tree."""
+    cdef list traces = linked.trace, bounds = linked.bounds, ids = linked.id, levels = linked.level
+    cdef list services = linked.service, starts = linked.start, ends = linked.end, details = linked.details
+    cdef list began = linked.began, ended = linked.ended, kinds = linked.kind
+    cdef bytearray output = bytearray()
+    cdef bytes line
+    cdef Call[MOST_CALLS] calls
+    cdef int[MOST_CALLS + 1] last_at  # each level
+    cdef Call* call
+    cdef Id trace
+    cdef Name rest
+    cdef size_t used = 0, room
+    cdef Py_ssize_t tree, first, count, at
+    cdef int depth
+    cdef bint is_ordinary
+    cdef char* out
+    last_at[0] = -1
+    for tree in range(len(traces)):
+        first, count = bounds[tree], bounds[tree + 1] - bounds[tree]
+        is_ordinary, room, depth = count <= MOST_CALLS and read_id(traces[tree], 32, &trace), 100, 0
+        for at in range(count if is_ordinary else 0):
+            call, rest = &calls[at], utf8(details[first + at])
+            call.service, call.level, call.kind = utf8(services[first + at]), levels[first + at], kinds[first + at]
+            call.start, call.end = time_of(starts[first + at], began[first + at]), time_of(ends[first + at], ended[first + at])
+            call.name = take_json_text(&rest) if skips(&rest, b'{"name":"') else Name(NULL, 0)
+            call.error = skips(&rest, b',"error":true') or skips(&rest, b'{"error":true')
+            call.parent, call.is_written, depth = last_at[call.level - 1], False, max(depth, call.level)
+            last_at[call.level] = at
+            room += 800 + 12 * call.service.size + call.name.size
+            is_ordinary = rest.size <= 1 and min(call.start, call.end) >= 0 and read_id(ids[first + at], 16, &call.id)
+            is_ordinary = is_ordinary and call.id.is_hashed == calls[0].id.is_hashed
+            if not is_ordinary:
+                break
+        if is_ordinary:
+            out = room_in(output, used, room)
+            used += put_request(out, &trace, calls, count, depth) - out
+        else:
+            line = request_of(tree)
+            put_name(room_in(output, used, len(line) + 1), b"", name_in(line))
+            used += len(line)
+    return PyByteArray_AS_STRING(output)[:used]

@@ -1,0 +1,88 @@
+"""The compiled functions of the engine give what their twins do."""
+
+import random
+from array import array
+from contextlib import closing
+
+import pytest
+
+from streamer.engine.records import Lines, is_utf8
+from streamer.engine.sorting import by_key, picked, taken
+from streamer.outputs.sql.sqlite.connection import connect
+from streamer.outputs.trace_tables import sql_times
+from streamer.tables.encoders import JsonArrays
+
+
+def compare_functions(seed):
+    rng = random.Random(seed)
+
+    def same(function, *args):
+        result = function(*args)
+        assert result == function.__wrapped__(*args)
+        return result
+
+    pieces = [
+        b"plain text, long enough",
+        "é€😀".encode(),
+        *(bytes([b]) for b in b"\x80\x8f\x90\x9f\xa0\xbf\xc1\xc2\xe0\xed\xf0\xf4\xf5"),
+    ]
+    for _ in range(20):
+        same(is_utf8, b"".join(rng.choices(pieces, [9, 9] + [1] * 13, k=rng.randrange(5))))
+        same(is_utf8, rng.choice(pieces[-5:]) + b"".join(rng.choices(pieces[2:8], k=rng.randrange(4))))
+    data = b"".join(rng.choices([b"a", b"bc", b"\n", b"\r", b"\r\n"], k=rng.randrange(40)))
+    count = len(data.splitlines())
+    members, bounds = same(
+        by_key, keys := array("Q", [rng.randrange(5) << rng.choice([0, 60]) for _ in range(count)])
+    )
+    same(taken, keys, members)
+    same(
+        picked,
+        Lines(data, rng.choice([range(9, 99), keys, list(keys)])),
+        same(taken, members, members),
+        bounds,
+    )
+    same(sql_times, [rng.randrange(-62135596800 * 10**6, 253402300800 * 10**6) for _ in range(20)])
+
+
+@pytest.mark.parametrize("block", range(3))
+def test_same_results(block):
+    for seed in range(300 * block, 300 * block + 300):
+        compare_functions(seed)
+
+
+def compare_inserts(seed):
+    rng = random.Random(seed)
+    texts = ["", "a", 'q"\\', "größe😀", "\0\x1f\n\t\b", "],[", "null", "\\u0041"]
+    numbers = [
+        "",
+        "0",
+        "-7",
+        "1.5",
+        "-0.25",
+        "0.1",
+        "1e+20",
+        "5e-324",
+        "9223372036854775807",
+        "-9223372036854775808",
+    ]
+    numbers += [
+        repr(rng.uniform(-1, 1) * 10 ** rng.randrange(9)),
+        f"{rng.uniform(0, 1e6):.{rng.randrange(10)}f}",
+    ]
+    rows = rng.choice([1, 499, 1200])
+    data = JsonArrays((False, True)).render([rng.choices(texts, k=rows), rng.choices(numbers, k=rows)])
+    stored = []
+    for is_compiled in (False, True):
+        with closing(connect(":memory:", 1)) as connection:
+            connection.handle *= is_compiled
+            connection.execute("CREATE TABLE t (a, b)")
+            counts = connection.run(
+                lambda count: f"INSERT INTO t VALUES {', '.join(['(?, ?)'] * count)}", 2, data * 2
+            )
+            stored.append((counts, repr(connection.execute("SELECT * FROM t").fetchall())))
+    assert stored[0] == stored[1]
+
+
+def test_rows_reach_sqlite_as_they_do_through_python():
+    for seed in range(40):
+        compare_inserts(seed)

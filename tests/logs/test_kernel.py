@@ -1,0 +1,243 @@
+"""The kernels for logs, for traces that keep all, and for OTLP give the same bytes as Python."""
+
+import json
+import random
+
+import msgspec
+import pytest
+
+from streamer.engine.records import Lines
+from streamer.job import TracesJob
+from streamer.kernel import kernel_in_use
+from streamer.logs.detection import Detection, LogReaders
+from streamer.outputs.otlp import encoder
+from streamer.traces.format import TraceFormat
+from streamer.traces.linking import link
+
+if kernel_in_use() == "python":
+    pytest.skip("the kernel is not built: it needs a C compiler", allow_module_level=True)
+
+from streamer.logs._kernel import Reader
+from streamer.logs.plans import Planner
+from streamer.traces.compiled import CompiledTraceFormat
+
+HEX = "4bf92f3577b34da6a3ce929d0e0e4736"
+IDS = ["a", "b", "c", "d", HEX[:16], "0" + HEX[:15], "00f067aa0ba902b7", "12345678901234567"]
+ODD_IDS = [
+    "0",
+    0,
+    7,
+    "",
+    "-",
+    None,
+    "null",
+    "0x1f",
+    "0" * 16,
+    "0" * 16 + HEX[:16],
+    "req-1",
+    'q"',
+    "é",
+    1.5,
+    True,
+    "Root=1-a",
+]
+TEXTS = [
+    "ok",
+    "ok!",
+    "ok then",
+    'said "no"',
+    "größe 😀",
+    "C:\\x",
+    "a\nb\x01",
+    "/cart?q=1",
+    "GET /a HTTP/1.1",
+    "?",
+    "",
+    "-",
+]
+OPTIONS = [
+    *[{}] * 6,
+    {"keep": ("status", "req.url", "extra")},
+    {"timezone": "Europe/Paris"},
+    {"incomplete": "reject", "keep": ("msg",)},
+    {"time_unit": "ms", "duration_unit": "us"},
+    {"field": ("trace=extra", "trace=trace_id", "duration=took")},
+    {"time_format": "%Y/%m/%d %H:%M:%S"},
+]
+
+
+def moment(rng, oddness):
+    second, fraction = rng.randrange(4), rng.choice(["", ".250", ".250", ".500", ".75", ".123456789"])
+    if rng.random() > oddness:
+        return f"2026-03-14T09:00:0{second}{fraction}Z"
+    clock, epoch = f"09:00:0{second}{fraction}", 1773478800 + second
+    spellings = [
+        f"2026-03-14 {clock}",
+        f"2026-03-14T{clock}+01:00",
+        f"2026/03/14 {clock}",
+        f"2026-02-30T{clock}Z",
+        "soon",
+        5,
+    ]
+    return rng.choice(
+        [*spellings, epoch, epoch + 0.25, epoch * 1000 + 7, str(epoch * 10**9 + 1), f"1969-12-31T{clock}Z"]
+    )
+
+
+def record(rng, oddness):
+    def pick(usual, odd=ODD_IDS):
+        return rng.choice(odd if rng.random() < oddness else usual)
+
+    own = {pick(["trace_id"], ["request_id", "trace", "traceId"]): pick(["t1", HEX, "0" + HEX[1:]])}
+    for key in rng.choice(
+        [
+            ["time"],
+            ["time"],
+            ["start", "end"],
+            ["time", "duration_ms"],
+            ["start", "took"],
+            ["end", "duration"],
+            [],
+        ]
+    ):
+        lengths = pick(
+            [0, 250, 1000.5, "2s", "1.5ms"], [-1, "1m2s", "x", 1e-7, 0.1234567891, "12", 10**18, None]
+        )
+        own[key] = moment(rng, oddness) if key in ("time", "start", "end") else lengths
+    for key, odds, value in (
+        ("span_id", 0.7, pick(IDS)),
+        ("parent_id", 0.3, pick(IDS)),
+        ("service", 0.7, pick(["web", "db"], [*TEXTS, 5])),
+        ("level", 0.7, pick(["info", "ERROR", "warn"], [50, "", None, 1.5, []])),
+        ("msg", 0.9, pick(TEXTS[:3], [*TEXTS, 5, {}, [1, {"a": []}]])),
+        ("status", 0.3, pick([200, 503], ["ERROR", "500", 1e-7, -0.0, False])),
+        ("route", 0.2, pick(["/cart?q=1"], TEXTS)),
+        ("req", 0.1, pick([{"method": "GET", "url": "/a"}], [{}, None, {"id": "abcdef123456789"}])),
+        ("extra", 0.1, pick(["t1", 1.5, True], [{"trace_id": "t2"}, [], 10**30, 0.00000001, -0.5])),
+        *(
+            (key, oddness / 4, rng.choice([*TEXTS, False, "server"]))
+            for key in ("name", "kind", "error", "stack", "operation", "@t")
+        ),
+        ("hostname", oddness, "h"),
+        ("pid", 0.5, 1),
+    ):
+        if rng.random() < odds:
+            own[key] = value
+    return own
+
+
+def text_line(rng, oddness):
+    id = rng.choice(
+        [
+            "t1",
+            f"{rng.getrandbits(128):032x}" if rng.random() < 0.2 else HEX,
+            "7f3c2a10-9b1e-4c55-8a0d-3e5f6a7b8c9d",
+        ]
+    )
+    ids = rng.choice(
+        [f"trace_id={id} span_id={rng.choice(IDS)}", f"[{HEX}-{rng.choice(IDS)}]", f"request_id={id}"]
+    )
+    message = rng.choice(
+        [
+            f"found {rng.randrange(200)} items",
+            f"status={rng.choice([200, 500])} took=1{rng.randrange(9)}ms",
+            'größe "x"',
+        ]
+    )
+    parts = [
+        str(moment(rng, oddness)),
+        rng.choice(["INFO", "ERROR", "[warn]"]),
+        "service=web2",
+        ids,
+        rng.choice([":", "c.e.Cart -", ""]),
+        message,
+    ]
+    if rng.random() < oddness:
+        parts.insert(
+            rng.randrange(1, 6),
+            rng.choice(
+                ["\n\tat a.b(C:1)\n", "2026]", "a->b", HEX, "\x1b[0m", "\nplain\n", "{'a': 1}", "trace_id=t2"]
+            ),
+        )
+    return " ".join(parts)
+
+
+def line(rng, format, oddness):
+    own = record(rng, oddness)
+    if format == "text":
+        text = text_line(rng, oddness)
+    elif format == "jsonl":
+        text = json.dumps(
+            own, ensure_ascii=rng.random() < 0.5, separators=rng.choice([(",", ":"), (", ", " : ")])
+        )
+    else:
+        text = " ".join(
+            f"{key}={value if rng.random() < 0.5 and str(value).isalnum() else json.dumps(value)}"
+            for key, value in own.items()
+        )
+    if rng.random() < oddness / 2:
+        at = rng.randrange(len(text))
+        text = (
+            text[:at]
+            + rng.choice(["", '"', "\\", "\\ud800", "}", " ", ",", "\t", "0", "e", "\0", "'"])
+            + text[at + rng.randrange(2) :]
+        )
+    return text
+
+
+def log(rng, format, is_wrapped, oddness):
+    lines = "\n".join(line(rng, format, oddness) for _ in range(rng.randrange(1, 40))).split("\n")
+    if is_wrapped:
+        marks = [" stdout F ", " stderr F "] * 8 + [" stdout P ", " stdout F:x ", " "] * bool(oddness)
+        lines = [f"{moment(rng, oddness / 4)}{rng.choice(marks)}{own}" for own in lines]
+    end = rng.choice(["\n"] * 8 + ["\r\n", "\r"])
+    return Lines("".join(own + end for own in lines).encode(), range(7, 1 << 32))
+
+
+def extract_for(format, is_wrapped, options):
+    readers = LogReaders(TracesJob(**options), announces=False)
+    detection = Detection(format, "cri" if is_wrapped else None)
+    return readers.detector("app.log", 1773478800, detection).choose(b"", is_last=True)[0]
+
+
+def in_order(extracted):
+    (data, places), lines, rejects = extracted
+    return sorted(zip(places, data.splitlines(), strict=True)), lines, sorted(own[:2] for own in rejects)
+
+
+def compare_logs(seed):
+    rng = random.Random(seed)
+    format, is_wrapped = rng.choice(["jsonl", "jsonl", "logfmt", "text"]), rng.random() < 0.3
+    extract = extract_for(format, is_wrapped, rng.choice(OPTIONS))
+    lines = log(rng, format, is_wrapped, rng.choice([0, 0, 0.03, 0.3]))
+    wanted = extract.in_python(lines)
+    assert in_order(extract(lines)) == in_order(wanted)
+
+    assert CompiledTraceFormat().group(wanted.records, True) == TraceFormat().group(wanted.records, True)
+    linked = link(wanted.records)[1]
+
+    def in_python(tree):
+        try:
+            return msgspec.json.encode(encoder._request(linked, tree)) + b"\n"
+        except encoder._UnfitError:
+            return b""
+
+    assert encoder.requests(linked, in_python) == encoder.requests.__wrapped__(linked, in_python)
+
+
+@pytest.mark.parametrize("block", range(10))
+def test_same_results_on_valid_and_damaged_input(block):
+    for seed in range(200 * block, 200 * block + 200):
+        compare_logs(seed)
+
+
+@pytest.mark.parametrize("is_wrapped", [False, True])
+@pytest.mark.parametrize("format", ["jsonl", "logfmt", "text"])
+def test_the_kernel_takes_most_ordinary_lines(format, is_wrapped):
+    rng, extract = random.Random(1), extract_for(format, is_wrapped, {})
+    taken = lines = 0
+    for _ in range(50):
+        planner = Planner(format, extract.read.likeliest.read.fields, extract.setting)
+        if found := Reader(planner, is_wrapped, True).read(log(rng, format, is_wrapped, 0).data, 0):
+            taken, lines = taken + len(found[1]), lines + found[2]
+    assert taken > 0.7 * lines
