@@ -32,6 +32,7 @@ parser.add_argument("suites", nargs="*", metavar="SUITE", help=", ".join(SUITES)
 parser.add_argument("--runs", type=int, default=3, help="timed runs of each command")
 parser.add_argument("--seed", type=int, default=1, help="for the shapes of wide's inputs")
 parser.add_argument("--sizes", type=int, nargs="+", default=[10_000, 1_000_000], help="records, for wide")
+parser.add_argument("--alone", action="store_true", help="run wide without its peers")
 parser.add_argument("--only", default="", help="a pattern for the names of wide's cases")
 parser.add_argument(
     "--work",
@@ -46,4 +47,4 @@ os.environ.pop("PYTHONPATH", None)  # It would give the first release this one's
 args.work.mkdir(parents=True, exist_ok=True)
 for name in args.suites or SUITES:
     print(f"\n## {name}", flush=True)
-    SUITES[name](Bench(args.work.resolve(), args.runs, args.seed, args.sizes, args.only))
+    SUITES[name](Bench(args.work.resolve(), args.runs, args.seed, args.sizes, args.only, args.alone))

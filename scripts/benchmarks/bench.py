@@ -27,6 +27,7 @@ class Bench:
     seed: int
     sizes: list[int]
     only: str
+    alone: bool
 
     def workload(self, kind: str, size: int, suffix: str) -> tuple[Path, Any]:
         """The file, and the right answer for it."""

@@ -1,6 +1,7 @@
 """Every format, output and interface beside its peer, with the output checked."""
 
 import json
+import math
 import os
 import re
 import shutil
@@ -249,12 +250,11 @@ def wide(bench: Bench) -> None:
         table = shapes.table(bench.work, size, bench.seed)
         groups = _log_cases(bench, size, out), _file_cases(bench, table, out), _database_cases(table, out)
         for case in (case for group in groups for case in group if re.search(bench.only, case.name)):
-            turns = [
-                [_seconds(case, own, out) for own in (case.theirs, case.ours)] for _ in range(bench.runs)
-            ]
+            commands = [case.ours] if bench.alone else [case.theirs, case.ours]
+            turns = [[_seconds(case, own, out) for own in commands] for _ in range(bench.runs)]
             if not case.is_right():
                 raise SystemExit(f"{case.name}: the output is wrong")
-            theirs, ours = map(statistics.median, zip(*turns, strict=True))
+            *_, theirs, ours = math.nan, *map(statistics.median, zip(*turns, strict=True))
             _empty(out)
             case.reset()
             memory = peak_megabytes(case.ours, ours + _WAIT if case.lines else None)

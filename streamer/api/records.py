@@ -7,6 +7,8 @@ from typing import Any
 
 import msgspec
 
+from streamer.engine.worker import call
+
 
 class RowBatch(msgspec.Struct):
     """Valid rows of one table, in input order. A number with a fraction or an exponent is a Decimal."""
@@ -19,4 +21,4 @@ _decode_rows = msgspec.json.Decoder(dict[str, Any], float_hook=Decimal).decode_l
 
 
 def row_batch(table: str, data: bytes) -> RowBatch:
-    return RowBatch(table, _decode_rows(data))
+    return RowBatch(table, call(_decode_rows, (data,)))

@@ -1,5 +1,5 @@
 # cython: language_level=3, boundscheck=False, wraparound=False
-"""The compiled twins of the functions in `sorting.py`."""
+"""The compiled twins of the functions in `sorting.py`, and of `is_utf8` and `count_lines`."""
 
 from cpython cimport array
 from cpython.bytes cimport PyBytes_AS_STRING, PyBytes_FromStringAndSize
@@ -101,6 +101,10 @@ cdef array.array line_bounds(bytes data):
         array.resize_smart(bounds, count + 1)
         bounds.data.as_ulonglongs[count] = p - first
     return bounds
+
+
+def count_lines(bytes data not None):
+    return len(line_bounds(data)) - 1 - (len(data) > 0 and data[len(data) - 1] not in b"\r\n")
 
 
 def picked(lines, array.array indexes not None, array.array bounds not None):

@@ -46,7 +46,10 @@ def find_fragments(format: "TimedFormat", lines: Lines) -> Fragments:
     (count, good, keys, rejects), ends, roles = format.find_times(lines)
     members, bounds = by_key(keys)
     texts, places = picked(lines, taken(good, members), bounds)
-    own_ends, own_roles = taken(ends, members).tolist(), bytes(map(roles.__getitem__, members))
+    own_ends, own_roles = (
+        taken(ends, members).tolist(),
+        bytes(map(roles.__getitem__, members)) if len(set(roles)) > 1 else roles,
+    )
     fragments = [
         Fragment(
             keys[members[a]],

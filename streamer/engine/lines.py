@@ -7,6 +7,7 @@ from typing import NamedTuple
 
 from streamer.engine.protocols import Source
 from streamer.engine.records import EXCERPT_BYTES, MAX_RECORD_BYTES, PLACE_BITS, Extract, Lines
+from streamer.kernel import compiled_in
 
 LINE_END = re.compile(rb"\r\n?|\n")
 MAX_CHUNK_LINES = (
@@ -96,6 +97,7 @@ class Cutter:
         return cut
 
 
+@compiled_in("streamer.engine._lines")
 def count_lines(data: bytes) -> int:
     """How many line ends it has."""
     return data.count(b"\n") + (data.count(b"\r") - data.count(b"\r\n") if b"\r" in data else 0)

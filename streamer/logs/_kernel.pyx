@@ -191,18 +191,18 @@ cdef class Reader:
     cdef bint choose(self, Plan plan) noexcept:
         """For each role, the first of its values that is not empty."""
         cdef long long* choice = plan.choices.data.as_longlongs
-        cdef Value value
+        cdef Value* value
         cdef Py_ssize_t at
         memset(self.chosen, 0, (KEPT + len(self.kept)) * sizeof(Value))
         for at in range(0, len(plan.choices), 3):
-            value = self.record.values[choice[at + 1]]
+            value = &self.record.values[choice[at + 1]]
             if value.kind == ABSENT or self.chosen[choice[at]].kind != ABSENT:
                 continue
             if choice[at] < KEPT and value.kind == STRING and value.text.size <= (value.text.text[0] == b"-"):
                 continue
             if not choice[at + 2] >> 32 & 1 << value.kind:
                 return False
-            self.chosen[choice[at]] = value
+            self.chosen[choice[at]] = value[0]
             if choice[at] == DURATION:
                 self.duration_unit = choice[at + 2] & 0x7FFFFFFF
         return True

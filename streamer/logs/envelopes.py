@@ -94,6 +94,13 @@ def _last(*marks: bytes) -> Callable[[bytes, int], int]:
     return lambda data, stop: max(data.rfind(mark, 0, stop) for mark in marks)
 
 
+_has_cri_piece = re.compile(rb"P(?<=(?:out|err) P)").search  # far quicker than looking for the whole words
+
+
+def _cri_piece_mark(data: bytes, stop: int) -> int:
+    return stop - 1 if _has_cri_piece(data, 0, stop) else -1
+
+
 def _docker_piece_mark(data: bytes, stop: int) -> int:
     """Nearly always every line's text ends in a line end, which counting shows."""
     whole = data.count(b'\\n","stream":', 0, stop) or data.count(b'\\n", "stream":', 0, stop)
@@ -101,7 +108,7 @@ def _docker_piece_mark(data: bytes, stop: int) -> int:
 
 
 ENVELOPES = {
-    "cri": Envelope("CRI", _unwrap_cri, _last(b"out P", b"err P")),
+    "cri": Envelope("CRI", _unwrap_cri, _cri_piece_mark),
     "docker": Envelope("Docker's json-file", _unwrap_docker, _docker_piece_mark),
     "journal": Envelope("journald's JSON", _unwrap_journal, _last(b"line-max", b"CONTAINER_PARTIAL_MESSAGE")),
     "compose": Envelope("Docker Compose's prefixes", _unwrap_compose),

@@ -23,6 +23,7 @@ cdef struct Record:
 cdef unsigned char[256] IS_PLAIN = [b >= 32 and b not in b'"\\' for b in range(256)]
 cdef unsigned char[256] IS_IN_KEY = [chr(b).isascii() and (chr(b).isalnum() or b in b"_.@-") for b in range(256)]
 cdef unsigned char[256] UNESCAPED = [dict(zip(b'btnfr"\\/', b'\b\t\n\f\r"\\/')).get(b, 0) for b in range(256)]
+cdef unsigned char[256] IS_IN_ID = [(48 <= b <= 57) + 2 * (97 <= b <= 102) + 4 * (b == 45) for b in range(256)]
 cdef signed char[256] HEX = [int(chr(b), 16) if b in b"0123456789abcdefABCDEF" else -1 for b in range(256)]
 
 
@@ -201,19 +202,29 @@ cdef bint read_logfmt(Bytes p, Bytes stop, Record* record) noexcept:
 
 cdef bint read_shape(Bytes p, Bytes stop, Record* record) noexcept:
     """In place of its keys, a text line with each digit as 0, and each long id in hex as bytes of 1."""
-    cdef Py_ssize_t size = stop - p, at, run = 0, letters = 0, dashes = 0
-    cdef unsigned char c
-    for at in range(size + 1):
+    cdef Py_ssize_t size = stop - p, at, run = 0, dashes = 0
+    cdef unsigned char c, is_odd = 0, has_letter
+    cdef char* keys = record.keys
+    for at in range(size):
         c = p[at]
-        if at < size and c < 32 and c != 9:
-            return False
-        record.keys[at] = 48 if is_digit(c) else c
-        if is_digit(c) or 97 <= c <= 102 or (c == 45 and dashes < 4 and run == 8 + 5 * dashes):
-            run, letters, dashes = run + 1, letters + (c >= 97), dashes + (c == 45)
-        elif run:
-            if letters and (run == 36 if dashes else run >= 16):
-                for run in range(at - run, at):
-                    record.keys[run] = 45 if p[run] == 45 else 1
-            run = letters = dashes = 0
+        is_odd |= (c < 32) & (c != 9)
+        keys[at] = 48 if <unsigned char>(c - 48) < 10 else c
+    at = 0
+    while at + 16 <= size:  # No id fits before a byte that is in none, so most are never looked at.
+        run = at + 15
+        while run >= at and IS_IN_ID[p[run]]:
+            run -= 1
+        if run >= at:
+            at = run + 1
+            continue
+        run, has_letter, dashes = at, 0, 0
+        while IS_IN_ID[p[at]] & 3 or (p[at] == 45 and dashes < 4 and at - run == 8 + 5 * dashes):
+            has_letter, dashes, at = has_letter | IS_IN_ID[p[at]] & 2, dashes + (p[at] == 45), at + 1
+        if has_letter and (at - run == 36 if dashes else at - run >= 16):
+            for run in range(run, at):
+                keys[run] = 45 if p[run] == 45 else 1
+        at += 1
+    if is_odd:
+        return False
     record.keys_end = <char*>record.keys + size
     return True

@@ -102,10 +102,12 @@ class Writer:
     async def write(self, tables: Sequence[TableData], refuse: Refuse) -> None:
         """Where a destination may refuse, line i of every table makes unit i, which is stored or refused whole.
 
-        `refuse` is called before `prepare` returns. For a table with rules of its own it is called before this
-        does, but for rows that wait for their parents.
+        `refuse` may be called later, but before `prepare` returns.
         """
         raise NotImplementedError
+
+    async def await_refusals(self, table: str) -> None:
+        """Returns once the table's own rules have judged all rows so far, but for those that wait for parents."""
 
     async def prepare(self) -> None:
         """Does all that is slow or likely to fail, so that the output, rejects and stats can commit together."""

@@ -15,6 +15,7 @@ from streamer.tables.table import Table
 from streamer.tables.values import DEFAULT_SCALE, EMPTY, FIXED_DIGITS, Field
 
 _GROUP_ROWS, _GROUP_BYTES = 128 << 10, 32 << 20
+_SAMPLE_ROWS = 10_000
 
 
 def _column(field: Field) -> tuple[Column, pa.DataType]:
@@ -81,7 +82,7 @@ def _typed(columns: Columns, at: int, type: pa.DataType) -> pa.Array:
     rows, buffers = len(offsets) - 1, [pa.py_buffer(offsets), pa.py_buffer(data)]
     has_value = pc.binary_length(pa.Array.from_buffers(pa.string(), rows, [None, *buffers])).cast(pa.bool_())
     texts = pa.Array.from_buffers(pa.string(), rows, [has_value.buffers()[1], *buffers])
-    if pa.types.is_string(type) and EMPTY.encode() in data:
+    if pa.types.is_string(type) and EMPTY.encode()[:1] in data and EMPTY.encode() in data:
         return pc.if_else(pc.equal(texts, EMPTY), "", texts)
     if pa.types.is_time(type):  # Arrow reads a time only as a part of a timestamp.
         texts = pc.utf8_replace_slice(texts, 0, 0, "1970-01-01 ").cast(pa.timestamp("us"))
@@ -123,6 +124,12 @@ class _Output(io.RawIOBase):
         return b"".join(blocks)
 
 
+def _repeating(group: pa.Table) -> list[str]:
+    """The columns for which a dictionary is worth trying."""
+    sample = group.slice(0, _SAMPLE_ROWS)
+    return [name for name in sample.column_names if 3 * len(sample[name].unique()) <= 2 * len(sample)]
+
+
 class _Packer:
     def __init__(self) -> None:
         self._output = _Output()
@@ -149,7 +156,9 @@ class _Packer:
         from pyarrow import parquet
 
         group = pa.concat_tables(self._pending) if self._pending else pa.schema([]).empty_table()
-        self._writer = self._writer or parquet.ParquetWriter(self._output, group.schema)
+        self._writer = self._writer or parquet.ParquetWriter(
+            self._output, group.schema, use_dictionary=_repeating(group)
+        )
         if len(group):
             self._writer.write_table(group, len(group))
         self._pending, self._rows, self._bytes = [], 0, 0

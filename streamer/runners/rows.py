@@ -120,13 +120,18 @@ class RowConsumer:
 
     async def take(self, lines: Lines, result: Rows) -> None:
         self.accounting.padded += result.padded
-        text, turn = RecordText(lines, result.stops), self.bound.take_turn(result)
-        while turn.winners:
-            self.accounting.count_rows(self.bound.table.name, len(turn.winners))
-            self.bound.show(self.accounting.progress, turn.data)
-            if not await self._write(result, text, turn) or not turn.lost:
+        table, keys, text = self.bound.table.name, self.bound.keys, RecordText(lines, result.stops)
+        releases, turn = keys.releases, self.bound.take_turn(result)
+        while True:
+            if turn.winners:
+                self.accounting.count_rows(table, len(turn.winners))
+                self.bound.show(self.accounting.progress, turn.data)
+                await self._write(result, text, turn)
+            if turn.lost:
+                await self.writer.await_refusals(table)
+            if not turn.lost or keys.releases == releases:
                 break
-            turn = self.bound.take_turn(result, among=turn.lost)
+            releases, turn = keys.releases, self.bound.take_turn(result, among=turn.lost)
         await self.accounting.reject(self.bound.key_rejects(result, text, turn.lost))
 
     async def end(self) -> None:
@@ -134,20 +139,16 @@ class RowConsumer:
             self.bound.keys = new_keys(self.bound.table)
         await self.writer.end(self.bound.table.name)
 
-    async def _write(self, rows: Rows, text: RecordText, turn: Turn) -> bool:
-        """Says whether a row has been refused, and has given up its keys."""
-        table, keys, was_refused = self.bound.table.name, self.bound.keys, False
+    async def _write(self, rows: Rows, text: RecordText, turn: Turn) -> None:
+        table, keys = self.bound.table.name, self.bound.keys
 
         def unit_at(index: int) -> Unit:
             place, record = text.record(rows.starts[turn.winners[index]])
             return Unit([place], [record], table=table)
 
         async def refuse(refusals: list[Refusal]) -> None:
-            nonlocal was_refused
             for refusal in refusals:
-                was_refused = True
                 keys.release(rows.claims, turn.winners[refusal.unit])
             await self.accounting.refuse(unit_at, refusals)
 
         await self.writer.write([TableData(table, turn.data, columns=self.bound.table.column_names)], refuse)
-        return was_refused

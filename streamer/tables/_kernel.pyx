@@ -128,7 +128,9 @@ cdef class Grid:
         cdef bint has_text, has_extra, has_quotes
         cdef Text* row
         cdef Text cell
-        cdef unsigned char[256] is_end = [byte in (separator, 10, 13) for byte in range(256)]
+        cdef unsigned char[256] is_end
+        memset(is_end, 0, 256)
+        is_end[separator] = is_end[10] = is_end[13] = True
         while p < stop:
             if (self.rows + 1) * self.width > most_cells:
                 return False
@@ -361,7 +363,9 @@ cdef class Grid:
         cdef Py_ssize_t quote_size = len(template.quote)
         cdef Py_ssize_t markup = sum(map(len, before)) + len(after) + (2 + len(null)) * len(before)
         cdef Py_ssize_t row, at, i, need, used = 0, room = 0, count = len(before)
-        cdef unsigned char[256] is_special = [escape is not None for escape in escapes]
+        cdef unsigned char[256] is_special
+        for i in range(256):
+            is_special[i] = escapes[i] is not None
         cdef bytearray output = bytearray()
         cdef Text* cells
         cdef Text cell

@@ -1,6 +1,7 @@
 """The same results as a `CsvParser` that validates or profiles, with the kernel doing all that is ordinary."""
 
 from array import array
+from functools import lru_cache
 from typing import Any, NamedTuple
 
 from msgspec.structs import replace
@@ -9,13 +10,18 @@ from streamer.engine.records import MAX_RECORD_BYTES, Lines, Parsed, Reject
 from streamer.tables._kernel import Grid
 from streamer.tables.cells import MAX_CELLS, RecordText
 from streamer.tables.checks import Rule, check, remember, remembered
-from streamer.tables.encoders import Columns, LineEncoder
+from streamer.tables.encoders import Columns, LineEncoder, Template
 from streamer.tables.inference import Profile, profile_of
 from streamer.tables.parser import CsvParser, Rows, Validator
 from streamer.tables.shortcuts import shortcut
 from streamer.tables.values import Field
 
 _FIRST_ROWS = 30
+
+
+@lru_cache(maxsize=256)
+def _template(encoder: LineEncoder) -> Template:
+    return encoder.template()
 
 
 class _GridColumns(NamedTuple):
@@ -29,7 +35,7 @@ class _GridColumns(NamedTuple):
         return self.grid.packed(self.positions[at])
 
     def lines(self, encoder: LineEncoder) -> bytes:
-        return self.grid.render(encoder.template(), encoder.arranged(self.positions))
+        return self.grid.render(_template(encoder), encoder.arranged(self.positions))
 
 
 def grid_columns(values: list[list[str]]) -> Columns:
@@ -112,6 +118,8 @@ class CompiledCsvParser(NamedTuple):
                 problems = check(rule, [""] * len(grid.starts)).problems
             else:
                 rows, values = grid.suspects(rule.position, shortcut(rule), remembered(rule))
+                if not values:
+                    continue
                 checked = check(rule, values)
                 remember(rule, values, checked)
                 if checked.values is not values:

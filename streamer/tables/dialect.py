@@ -145,7 +145,7 @@ def _read_standard(lines: list[str], dialect: Dialect, is_last: bool, most: int)
         if (first := at) == (until := comments[bisect_left(comments, at)]):
             at += 1
             continue
-        rest = map(lines.__getitem__, range(at, until))
+        rest = map(lines.__getitem__, range(at, until)) if at else islice(lines, until)
         reader = csv.reader(
             rest, delimiter=dialect.separator, strict=True, skipinitialspace=dialect.skips_spaces
         )

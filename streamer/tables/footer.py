@@ -38,6 +38,12 @@ class Footer(NamedTuple):
         return stop
 
     def lines(self, tail: bytes, dialect: Dialect, width: int, head: Callable[[], tuple[str, bool]]) -> int:
+        if self.given is None:  # Nearly always the last line is plainly a row.
+            ending = Reading(
+                split_lines(tail[last_line_end(tail, len(tail) - 2) :].decode(errors="replace")), dialect
+            )
+            if any(len(own.cells) == width > 1 and not _may_close(own, width) for own in ending.records[-1:]):
+                return 0
         last = tail[self.earliest_start(tail) :]
         if self.given is not None:
             return len(last.splitlines())

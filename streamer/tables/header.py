@@ -86,7 +86,9 @@ def find_layout(head: str, options: FileOptions, expected: Sequence[str]) -> Lay
             "choose one with --skip-footer N or --skip-lines N, or give --skip-footer 0 if all are rows"
         )
     # A column with no name counts if it is used.
-    width = max(header.extent, min(len(header.cells), max((row.extent for row in rows), default=0)))
+    width = header.extent
+    if width < len(header.cells):
+        width = max(width, min(len(header.cells), max((row.extent for row in rows), default=0)))
     if width > MAX_COLUMNS:
         raise StreamerError(f"it has {width:,} columns, and the limit is {MAX_COLUMNS:,}")
     if skipped + len(sample) == len(lines):
@@ -190,7 +192,7 @@ def _best_reading(sample: list[str], text: str, separator: str, options: FileOpt
 
 def _fields(rows: list[Record], usual: int, width: int, allows_habit: bool) -> int:
     """How many fields every row must have, or 0 if the file is ragged by habit. `usual` is the header's number."""
-    counts = Counter(len(row.cells) for row in rows if row.extent <= width)
+    counts = Counter([len(row.cells) for row in rows if row.extent <= width])
     other = max(counts, key=lambda count: (counts[count], count == usual), default=usual)
     if (
         other >= width and counts[other] > counts[usual]

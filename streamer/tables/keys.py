@@ -132,6 +132,7 @@ class KeySet:
 
     def __init__(self, tables: Sequence[Claims]) -> None:
         self._tables = tables
+        self.releases = 0
 
     def claim(self, claims: Sequence[bytes], rows: Iterable[int] | None = None) -> list[Lost]:
         """Judges a batch's rows in order, or only those given."""
@@ -143,6 +144,7 @@ class KeySet:
 
     def release(self, claims: Sequence[bytes], row: int) -> None:
         """Frees the keys of a row that was not stored after all."""
+        self.releases += 1
         for table, packed in zip(self._tables, claims, strict=True):
             table.remove(claim_at(packed, row))
 

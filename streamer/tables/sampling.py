@@ -4,7 +4,8 @@ import re
 from collections import Counter
 from functools import cached_property, lru_cache
 from statistics import median_low
-from typing import NamedTuple
+
+import msgspec
 
 from streamer.tables.dialect import Dialect, read_records
 from streamer.tables.spellings import NULL_WORDS, could_be_thousands, formats_for, is_unit, undressed
@@ -37,6 +38,8 @@ def is_value(cell: str) -> bool:
 
 
 def sample_of(lines: list[str]) -> list[str]:
+    if sum(map(len, lines[:_SAMPLE_LINES])) < _SAMPLE_CHARACTERS:
+        return lines[:_SAMPLE_LINES]
     size = 0
     for count, line in enumerate(lines[:_SAMPLE_LINES], 1):
         if (size := size + len(line)) >= _SAMPLE_CHARACTERS:
@@ -44,7 +47,7 @@ def sample_of(lines: list[str]) -> list[str]:
     return lines[:_SAMPLE_LINES]
 
 
-class Record(NamedTuple):
+class Record(msgspec.Struct, gc=False):
     start: int
     stop: int
     cells: list[str]

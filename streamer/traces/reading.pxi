@@ -1,7 +1,8 @@
 # Reading a line. Each function returns where it stopped, or NULL if the text is not ordinary.
 # They stop at the first byte out of place, so at the latest at the NUL that ends a bytes object.
 
-# For each byte: 1 if JSON takes it as it is and it is no space, 2 if it is a part of a wider letter.
+# For each byte: 1 if JSON takes it as it is 2 if it is a part of a wider letter. A space is not PLAIN.
+cdef unsigned char[256] IN_TEXT = [2 if b > 127 else int(b >= 32 and b not in b'"\\') for b in range(256)]
 cdef unsigned char[256] PLAIN = [2 if b > 127 else int(b > 32 and b not in b'"\\') for b in range(256)]
 
 
@@ -49,7 +50,7 @@ cdef Bytes read_span(Bytes p, Bytes stop, int plain, Minute* minute, Span* span)
 
 
 cdef inline Bytes skip_text(Bytes p, int plain) noexcept:
-    while PLAIN[p[0]] & plain or p[0] == b" ":
+    while IN_TEXT[p[0]] & plain:
         p += 1
     return p
 

@@ -6,6 +6,7 @@ from contextlib import closing
 
 import pytest
 
+from streamer.engine.lines import count_lines
 from streamer.engine.records import Lines, is_utf8
 from streamer.engine.sorting import by_key, picked, taken
 from streamer.outputs.sql.sqlite.connection import connect
@@ -30,6 +31,7 @@ def compare_functions(seed):
         same(is_utf8, b"".join(rng.choices(pieces, [9, 9] + [1] * 13, k=rng.randrange(5))))
         same(is_utf8, rng.choice(pieces[-5:]) + b"".join(rng.choices(pieces[2:8], k=rng.randrange(4))))
     data = b"".join(rng.choices([b"a", b"bc", b"\n", b"\r", b"\r\n"], k=rng.randrange(40)))
+    same(count_lines, data)
     count = len(data.splitlines())
     members, bounds = same(
         by_key, keys := array("Q", [rng.randrange(5) << rng.choice([0, 60]) for _ in range(count)])

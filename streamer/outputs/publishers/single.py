@@ -1,9 +1,11 @@
 """One file, from start to end: replaced whole or written through, and packed or gzipped on the way."""
 
+import asyncio
+from collections import deque
 from collections.abc import Sequence
+from concurrent.futures import Future, ThreadPoolExecutor
 
 import msgspec
-from anyio import to_thread
 
 from streamer.engine.protocols import Sink
 from streamer.engine.records import Bytes
@@ -12,6 +14,8 @@ from streamer.outputs.jsonl import JSON_LINES
 from streamer.outputs.paths import is_gzipped, is_stream
 from streamer.outputs.publishers.atomic import AtomicFile
 from streamer.outputs.publishers.stream import Stream
+
+_BEHIND_BYTES = 24 << 20
 
 
 def open_file(path: str, type: FileType = JSON_LINES) -> Sink:
@@ -50,23 +54,39 @@ class Gzip:
 
 
 class _Packed:
+    """Its packer works in a thread, some batches behind, so that workers need not wait for it."""
+
     staged = None
 
     def __init__(self, inner: Sink, packer: Packer) -> None:
         self._inner, self._packer = inner, packer
+        self._thread = ThreadPoolExecutor(1)
+        self._pending: deque[tuple[Future[bytes], int]] = deque()
 
     async def write(self, pieces: Sequence[Bytes]) -> None:
-        await self._inner.write([await to_thread.run_sync(self._packer.add, b"".join(pieces))])
+        data = b"".join(pieces)
+        self._pending.append((self._thread.submit(self._packer.add, data), len(data)))
+        while self._pending and (
+            self._pending[0][0].done() or sum(size for _, size in self._pending) > _BEHIND_BYTES
+        ):
+            await self._pass_on()
 
     async def prepare(self) -> None:
-        await self._inner.write([await to_thread.run_sync(self._packer.finish)])
+        self._pending.append((self._thread.submit(self._packer.finish), 0))
+        while self._pending:
+            await self._pass_on()
+        self._thread.shutdown()
         await self._inner.prepare()
 
     async def commit(self) -> None:
         await self._inner.commit()
 
     async def close(self) -> None:
+        self._thread.shutdown(cancel_futures=True)
         await self._inner.close()
+
+    async def _pass_on(self) -> None:
+        await self._inner.write([await asyncio.wrap_future(self._pending.popleft()[0])])
 
 
 class Discard:

@@ -137,7 +137,11 @@ class Database(Writer, ABC):
             if all(own.table in self._made for own in tables):
                 await self._store_new(tables, refuse)
             else:
-                await self._store(tables, refuse)
+                await self._store_behind(tables, refuse)
+
+    async def await_refusals(self, table: str) -> None:
+        if table not in self._made:
+            await self._caught_up()
 
     async def prepare(self) -> None:
         await self._caught_up()
@@ -278,7 +282,11 @@ class Database(Writer, ABC):
             await refuse([Refusal(units.start, fault.why) for units, fault in left])
 
     async def _store_new(self, tables: Sequence[TableData], refuse: Refuse) -> None:
-        """New tables refuse next to nothing, so the caller may go on meanwhile."""
+        """What such a table may refuse must be refused before this returns, if that can be foreseen."""
+        await self._store_behind(tables, refuse)
+
+    async def _store_behind(self, tables: Sequence[TableData], refuse: Refuse) -> None:
+        """The caller makes its next batch ready meanwhile."""
 
         async def behind() -> None:
             await self._store(tables, refuse)

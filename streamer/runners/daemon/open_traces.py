@@ -6,7 +6,7 @@ keys that it closed are one row of `closed`. Only fragments that are evicted get
 
 from array import array
 from collections import OrderedDict, deque
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Generator, Iterable
 from itertools import islice
 from statistics import median_low
 from typing import NamedTuple
@@ -21,7 +21,7 @@ from streamer.job import Job
 from streamer.runners.daemon.closed_ids import ClosedKeys
 from streamer.runners.daemon.state import State
 
-_KEY_BITS = 64
+_KEY_BITS, _TAKEN_AT_ONCE = 64, 4000
 _SIGN = 1 << 63  # SQLite's integers are signed.
 _CLOSING_BYTES, _LEAST_BYTES = 16 << 20, 512  # in one round, and for one group
 
@@ -116,9 +116,10 @@ class OpenTraces:
         """
         due: list[list[Fragment]] = []
         ends, size = [], 0
-        for key in self._due_keys(passed, quiet_until):
+        for key in (due_keys := self._due_keys(passed, quiet_until)):
             group = self._rooted.pop(key, None) or self._rootless.pop(key)
-            self._unschedule(group)
+            if group.entry is not None:
+                self._unschedule(group)
             if not group.has_root:
                 self._expired.append(key)
             fragments = self._evicted(key) if group.is_evicted else []
@@ -130,6 +131,7 @@ class OpenTraces:
             size += max(group.size, _LEAST_BYTES)
             if size >= _CLOSING_BYTES:
                 break
+        due_keys.close()
         if due:
             keys = array("Q", [fragments[0].key for fragments in due])
             closed = _Closed(now, median_low(ends) if passed is None else passed.wait + self._wait, keys)
@@ -178,7 +180,7 @@ class OpenTraces:
         key = fragment.key
         group = self._rooted.pop(key, None) or self._rootless.pop(key, None)
         if group is None:
-            group = _Group(seen, seen, fragment.last_end, [])
+            group = _Group(seen, seen, fragment.last_end, [], fragment.has_root)
         elif fragment.last_end > group.last_end:
             group.last_end = fragment.last_end
         group.seen = seen
@@ -186,9 +188,10 @@ class OpenTraces:
         group.size += len(fragment.data)
         if group.records > MAX_GROUP_RECORDS or group.size > MAX_GROUP_BYTES:
             self._oversized.add(key)
-        if group.entry is None or (fragment.has_root and not group.has_root):
+        if fragment.has_root and not group.has_root:
             self._unschedule(group)
-            group.has_root |= fragment.has_root
+            group.has_root, group.entry = True, None
+        if group.entry is None:
             self._schedule(key, group)
         (self._rooted if group.has_root else self._rootless)[key] = group
         return group
@@ -201,19 +204,25 @@ class OpenTraces:
         group.entry = group.last_end << _KEY_BITS | key
         self._schedules[group.has_root].add(group.entry)
 
-    def _due_keys(self, passed: Passed | None, quiet_until: float | None) -> Iterable[int]:
+    def _due_keys(self, passed: Passed | None, quiet_until: float | None) -> Generator[int]:
         """The caller must close each before it asks for the next."""
         while self._oversized:
             yield self._oversized.pop()
         for schedule, time in zip(self._schedules, reversed(passed or ()), strict=False):
-            while schedule and schedule[0] >> _KEY_BITS < time:
-                key = schedule.pop(0) & (1 << _KEY_BITS) - 1
-                group = self._rooted.get(key) or self._rootless[key]
-                group.entry = None
-                if group.last_end < time:
-                    yield key
-                else:
-                    self._schedule(key, group)
+            while entries := schedule[: min(schedule.bisect_left(time << _KEY_BITS), _TAKEN_AT_ONCE)]:
+                del schedule[: len(entries)]
+                entries.reverse()
+                try:
+                    while entries:
+                        key = entries.pop() & (1 << _KEY_BITS) - 1
+                        group = self._rooted.get(key) or self._rootless[key]
+                        group.entry = None
+                        if group.last_end < time:
+                            yield key
+                        else:
+                            self._schedule(key, group)
+                finally:
+                    schedule.update(entries)
         for groups, patience in ((self._rooted, self._job.wait), (self._rootless, self._job.expire)):
             while (
                 quiet_until is not None

@@ -189,8 +189,11 @@ class TraceFollower(Follower):
         for group in groups:
             if len(group) > 1:  # Of two identical spans, the earlier file's stays, as in a one-shot run.
                 group.sort(key=Fragment.first_place)
-            own_size = sum([len(fragment.data) for fragment in group])
-            if own_size > MAX_GROUP_BYTES or sum([len(own.places) for own in group]) > 8 * MAX_GROUP_RECORDS:
+            own_size = len(group[0].data) if len(group) == 1 else sum([len(own.data) for own in group])
+            may_be_many = own_size > MAX_GROUP_RECORDS
+            if own_size > MAX_GROUP_BYTES or (
+                may_be_many and sum([len(own.places) for own in group]) > 8 * MAX_GROUP_RECORDS
+            ):
                 for fragment in group:
                     self.committer.reject(reject_too_many(lines_of([fragment])).rejects)
             else:

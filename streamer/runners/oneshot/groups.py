@@ -72,13 +72,12 @@ class _Keying(RowConsumer):
     keyed: Scratch
     originals: _Originals
 
-    async def _write(self, rows: Rows, text: RecordText, turn: Turn) -> bool:
+    async def _write(self, rows: Rows, text: RecordText, turn: Turn) -> None:
         has_all = len(turn.winners) == len(rows.starts)
         await self.originals.add(
             text.lines, rows.stops, rows.starts if has_all else [rows.starts[at] for at in turn.winners]
         )
         await self.keyed.append([turn.data])
-        return False
 
 
 class _GroupAccounting(Accounting):

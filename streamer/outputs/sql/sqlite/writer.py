@@ -54,6 +54,7 @@ class Sqlite(Database):
 
     async def connect(self) -> None:
         await self._query("PRAGMA foreign_keys = ON")
+        await self._query("PRAGMA page_size = 16384")  # for a new file
         await self._query("PRAGMA cache_size = -65536")
         await self._query("BEGIN" if self._job.dry_run else "BEGIN IMMEDIATE")
 
