@@ -7,6 +7,7 @@ from typing import Any, NamedTuple
 import msgspec
 
 from streamer.engine.records import FOLD
+from streamer.logs.decoding import json_decoder
 from streamer.traces.times import spelled
 
 
@@ -47,8 +48,8 @@ class _Docker(msgspec.Struct, gc=False, forbid_unknown_fields=True):
     attrs: dict[str, str] | None = None
 
 
-_decode_docker = msgspec.json.Decoder(_Docker).decode
-_decode_entry = msgspec.json.Decoder(dict[str, Any]).decode
+_decode_docker = json_decoder(_Docker)
+_decode_entry = json_decoder(dict[str, Any])
 
 
 def _unwrap_docker(line: bytes) -> Wrapped | None:

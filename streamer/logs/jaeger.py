@@ -1,12 +1,12 @@
 """Jaeger's JSON, as its page downloads it and its query API answers."""
 
 import re
-from decimal import Decimal
 from functools import partial
 from typing import Any
 
 import msgspec
 
+from streamer.logs.decoding import json_decoder
 from streamer.logs.format import LogFormat, Part, Setting, part_of
 from streamer.logs.ids import id_text, may_hold_an_id, trace_id
 from streamer.logs.making import Maker, attributes_of, has_error_tag, kind_flags, tagged_event
@@ -60,8 +60,8 @@ class _Document(msgspec.Struct):
     processes: dict[str, _Process] | None = None
 
 
-_decode_document = msgspec.json.Decoder(_Document | list[_Document], float_hook=Decimal).decode
-_decode_span = msgspec.json.Decoder(_Span, float_hook=Decimal).decode
+_decode_document = json_decoder(_Document | list[_Document])
+_decode_span = json_decoder(_Span)
 
 
 class JaegerReader(msgspec.Struct, frozen=True):

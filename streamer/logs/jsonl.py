@@ -8,13 +8,14 @@ from typing import Any
 
 import msgspec
 
+from streamer.logs.decoding import halves_as_text, json_decoder
 from streamer.logs.fields import FieldReader
 from streamer.logs.format import LogFormat, Part, Setting, part_of
 from streamer.logs.ids import may_hold_an_id
 from streamer.traces.spans import Fields
 
-_decode = msgspec.json.Decoder(dict[str, Any], float_hook=Decimal).decode
-_decode_array = msgspec.json.Decoder(list[msgspec.Raw]).decode
+_decode = json_decoder(dict[str, Any])
+_decode_array = json_decoder(list[msgspec.Raw])
 _starts_like_json = re.compile(rb'\s*(?:\[\s*)?\{(?:\s*["}]|\n\s*\w+: )').match
 
 
@@ -25,8 +26,7 @@ def parse_object(text: bytes) -> dict[str, Any]:
         if b"NaN" not in text and b"Infinity" not in text:
             raise
     # Python's own loggers write those two, though JSON has neither.
-    record = json.loads(text, parse_float=Decimal, parse_constant=str)
-    msgspec.json.encode(record)  # `json` lets half a surrogate pair through, which no output can hold.
+    record = json.loads(halves_as_text(text).decode(), parse_float=Decimal, parse_constant=str)
     return msgspec.convert(record, dict[str, Any])
 
 

@@ -53,7 +53,8 @@ def _unescaped(text: str) -> str:
         code = escape[0][1:]
         return chr(int(code[1:], 16)) if len(code) > 1 else _ESCAPES.get(code, escape[0])
 
-    return _ESCAPE.sub(plain, text).encode("utf-16", "surrogatepass").decode("utf-16")
+    paired = _ESCAPE.sub(plain, text).encode("utf-16", "surrogatepass").decode("utf-16", "surrogatepass")
+    return paired.encode(errors="backslashreplace").decode()
 
 
 FORMAT = LogFormat(lambda job: LogfmtReader(FieldReader.of(job)), _starts_with_pairs)

@@ -4,13 +4,13 @@ import binascii
 import re
 from collections.abc import Iterator
 from contextlib import suppress
-from decimal import Decimal
 from functools import partial
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 import msgspec
 
 from streamer.errors import UsageError
+from streamer.logs.decoding import json_decoder
 from streamer.logs.format import LogFormat, Part, Setting, part_of
 from streamer.logs.ids import may_hold_an_id, trace_id
 from streamer.logs.making import (
@@ -112,10 +112,10 @@ class _Service(NamedTuple):
     attributes: dict[str, msgspec.Raw]
 
 
-_decode_request = msgspec.json.Decoder(_Request).decode
-_decode_span = msgspec.json.Decoder(_Span).decode
-_decode_log = msgspec.json.Decoder(_LogRecord).decode
-_decode_value = msgspec.json.Decoder(dict[str, Any] | None, float_hook=Decimal).decode
+_decode_request = json_decoder(_Request)
+_decode_span = json_decoder(_Span)
+_decode_log = json_decoder(_LogRecord)
+_decode_value = json_decoder(dict[str, Any] | None)
 
 
 class OtlpReader(msgspec.Struct, frozen=True):

@@ -7,6 +7,7 @@ from typing import Any
 
 import msgspec
 
+from streamer.logs.decoding import json_decoder
 from streamer.logs.format import LogFormat, Part, Setting, part_of
 from streamer.logs.ids import id_text, may_hold_an_id, trace_id
 from streamer.logs.making import Maker, attributes_of, has_error_tag, kind_flags
@@ -42,8 +43,8 @@ class _Span(msgspec.Struct, rename="camel"):
     binary_annotations: msgspec.Raw = NO_JSON
 
 
-_decode_span = msgspec.json.Decoder(_Span).decode
-_decode_array = msgspec.json.Decoder(list[msgspec.Raw]).decode
+_decode_span = json_decoder(_Span)
+_decode_array = json_decoder(list[msgspec.Raw])
 
 
 def padded(id: str | None) -> str:

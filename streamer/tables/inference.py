@@ -126,6 +126,9 @@ def _moments(first: str, values: set[str], joined: bytes) -> Iterable[tuple[Type
                 ):
                     list(map(parse, values))
                     yield type, None
+                    if type == "time" and b"." not in joined:
+                        yield type, "%H:%M:%S"  # Another chunk may have an hour of one digit.
+                    continue
         elif type == "datetime" and all(map(_has_offset, _shapes(joined))):
             yield "string", None
         formats = formats_for(type, first)
@@ -234,7 +237,7 @@ def _propose_moment(types: set[tuple[Type, str | None]], day_first: bool | None)
             "Day and month could be swapped. Give --day-first or --month-first, "
             f"or set its format to {' or '.join(formats)}."
         )
-    if not formats:
+    if (type, None) in types:
         return {"type": type}
     note = (
         {"description": "Years of two digits are taken to be from 1969 to 2068."}

@@ -93,7 +93,7 @@ def _formats_by_marks() -> dict[str, list[tuple[str, str]]]:
         f"%d{mark}{month}{mark}{year}" for mark, month, year in product(" -/", ("%b", "%B"), ("%Y", "%y"))
     ]
     days += [f"{month} %d{comma} %Y" for month, comma in product(("%b", "%B"), (",", ""))] + ["%d%b%Y"]
-    formats = [("date", day) for day in days] + [("time", clock) for clock in _CLOCKS[2:]]
+    formats = [("date", day) for day in days] + [("time", clock) for clock in _CLOCKS[1:]]
     formats += [("datetime", f"{day} {clock}") for day, clock in product(days, _CLOCKS)]
     by_marks: dict[str, list[tuple[str, str]]] = {}
     for kind, format in formats:

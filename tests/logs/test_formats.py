@@ -238,9 +238,27 @@ def test_spans_from_the_opentelemetry_console_exporter():
     assert names(trace["root"]) == ["shop", "checkout", ["shop", "stock", ["shop", "query"]], ["shop", "pay"]]
 
 
-def test_half_a_surrogate_pair_beside_nan_is_malformed():
-    stats = run(span(), json.dumps(span(trace_id="\ud800", load=float("nan"))))
-    assert (stats.written, rejected()) == (1, [(2, "malformed")])
+@pytest.mark.parametrize("other", [1, float("nan")])
+def test_half_a_surrogate_pair_is_kept_as_its_escape(other):
+    run(
+        span(trace_id="\ud800", name="😀 \\ud83d cut \ud83d", file="caf\udce9", x=other),
+        span(trace_id="\ud801"),
+    )
+    found = {trace["id"]: trace["root"].get("name") for trace in read_jsonl("out.jsonl")}
+    assert found == {r"\ud800": r"😀 \ud83d cut \ud83d", r"\ud801": None}
+
+
+@pytest.mark.parametrize(
+    "line",
+    [
+        r'trace_id=t span_id=a start=2026-01-01T00:00:00Z end=2026-01-01T00:00:00Z name="cut \ud83d"',
+        r'[{"traceId":"463ac35c9f6413ad","id":"a2fb4a1d1a96d312","name":"cut \ud83d","timestamp":1767225600000000,"duration":5}]',
+        r'{"resourceSpans":[{"scopeSpans":[{"spans":[{"traceId":"5b8efff798038103d269b633813fc60c","spanId":"eee19b7ec3c1b174","name":"cut \ud83d","startTimeUnixNano":"1767225600000000000","endTimeUnixNano":"1767225601000000000"}]}]}]}',
+    ],
+)
+def test_half_a_surrogate_pair_in_other_formats(line):
+    run(line, format="auto")
+    assert [trace["root"]["name"] for trace in read_jsonl("out.jsonl")] == [r"cut \ud83d"]
 
 
 def test_a_line_cannot_pass_for_a_record_of_another_format():
