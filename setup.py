@@ -12,6 +12,7 @@ names = [
     "streamer.logs._kernel",
     "streamer.outputs.sql.sqlite._kernel",
     "streamer.outputs.otlp._kernel",
+    "streamer.results._kernel",
 ]
 kernels = cythonize([Extension(name, [name.replace(".", "/") + ".pyx"]) for name in names], build_dir="build")
 for kernel in kernels:

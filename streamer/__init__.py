@@ -7,6 +7,11 @@ from importlib import import_module
 from typing import TYPE_CHECKING
 
 if TYPE_CHECKING:
+    from streamer.api.answers import ashow as ashow
+    from streamer.api.answers import asummary as asummary
+    from streamer.api.answers import show as show
+    from streamer.api.answers import summary as summary
+    from streamer.api.answers import waterfall as waterfall
     from streamer.api.archive import Archive as Archive
     from streamer.api.archive import Pending as Pending
     from streamer.api.archive import Work as Work
@@ -19,24 +24,28 @@ if TYPE_CHECKING:
     from streamer.api.records import RowBatch as RowBatch
     from streamer.engine.progress import Progress as Progress
     from streamer.engine.stats import Stats as Stats
+    from streamer.errors import NotFoundError as NotFoundError
     from streamer.errors import RejectedError as RejectedError
     from streamer.errors import StreamerError as StreamerError
     from streamer.errors import UsageError as UsageError
     from streamer.job import CsvJob as CsvJob
     from streamer.job import TracesJob as TracesJob
+    from streamer.results.summary import Summary as Summary
     from streamer.sources.archives.format import Member as Member
     from streamer.traces.objects import Call as Call
     from streamer.traces.objects import Event as Event
     from streamer.traces.objects import Trace as Trace
 
 _MODULES = {
+    "api.answers": ("ashow", "asummary", "show", "summary", "waterfall"),
+    "results.summary": ("Summary",),
     "api.archive": ("Archive", "Pending", "Work"),
     "api.jobs": ("aiter_rows", "aiter_traces", "arun", "iter_rows", "iter_traces", "run"),
     "api.records": ("RowBatch",),
     "traces.objects": ("Call", "Event", "Trace"),
     "engine.progress": ("Progress",),
     "engine.stats": ("Stats",),
-    "errors": ("RejectedError", "StreamerError", "UsageError"),
+    "errors": ("NotFoundError", "RejectedError", "StreamerError", "UsageError"),
     "job": ("CsvJob", "TracesJob"),
     "sources.archives.format": ("Member",),
 }

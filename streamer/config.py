@@ -10,11 +10,11 @@ from typing import Any, Literal, NamedTuple
 import msgspec
 
 from streamer.errors import UsageError, explained
-from streamer.job import UNITS, CsvJob, Job, TracesJob, quantity
+from streamer.job import UNITS, CsvJob, Job, TracesJob, option_named, quantity
 from streamer.names import display_name, is_url
 
-_COMMANDS: dict[str, type[Job]] = {"traces": TracesJob, "csv": CsvJob}
-_PATHS = ("input", "output", "schema", "rejects", "stats", "state", "temp_dir", "log_file")
+COMMANDS: dict[str, type[Job]] = {"traces": TracesJob, "csv": CsvJob}
+PATHS = ("input", "output", "schema", "rejects", "stats", "state", "temp_dir", "log_file")
 
 
 class Process(msgspec.Struct):
@@ -29,6 +29,15 @@ class Process(msgspec.Struct):
 class Config(NamedTuple):
     jobs: dict[str, Job]
     process: Process
+
+
+def is_config(path: str) -> bool:
+    """Whether it is a file of jobs, and not an output."""
+    if path.lower().endswith(".toml") or not os.path.isfile(path):
+        return path.lower().endswith(".toml") or (os.path.exists(path) and not os.path.isdir(path))
+    with explained(f"read {display_name(path)}"), open(path, "rb") as file:
+        head = file.read(1 << 16)
+    return b"\0" not in head and bool(re.search(rb"(?m)^[ \t]*\[?[ \t]*jobs\b", head))
 
 
 def read_config(path: str) -> Config:
@@ -47,7 +56,7 @@ def _config(document: dict[str, Any], folder: str) -> Config:
     jobs = {}
     for name, table in tables.items():
         try:
-            if not (kind := _COMMANDS.get(str(table.pop("command", "traces")))):
+            if not (kind := COMMANDS.get(str(table.pop("command", "traces")))):
                 raise UsageError('command must be "traces" or "csv"')
             options = _options(table, (*kind.__struct_fields__, *Process.__struct_fields__), folder)
             for key in options.keys() & set(Process.__struct_fields__):
@@ -55,16 +64,26 @@ def _config(document: dict[str, Any], folder: str) -> Config:
                     raise UsageError(f"{key} is for the whole process, and has two values")
             if "input" not in options:
                 raise UsageError("it has no input")
-            for field in msgspec.structs.fields(kind):
-                if isinstance(value := options.get(field.name), str):
-                    if field.type == tuple[str, ...]:
-                        options[field.name] = [value]
-                    elif field.name in UNITS:
-                        options[field.name] = quantity(field.name, value)
-            jobs[name] = msgspec.convert(options, kind, strict=False)
+            jobs[name] = job_from(kind, options)
         except (UsageError, ValueError) as error:
             raise UsageError(f"job {name}: {error}") from None
     return Config(jobs, msgspec.convert(process, Process))
+
+
+def job_from(kind: type[Job], options: dict[str, Any]) -> Job:
+    """Any value may be text, as on the command line. Raises UsageError."""
+    values = {}
+    for field in (own for own in msgspec.structs.fields(kind) if own.name in options):
+        if isinstance(value := options[field.name], str):
+            if field.type == tuple[str, ...]:
+                value = [value]
+            elif field.name in UNITS:
+                value = quantity(field.name, value)
+        try:
+            values[field.name] = msgspec.convert(value, field.type, strict=False)
+        except msgspec.ValidationError as error:
+            raise UsageError(f"{option_named(field.name)}: {error}") from None
+    return kind(**values)
 
 
 def _options(table: dict[str, Any], fields: tuple[str, ...], folder: str) -> dict[str, Any]:
@@ -88,7 +107,7 @@ def _expanded(value: object, field: str, folder: str) -> object:
     if not isinstance(value, str):
         return value
     value = re.sub(r"\$\{(\w+)\}", variable, value)
-    if field not in _PATHS or value in ("-", "") or is_url(value):
+    if field not in PATHS or value in ("-", "") or is_url(value):
         return value
     return os.path.join(
         glob.escape(folder) if field == "input" and glob.escape(value) != value else folder, value

@@ -31,6 +31,10 @@ class RejectedError(StreamerError):
     """The job stopped because of its rejects, so those are kept for the user to read."""
 
 
+class NotFoundError(StreamerError):
+    """No trace has the id."""
+
+
 class OutputClosedError(StreamerError):
     """The program that read our output has gone, as `head` does."""
 

@@ -20,6 +20,18 @@ from streamer.zones import zone_named
 
 POLICIES = ("fail", "append", "update", "replace")
 MODES = ("conservative", "single", "balanced", "aggressive", "max")
+_TIME_UNITS = ("s", "ms", "us", "ns")
+CHOICES = {
+    "from_": ("start", "end"),
+    "to": tuple(registry.FILE_TYPES),
+    "if_exists": POLICIES,
+    "format": ("auto", *registry.LOG_FORMATS),
+    "incomplete": ("keep", "reject"),
+    "emit": ("trees", "otlp"),
+    "time_unit": _TIME_UNITS,
+    "duration_unit": _TIME_UNITS,
+    "ragged": ("pad", "reject"),
+}
 _SECONDS = {"": 1, "ms": 0.001, "s": 1, "m": 60, "h": 3600, "d": 86400}
 _BYTES = {
     "": 1,
@@ -37,12 +49,16 @@ UNITS: dict[str, Mapping[str, float]] = {
 }
 
 
+def option_named(field: str) -> str:
+    return "--" + field.rstrip("_").replace("_", "-")
+
+
 def quantity(option: str, text: str) -> float:
     """Reads a duration such as 500ms, or a size such as 64MiB."""
     units = UNITS[option]
     if not (parts := re.fullmatch(r"(\d{1,15}(?:\.\d+)?) ?([a-z]*)", text.lower())) or parts[2] not in units:
         example = "64MiB" if units is _BYTES else "500ms, 30s or 10m"
-        raise UsageError(f"--{option.replace('_', '-')} is written like {example}, not {text}")
+        raise UsageError(f"{option_named(option)} is written like {example}, not {text}")
     value = float(parts[1]) * units[parts[2]]
     return round(value) if units is _BYTES else value
 
@@ -101,10 +117,11 @@ class Job(msgspec.Struct, frozen=True, kw_only=True):
             if not 0 <= (value := getattr(self, name)) < 1e12 or not (value or may_be_0):
                 lowest = "0 or more" if may_be_0 else "more than 0"
                 raise UsageError(
-                    f"--{name.replace('_', '-')} is out of range: it must be {lowest}, and under 10^12"
+                    f"{option_named(name)} is out of range: it must be {lowest}, and under 10^12"
                 )
-        if self.from_ not in (None, "start", "end"):
-            raise UsageError("--from must be start or end")
+        for name, allowed in CHOICES.items():
+            if (value := getattr(self, name, None)) not in (None, *allowed):
+                raise UsageError(f"{option_named(name)} must be one of {', '.join(allowed)}, not {value}")
         least = {
             "connections": 1,
             "workers": 0,
@@ -116,7 +133,7 @@ class Job(msgspec.Struct, frozen=True, kw_only=True):
         }
         for name, minimum in least.items():
             if (value := getattr(self, name)) is not None and value < minimum:
-                raise UsageError(f"--{name.replace('_', '-')} must be at least {minimum}, not {value}")
+                raise UsageError(f"{option_named(name)} must be at least {minimum}, not {value}")
         if self.chunk_size > MAX_RECORD_BYTES:
             raise UsageError(f"--chunk-size must be at most {MAX_RECORD_BYTES}")
         if self.cluster is not None and not re.fullmatch(
@@ -127,10 +144,6 @@ class Job(msgspec.Struct, frozen=True, kw_only=True):
             raise UsageError("--cluster is for one-shot runs, and cannot go with --follow")
         if self.mode.lower() not in MODES:
             raise UsageError(f"--mode must be one of {', '.join(MODES)}, not {self.mode}")
-        if self.to not in (None, *registry.FILE_TYPES):
-            raise UsageError(f"--to must be one of {', '.join(registry.FILE_TYPES)}, not {self.to}")
-        if self.if_exists not in (None, *POLICIES):
-            raise UsageError(f"--if-exists must be one of {', '.join(POLICIES)}, not {self.if_exists}")
         try:
             zone_named(self.timezone or "UTC")
         except ValueError:
@@ -187,17 +200,6 @@ class TracesJob(Job, frozen=True, kw_only=True):
 
     def __post_init__(self) -> None:
         super().__post_init__()
-        units = ("s", "ms", "us", "ns")
-        choices = {
-            "format": ("auto", *registry.LOG_FORMATS),
-            "incomplete": ("keep", "reject"),
-            "emit": ("trees", "otlp"),
-            "time_unit": units,
-            "duration_unit": units,
-        }
-        for name, allowed in choices.items():
-            if getattr(self, name) not in (None, *allowed):
-                raise UsageError(f"--{name.replace('_', '-')} must be one of {', '.join(allowed)}")
         if self.format and self.pattern is not None:
             raise UsageError("give --format or --pattern, not both")
         if self.format == "lines" and (self.field or self.keep or self.time_unit or self.duration_unit):

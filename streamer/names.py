@@ -1,4 +1,4 @@
-"""Paths and URLs as they may be shown."""
+"""Paths, URLs and other text as they may be shown."""
 
 import re
 from collections.abc import Sequence
@@ -12,6 +12,7 @@ _is_web_address = re.compile(
     r"[^:@/?#]*(?::\d+)?(?:/[^@?]*)?\?[^@]*=|"
     r"(?:[\w-]+(?:\.[\w-]+)+|localhost|\[[^]]*\])(?::\d+)?/[^?#]*(?:$|\?[^@]*(?:=|$))"
 ).match
+_CONTROL = re.compile("[\x00-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069\ud800-\udfff]")
 
 
 def is_url(location: str) -> bool:
@@ -44,6 +45,15 @@ def display_name(location: str) -> str:
 def without_secrets(message: str) -> str:
     """A message with every URL in it reduced to its `display_name`."""
     return re.sub(r"[a-zA-Z]{1,12}://\S+", lambda url: display_name(url[0]), message)
+
+
+def escaped(text: str) -> str:
+    """One line, in which a file name or a record cannot steer a terminal."""
+    return _CONTROL.sub(lambda match: ascii(match[0])[1:-1], text)
+
+
+def counted(count: int, noun: str) -> str:
+    return f"{count:,} {noun}{'' if count == 1 else 's'}"
 
 
 def some_of(names: Sequence[str], most: int = 10) -> str:

@@ -35,6 +35,11 @@ FILE_TYPES = {
     "jsonl": "streamer.outputs.jsonl:FILE_TYPE",
     "parquet": "streamer.outputs.parquet:FILE_TYPE",
 }
+# Each is a `results.files.FileReader`, for the file type of the same name.
+FILE_READERS = {
+    "jsonl": "streamer.results.jsonl:JsonLinesFile",
+    "parquet": "streamer.results.parquet:ParquetFile",
+}
 # Each is a subclass of `outputs.destination.Destination`, by a URL's scheme or a file's suffix.
 DESTINATIONS = {
     "mysql://": "streamer.outputs.sql.mysql.writer:MySqlDestination",

@@ -4,6 +4,7 @@ import sys
 
 from tests.engine.test_kernel import compare_functions, compare_inserts
 from tests.logs.test_kernel import compare_logs
+from tests.results.test_kernel import compare_tallies
 from tests.tables.test_kernel import compare_claims, compare_moments, compare_parsers, compare_profiles
 from tests.traces.test_kernel import compare_formats, compare_indexes
 
@@ -18,6 +19,7 @@ for seed in range(int(sys.argv[1]), int(sys.argv[2])):
         compare_moments,
         compare_profiles,
         compare_claims,
+        compare_tallies,
     ):
         try:
             compare(seed)

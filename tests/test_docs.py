@@ -9,6 +9,7 @@ import sys
 import pytest
 
 from streamer.cli.main import streamer
+from tests.databases import program
 from tests.running import FIXTURES, ROOT
 
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
@@ -34,7 +35,12 @@ def test_python_examples(example):
 
 @pytest.mark.parametrize("example", examples("console"))
 def test_console_examples(example):
-    environment = os.environ | {"PATH": os.path.dirname(sys.executable) + os.pathsep + os.environ["PATH"]}
+    if "$ sqlite3" in example:
+        program("sqlite3", hint="install sqlite3")
+    environment = os.environ | {
+        "PATH": os.path.dirname(sys.executable) + os.pathsep + os.environ["PATH"],
+        "COLUMNS": "100",
+    }
     for step in re.split(r"^\$ ", example, flags=re.MULTILINE)[1:]:
         command, _, shown = step.partition("\n")
         assert subprocess.check_output(command, shell=True, text=True, env=environment) == shown

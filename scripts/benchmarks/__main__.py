@@ -5,12 +5,13 @@ import os
 import tempfile
 from pathlib import Path
 
-from benchmarks import archives, cluster, daemon, dashboard, tables, traces, wide
+from benchmarks import answers, archives, cluster, daemon, dashboard, tables, traces, wide
 from benchmarks.bench import Bench
 
 SUITES = {
     "wide": wide.wide,
     "traces": traces.orders,
+    "answers": answers.answers,
     "serial": traces.serial,
     "scale": traces.scale,
     "startup": traces.startup,

@@ -17,7 +17,7 @@ def overhead(bench: Bench) -> None:
     alone, watched = [], []
     with dashboard("ui", "--root", bench.work) as url, chromium() as browser:
         page = browser.new_page()
-        for number in range(1, bench.runs + 1):
+        for _ in range(bench.runs):
             page.goto("about:blank")
             output.unlink(missing_ok=True)
             os.sync()
@@ -25,8 +25,9 @@ def overhead(bench: Bench) -> None:
             output.unlink()
             page.goto(url)
             os.sync()
+            last = page.evaluate("ask('/api/runs').then((runs) => runs.at(-1)?.id ?? 0)")
             start(page, input=path.name, schema=schema.name, output=output.name)
-            is_done = f"$('#shown-run').value == {number} && $('#state').textContent == 'done'"
+            is_done = f"$('#shown-run').value > {last} && $('#state').textContent == 'done'"
             while not page.evaluate(is_done):
                 page.wait_for_timeout(1000)
             watched.append(page.evaluate("ask('/api/runs')")[-1]["seconds"])

@@ -9,8 +9,10 @@ from typing import Any, NoReturn
 import click
 
 from streamer.cli.options import (
+    ANSWERING,
     CLUSTER,
     DIALECT,
+    EMIT,
     FOLLOWING,
     INPUT,
     LISTEN,
@@ -47,12 +49,14 @@ def streamer() -> None:
 
     \b
         streamer -i app.log -o traces.jsonl
+        streamer summary traces.jsonl
+        streamer show TRACE_ID traces.jsonl
         streamer csv -i people.csv --schema people.json -o people.db
     """
 
 
 @streamer.command(cls=JobCommand)
-@with_options(INPUT, SPANS, OUTPUT, RUNNING, CLUSTER, FOLLOWING, LOGGING)
+@with_options(INPUT, SPANS, EMIT, OUTPUT, RUNNING, CLUSTER, FOLLOWING, LOGGING)
 def traces(**options: Any) -> int:
     """Turn service logs into JSON call trees, one a line.
 
@@ -82,6 +86,38 @@ def schema(**options: Any) -> int:
     from streamer.job import SchemaJob
 
     return run_from_options(SchemaJob, options | {"rejects": os.devnull})
+
+
+@streamer.command(cls=JobCommand)
+@click.argument("trace", metavar="ID")
+@with_options(ANSWERING)
+def show(trace: str, as_json: bool, **options: Any) -> None:
+    """Draw one trace as a waterfall.
+
+    An INPUT is logs, or an output of streamer's: a file, a folder, Parquet or a database.
+    """
+    from streamer.cli import answers
+
+    answers.show(trace, as_json, options)
+
+
+@streamer.command(cls=JobCommand)
+@click.option(
+    "--top",
+    type=click.IntRange(0),
+    default=10,
+    metavar="N",
+    help="How many slow traces, failed traces and names to list. [default: 10]",
+)
+@with_options(ANSWERING)
+def summary(top: int, as_json: bool, **options: Any) -> None:
+    """Tell which services are slow or failing, who calls whom, and which traces to look at.
+
+    An INPUT is logs, or an output of streamer's: a file, a folder, Parquet or a database.
+    """
+    from streamer.cli import answers
+
+    answers.summary(top, as_json, options)
 
 
 @streamer.command()
@@ -118,13 +154,18 @@ def run(config: str, ui: bool, root: str, **options: Any) -> int:
 
 
 @streamer.command()
-@click.argument("config", required=False)
+@click.argument("locations", nargs=-1, metavar="[CONFIG] [OUTPUT]...")
 @with_options([LISTEN, ROOT], LOGGING)
-def ui(config: str | None, root: str, **options: Any) -> int:
-    """Serve a page that starts jobs, and shows their records, rejects and traces."""
-    from streamer.cli.service import configure, serve_dashboard
+def ui(locations: tuple[str, ...], root: str, **options: Any) -> int:
+    """Serve a page that starts jobs, and shows their records, rejects and traces.
 
-    return serve_dashboard(*configure(config, options), root)
+    It also offers the jobs of CONFIG, and opens each OUTPUT that exists.
+    """
+    from streamer.cli.service import configure, serve_dashboard
+    from streamer.config import is_config
+
+    config = locations[0] if locations and is_config(locations[0]) else None
+    return serve_dashboard(*configure(config, options), root, locations[bool(config) :])
 
 
 def _status() -> int:

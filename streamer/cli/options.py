@@ -38,6 +38,10 @@ INPUT = [
     *REMOTE,
     click.option("--encoding", metavar="NAME", help="The input's encoding. [default: utf-8]"),
 ]
+TIMEZONE = click.option(
+    "--timezone", metavar="ZONE", help="The zone of times that have none. [default: UTC, or a database's own]"
+)
+QUIET = click.option("-q", "--quiet", is_flag=True, help="Show only errors.")
 OUTPUT = [
     click.option(
         "-o",
@@ -56,11 +60,7 @@ OUTPUT = [
     click.option(
         "--writers", type=int, metavar="N", help="Connections that fill a new MySQL table. [default: up to 4]"
     ),
-    click.option(
-        "--timezone",
-        metavar="ZONE",
-        help="The zone of times that have none. [default: UTC, or a database's own]",
-    ),
+    TIMEZONE,
     click.option("--table-prefix", metavar="TEXT", help="Put this before every table's name."),
     click.option(
         "--force",
@@ -101,7 +101,7 @@ CLUSTER = [
     ),
 ]
 LOGGING = [
-    click.option("-q", "--quiet", is_flag=True, help="Show only errors."),
+    QUIET,
     click.option(
         "--log-level",
         type=click.Choice(["debug", "info", "warning", "error"], case_sensitive=False),
@@ -150,7 +150,21 @@ SPANS = [
         "--duration-unit", metavar="s|ms|us|ns", help="The unit of durations whose key does not tell it."
     ),
     click.option("--keep", multiple=True, metavar="KEY", help="Carry this key into each call's attributes."),
-    click.option("--emit", metavar="trees|otlp", help="What to write. An http(s) output posts otlp."),
+]
+EMIT = [click.option("--emit", metavar="trees|otlp", help="What to write. An http(s) output posts otlp.")]
+ANSWERING = [
+    click.option("--json", "as_json", is_flag=True, help="Print one line of JSON."),
+    click.option(
+        "--table-prefix", metavar="TEXT", help="Which traces, in an output that has several tables of them."
+    ),
+    *INPUT,
+    *SPANS,
+    TIMEZONE,
+    click.option(
+        "--rejects", metavar="PATH", help="Where the rejects of logs go. [default: they are counted]"
+    ),
+    *RUNNING,
+    QUIET,
 ]
 DIALECT = [
     click.option(
@@ -205,22 +219,50 @@ VALIDATION = [
 ]
 
 
+# As the dashboard's form shows them.
+GROUPS = {
+    "Input": INPUT,
+    "Log format": SPANS,
+    "CSV layout": DIALECT,
+    "Types and keys": VALIDATION,
+    "Output": OUTPUT + EMIT,
+    "Following": FOLLOWING,
+    "Tuning": RUNNING + CLUSTER,
+}
+
+
+def described() -> dict[str, tuple[str, str, str]]:
+    """Each option's group, the name for its value and its help."""
+    return {
+        str(option.name): (group, option.metavar or "", getattr(option, "help", ""))
+        for group, options in GROUPS.items()
+        for option in click.command()(with_options(options)(lambda: None)).params
+    }
+
+
 class JobCommand(click.Command):
-    """Takes a bare argument for an --input, so that inputs keep the order they were given in."""
+    """Takes a bare argument for an --input, so that inputs keep the order they were given in.
+
+    The first go to any arguments that the command has.
+    """
 
     def parse_args(self, ctx: click.Context, args: list[str]) -> list[str]:
         options = [option for option in self.params if isinstance(option, click.Option)]
         valued = {name for option in options if not option.is_flag for name in option.opts}
-        spelled_out = []
+        spelled_out: list[str] = []
+        arguments: list[str] = []
         rest = iter(args)
         for arg in rest:
-            if arg == "--":
-                spelled_out += [f"--input={path}" for path in rest]
-            elif arg == "-" or not arg.startswith("-"):
-                spelled_out.append(f"--input={arg}")
+            if arg in ("-", "--") or not arg.startswith("-"):
+                for bare in rest if arg == "--" else [arg]:
+                    if len(arguments) < len(self.params) - len(options):
+                        arguments.append(bare)
+                    else:
+                        spelled_out.append(f"--input={bare}")
             else:
                 has_value = arg in valued or (re.fullmatch(r"-q+\w", arg) and f"-{arg[-1]}" in valued)
                 spelled_out += [arg, *islice(rest, 1 if has_value else 0)]
+        spelled_out += ["--", *arguments] if arguments else []
         _, _, order = self.make_parser(ctx).parse_args(spelled_out[:])
         for option in options:
             if order.count(option) > 1 and not (option.multiple or option.is_flag):

@@ -7,6 +7,7 @@ import anyio
 from streamer.engine.progress import Progress
 from streamer.engine.stats import Stats
 from streamer.job import Job
+from streamer.names import counted
 
 _REFRESH_SECONDS = 0.25
 
@@ -42,25 +43,25 @@ async def show_progress(progress: Progress) -> None:
 def summary(job: Job, stats: Stats) -> list[str]:
     wrote = "would write" if job.dry_run else "wrote"
     if stats.traces is not None:
-        lines = [f"read {_counted(stats.read, 'record')} and {wrote} {_counted(stats.traces, 'trace')}"]
+        lines = [f"read {counted(stats.read, 'record')} and {wrote} {counted(stats.traces, 'trace')}"]
         if stats.open_traces:
             lines[0] += f", keeping {stats.open_traces:,} open,"
         if stats.mean_spans:
             lines[0] += f" (mean size {stats.mean_spans:.1f} spans, mean depth {stats.mean_depth:.1f})"
     else:
-        lines = [f"read {_counted(stats.read, 'row')}"]
+        lines = [f"read {counted(stats.read, 'row')}"]
         if stats.tables is not None:
-            lines[0] += f" and {wrote} {stats.written:,} to {_counted(len(stats.tables), 'table')}"
+            lines[0] += f" and {wrote} {stats.written:,} to {counted(len(stats.tables), 'table')}"
     if stats.groups is not None:
-        lines[0] += f", as {_counted(stats.groups, 'group')},"
+        lines[0] += f", as {counted(stats.groups, 'group')},"
     lines[0] += f" in {stats.seconds:.2f} s"
     if stats.requests:
         sizes = f"{stats.fetched_bytes:,} of {stats.remote_bytes:,} bytes"
-        lines.append(f"fetched {sizes} in {_counted(stats.requests, 'request')}")
+        lines.append(f"fetched {sizes} in {counted(stats.requests, 'request')}")
     for table, types in (stats.inferred or {}).items():
         lines.append(f"inferred for {table}: {', '.join(f'{name} {type}' for name, type in types.items())}")
     if stats.padded:
-        lines.append(f"padded {_counted(stats.padded, 'short row')} with nulls")
+        lines.append(f"padded {counted(stats.padded, 'short row')} with nulls")
     for source, columns in (stats.ignored_columns or {}).items():
         lines.append(f"left out of {source}: {', '.join(columns)}")
     if stats.rejected:
@@ -68,7 +69,3 @@ def summary(job: Job, stats: Stats) -> list[str]:
         where = "" if stats.rejects_file in (None, os.devnull, "-") else f": see {stats.rejects_file}"
         lines.append(f"rejected {reasons}{where}")
     return lines
-
-
-def _counted(count: int, noun: str) -> str:
-    return f"{count:,} {noun}{'' if count == 1 else 's'}"

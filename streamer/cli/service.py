@@ -4,7 +4,7 @@ import logging
 import resource
 import signal
 import sys
-from collections.abc import AsyncIterator, Mapping
+from collections.abc import AsyncIterator, Mapping, Sequence
 from contextlib import AsyncExitStack, suppress
 from typing import Any
 
@@ -12,6 +12,7 @@ import anyio
 from msgspec.structs import replace
 
 from streamer.cli.logs import log_to_file, log_to_terminal
+from streamer.cli.options import described
 from streamer.cli.report import summary
 from streamer.config import Config, Process, read_config
 from streamer.engine.memory import keep_freed_memory
@@ -35,13 +36,15 @@ def configure(path: str | None, options: Mapping[str, Any]) -> Config:
     return Config(jobs, process)
 
 
-def serve_dashboard(jobs: Mapping[str, Job], process: Process, root: str) -> int:
+def serve_dashboard(jobs: Mapping[str, Job], process: Process, root: str, outputs: Sequence[str]) -> int:
     """Runs nothing until the page asks for it."""
     from streamer.web.dashboard import open_dashboard
 
     async def until_stopped() -> None:
         with anyio.open_signal_receiver(signal.SIGINT, signal.SIGTERM) as signals:
-            async with open_dashboard(process.listen, root, jobs, {}) as (_, url):
+            async with open_dashboard(process.listen, root, jobs, {}, described()) as (registry, url):
+                for output in outputs:
+                    await registry.open(output, is_confined=False)
                 _announce(url)
                 await anext(signals)
 
@@ -106,14 +109,9 @@ async def _serve(
                 from streamer.web.dashboard import open_dashboard
 
                 registry, url = await cleanup.enter_async_context(
-                    open_dashboard(process.listen, ui_root, {}, service.statuses)
+                    open_dashboard(process.listen, ui_root, jobs, service.statuses, described())
                 )
-                runs = {name: registry.watch(name, job) for name, job in jobs.items()}
-                for name, run in runs.items():
-                    service.statuses[name].progress = run.samples
-                service.on_end = lambda name: registry.finish(
-                    runs[name], service.results.get(name) or service.failures.get(name)
-                )
+                registry.watch(service)
                 _announce(url)
             elif process.listen:
                 from starlette.applications import Starlette

@@ -61,7 +61,6 @@ class Accounting(Counters):
             self.first_reject = reject_record(first, self.locate)
         if not self.written and len(self._examples) < _MOST_CAUSES:
             self._note_causes(rejects)
-        self.progress.saw_rejects(rejects, self.locate)
         self.count_rejects(rejects)
         async with self._writing:
             for at in range(0, len(rejects), _ENCODED_AT_ONCE):

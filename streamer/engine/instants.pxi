@@ -7,7 +7,7 @@ cdef struct Minute:  # the last time read, up to its minute: most lines share it
     int64_t seconds
 
 
-cdef bint read_minute(Bytes p, Minute* minute) noexcept:
+cdef bint read_minute(Bytes p, Minute* minute) noexcept nogil:
     cdef int year = 100 * two_digits(p) + two_digits(p + 2), month = two_digits(p + 5), day = two_digits(p + 8)
     cdef int hour = two_digits(p + 11), minutes = two_digits(p + 14)
     if p[4] != b"-" or p[7] != b"-" or p[10] not in b"T " or p[13] != b":":
@@ -19,7 +19,7 @@ cdef bint read_minute(Bytes p, Minute* minute) noexcept:
     return True
 
 
-cdef inline Bytes read_time(Bytes p, Bytes stop, Minute* minute, int64_t* instant) noexcept:
+cdef inline Bytes read_time(Bytes p, Bytes stop, Minute* minute, int64_t* instant) noexcept nogil:
     if stop - p < 20 or (memcmp(p, minute.text, 16) and not read_minute(p, minute)):
         return NULL
     cdef int second = two_digits(p + 17), micros = 0, unit = 100000, sign, hours, minutes = 0
@@ -50,14 +50,14 @@ cdef inline Bytes read_time(Bytes p, Bytes stop, Minute* minute, int64_t* instan
     return p
 
 
-cdef inline int decimals_of(Bytes time, size_t size) noexcept:
+cdef inline int decimals_of(Bytes time, size_t size) noexcept nogil:
     cdef size_t at = 20
     while at < size and time[19] in b".," and is_digit(time[at]):
         at += 1
     return at - 20
 
 
-cdef inline int64_t nanoseconds_of(Bytes time, size_t size, int64_t microseconds) noexcept:
+cdef inline int64_t nanoseconds_of(Bytes time, size_t size, int64_t microseconds) noexcept nogil:
     """-1 unless it is from 1970 to 2255."""
     cdef int at, decimals = decimals_of(time, size)
     if not 0 <= microseconds < 9000000000000000LL:

@@ -37,6 +37,11 @@ class Scratch:
         with explained(f"make {name}", remedy):
             return cls(tempfile.TemporaryFile(dir=folder, buffering=0), name, remedy)
 
+    @property
+    def path(self) -> str:
+        """One that opens it again in this process, while it is open."""
+        return f"/dev/fd/{self._file.fileno()}"
+
     async def append(self, pieces: Sequence[Bytes]) -> int:
         """Returns the offset of the first piece."""
         offset = self.size

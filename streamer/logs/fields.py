@@ -10,7 +10,6 @@ from streamer.logs.format import FAULTS, Setting
 from streamer.logs.ids import from_traceparent, id_text, ids_in, request_id, trace_id
 from streamer.logs.keys import ROLES, Key, gather, lookup, paths_in, unit_in
 from streamer.logs.making import (
-    ERROR_LEVELS,
     Maker,
     attributes_of,
     encode_json,
@@ -22,6 +21,7 @@ from streamer.logs.making import (
 from streamer.logs.moments import Moments
 from streamer.regexes import first_group
 from streamer.traces import times
+from streamer.traces.objects import ERROR_LEVELS
 from streamer.traces.spans import EVENT, NO_JSON, ZONELESS, Event, Fields
 
 if TYPE_CHECKING:

@@ -22,7 +22,7 @@ if TYPE_CHECKING:
     from streamer.job import TracesJob
 
 encode_json = msgspec.json.Encoder(decimal_format="number").encode
-ERROR_LEVELS = frozenset({"error", "fatal", "critical", "alert", "emergency", "panic", "dpanic", "severe"})
+
 _LEVELS = {"err": "error", "eror": "error", "erro": "error", "fail": "error", "ftl": "fatal", "fata": "fatal"}
 _LEVELS |= {"crit": "critical", "emerg": "emergency", "inf": "info", "information": "info", "wrn": "warn"}
 _LEVELS |= {

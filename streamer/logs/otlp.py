@@ -14,7 +14,6 @@ from streamer.logs.decoding import json_decoder
 from streamer.logs.format import LogFormat, Part, Setting, part_of
 from streamer.logs.ids import may_hold_an_id, trace_id
 from streamer.logs.making import (
-    ERROR_LEVELS,
     Maker,
     attributes_of,
     encode_json,
@@ -23,6 +22,7 @@ from streamer.logs.making import (
     level_name,
     tagged_event,
 )
+from streamer.traces.objects import ERROR_LEVELS
 from streamer.traces.otlp_ids import SPAN_ID, TRACE_ID, IdKind
 from streamer.traces.spans import EVENT, KIND_SHIFT, KINDS, NO_JSON, Event, Fields
 from streamer.traces.times import spelled

@@ -135,6 +135,7 @@ class Writer:
 class Destination(ABC):
     """One job's output. Making it touches nothing, and raises UsageError for options that it cannot honour."""
 
+    title = ""  # its kind, for people
     may_refuse = True  # whether it may turn down some records of a write
     can_update = False  # whether it can change what it has been given
     folder: str | None = None  # if it is one, and holds a file or a folder for each table
@@ -168,6 +169,9 @@ class Destination(ABC):
 
     def keep_open(self, cleanup: ExitStack) -> None:  # noqa: B027
         """Lets it keep a connection from one transaction to the next, until `cleanup` ends."""
+
+    async def check_reachable(self) -> None:  # noqa: B027
+        """Raises if it is down or turns us away, which a daemon would otherwise learn only from its first trace."""
 
     def varied(self, **options: Any) -> Self:
         """For the same job with these options, which do not change where it writes. It shares any connection."""

@@ -42,6 +42,11 @@ class Files(Destination):
         self.folder = job.output if is_folder(job.output) else None
         self.path = None if self.folder or is_stream(job.output) else job.output
         self.type = file_type(job.to or JSON_LINES.name) if self.folder else _type_of_file(job)
+        self.title = (
+            f"{self.type.title} {'files' if self.folder else 'file'}"
+            if self.folder or self.path
+            else "a stream"
+        )
         if not self.folder:
             self._refuse_cluster()
         if job.if_exists == "update" or (job.if_exists == "append" and not job.follow):

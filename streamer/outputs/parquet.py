@@ -66,15 +66,6 @@ class ArrowEncoder(msgspec.Struct, frozen=True):
     def identities(self, columns: Columns, data: bytes) -> list[bytes]:
         return split_rows(columns.lines(JsonArrays((False,) * len(self.schema))))
 
-    def sample(self, data: bytes, most: int, from_end: bool = False) -> list[bytes]:
-        table = next(_tables(data))
-        table = table.slice(max(0, len(table) - most) if from_end else 0, most)
-        texts = [column.cast(pa.string()).to_pylist() for column in table.columns]
-        return list(map(msgspec.json.encode, zip(*texts, strict=True)))
-
-    def decode(self, row: bytes) -> list[str | None]:
-        return msgspec.json.decode(row, type=list[str | None])
-
 
 def _typed(columns: Columns, at: int, type: pa.DataType) -> pa.Array:
     """Every value has been found to fit, and a cast that would change one raises all the same."""

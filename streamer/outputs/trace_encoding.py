@@ -40,13 +40,11 @@ class EncodedTraces(NamedTuple):
     counters: Counters  # of what is in `tables`
     rejects: list[Reject]
     units: TraceUnits | None  # if the destination may refuse
-    trees: bytes  # as JSON, if they are to be shown
 
 
 class TraceEncoding(NamedTuple):
     encoder: TraceEncoder | Trees
     may_refuse: bool
-    shows_trees: bool
 
     def encode(self, records: Lines, part: int = 1) -> EncodedTraces:
         """No trace here may have records elsewhere, but for those of its earlier parts."""
@@ -57,7 +55,7 @@ class TraceEncoding(NamedTuple):
             counters.count_groups(grouped.entries)
             trees = bytes(grouped.output.replace(b"}\n", ending) if part > 1 else grouped.output)
             tables = [TableData(self.encoder.table, trees)]
-            return EncodedTraces(tables, counters, grouped.rejects, None, trees if self.shows_trees else b"")
+            return EncodedTraces(tables, counters, grouped.rejects, None)
         grouped, linked = link(records)
         if part > 1:
             linked.tree = [tree[:-1] + ending.decode().strip() for tree in linked.tree]
@@ -69,5 +67,4 @@ class TraceEncoding(NamedTuple):
                 rejects += counters.take_back(refusal, units.at(refusal.unit))
             linked = linked.without({refusal.unit for refusal in unfit})
             units = TraceUnits.of(records, grouped.line_bounds, linked)
-        trees = "\n".join([*linked.tree, ""]).encode() if self.shows_trees else b""
-        return EncodedTraces(tables, counters, rejects, units if self.may_refuse else None, trees)
+        return EncodedTraces(tables, counters, rejects, units if self.may_refuse else None)

@@ -8,7 +8,6 @@ from pathlib import Path
 
 from msgspec.structs import replace
 
-from streamer.engine.progress import Progress
 from streamer.engine.protocols import RecordParser
 from streamer.engine.records import Reject
 from streamer.errors import StreamerError, UsageError, explained
@@ -71,9 +70,6 @@ class BoundTable:
     def key_rejects(self, rows: Rows, text: RecordText, lost: Sequence[Lost]) -> list[Reject]:
         columns = self.table.key_columns
         return [key_reject(columns, loser, *text.record(rows.starts[loser.row])) for loser in lost]
-
-    def show(self, progress: Progress, data: bytes) -> None:
-        progress.saw_rows(self.table.name, [field.name for field in self.table.fields], self.encoder, data)
 
 
 class Binder:

@@ -125,7 +125,6 @@ class RowConsumer:
         while True:
             if turn.winners:
                 self.accounting.count_rows(table, len(turn.winners))
-                self.bound.show(self.accounting.progress, turn.data)
                 await self._write(result, text, turn)
             if turn.lost:
                 await self.writer.await_refusals(table)

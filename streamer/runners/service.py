@@ -30,6 +30,7 @@ class Service:
         self.failures: dict[str, Exception] = {}
         self.results: dict[str, Stats] = {}
         self.statuses = {name: Status(name) for name in jobs}
+        self.on_start: Callable[[str], None] = lambda name: None  # in the job's own task
         self.on_end: Callable[[str], None] = lambda name: None
         self.outlives_jobs = False  # Otherwise its caller reports the failure of a lone job.
         self._jobs = jobs
@@ -61,6 +62,7 @@ class Service:
 
     async def _run(self, name: str, pool: Pool) -> None:
         job, status = self._jobs[name], self.statuses[name]
+        self.on_start(name)
         try:
             with first_failure():
                 if job.follow:

@@ -15,7 +15,7 @@ from streamer.runners.publishing import Run
 async def open_encoding(run: Run) -> TraceEncoding:
     destination = run.plan.destination
     encoder = await destination.trace_encoder(run.writer)
-    return TraceEncoding(encoder, destination.may_refuse, run.context.progress.wants_records)
+    return TraceEncoding(encoder, destination.may_refuse)
 
 
 async def encode_frames(
@@ -32,7 +32,6 @@ async def write_encoded(context: Context, writer: Writer, encoded: EncodedTraces
     accounting = context.accounting
     accounting.add(encoded.counters)
     await accounting.reject(encoded.rejects)
-    context.progress.saw_trees(encoded.trees)
     if encoded.tables:
         await writer.write(
             encoded.tables, partial(accounting.refuse, encoded.units.at) if encoded.units else never_refused

@@ -10,8 +10,6 @@ from typing import Any, NamedTuple, Protocol, TypeVar
 
 import msgspec
 
-from streamer.engine.progress import RowViewer
-
 T = TypeVar("T")
 
 _encode_lines = msgspec.json.Encoder().encode_lines
@@ -61,7 +59,7 @@ class TextColumns(NamedTuple):
         return encoder.render(encoder.arranged(list(self.values)))
 
 
-class RowEncoder(RowViewer, Protocol):
+class RowEncoder(Protocol):
     """Makes the bytes that a destination takes for a batch of rows. It runs in workers, so it can be pickled."""
 
     def encode(self, columns: Columns) -> bytes: ...
@@ -87,6 +85,7 @@ class LineEncoder(msgspec.Struct, frozen=True):
         raise NotImplementedError
 
     def decode(self, row: bytes) -> list[str | None]:
+        """Only a database's encoder has it."""
         raise NotImplementedError
 
     def encode(self, columns: Columns) -> bytes:
@@ -98,9 +97,6 @@ class LineEncoder(msgspec.Struct, frozen=True):
     def identities(self, columns: Columns, data: bytes) -> list[bytes]:
         return split_rows(data)
 
-    def sample(self, data: bytes, most: int, from_end: bool = False) -> list[bytes]:
-        return (data.rsplit(b"\n", most + 1)[-most - 1 :] if from_end else data.split(b"\n", most))[:-1]
-
 
 def select_lines(data: bytes, is_kept: Sequence[int]) -> bytes:
     return b"".join(compress(split_rows(data), is_kept))
@@ -111,7 +107,8 @@ def split_rows(data: bytes) -> list[bytes]:
     return io.BytesIO(data).readlines()
 
 
-def _shown(value: msgspec.Raw) -> str | None:
+def text_of(value: msgspec.Raw) -> str | None:
+    """A value of JSON, with a number just as it is spelled."""
     text = bytes(value).decode()
     return None if text == "null" else msgspec.json.decode(text, type=str) if text.startswith('"') else text
 
@@ -134,10 +131,6 @@ class JsonObjects(LineEncoder, frozen=True):
     names: tuple[str, ...]
     bare: tuple[bool, ...]  # for each column, whether it is written without quotes
     table: str | None = None  # a first value for every row, under the first name
-
-    def decode(self, row: bytes) -> list[str | None]:
-        values = list(msgspec.json.decode(row, type=dict[str, msgspec.Raw]).values())
-        return list(map(_shown, values[self.table is not None :]))
 
     def template(self) -> Template:
         before = [b"," + msgspec.json.encode(name) + b":" for name in self.names]
@@ -162,7 +155,7 @@ class JsonArrays(LineEncoder, frozen=True):
     bare: tuple[bool, ...]
 
     def decode(self, row: bytes) -> list[str | None]:
-        return list(map(_shown, msgspec.json.decode(row.rstrip(b","), type=list[msgspec.Raw])))
+        return list(map(text_of, msgspec.json.decode(row.rstrip(b","), type=list[msgspec.Raw])))
 
     def template(self) -> Template:
         return Template((b"[", *[b","] * (len(self.bare) - 1)), b"],\n", self.bare)

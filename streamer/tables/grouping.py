@@ -33,9 +33,6 @@ class WithId(LineEncoder, frozen=True):
         ids = [value and identity("number", value) for value in columns.column(self.column)]
         return self._joined(ids, self.rows.encode(columns))
 
-    def decode(self, row: bytes) -> list[str | None]:
-        return self.rows.decode(row.partition(b"\t")[2])
-
     def _joined(self, values: list[str], rows: bytes) -> bytes:
         ids = split_rows(JsonArrays((self.rows.bare[self.column],)).render([values]))
         return b"".join([b"%b\t%b" % (id[1:-3], row) for id, row in zip(ids, split_rows(rows), strict=True)])

@@ -13,10 +13,10 @@ from libc.stdlib cimport qsort
 from libc.string cimport memchr, memset
 
 import array
-import os
 
 include "../engine/writing.pxi"
 include "../engine/instants.pxi"
+include "../engine/names.pxi"
 
 cdef extern from "string.h":
     void* memmem(const void* data, size_t size, const void* part, size_t part_size)
@@ -55,10 +55,8 @@ cdef struct Node:
     int owner  # and the index of its call
 
 cdef array.array U32 = array.array("I"), U64 = array.array("Q"), I64 = array.array("q")
-cdef uint64_t SEED = int.from_bytes(os.urandom(8))  # so that no input can be made to fill one slot
 
 include "reading.pxi"
-include "names.pxi"
 include "trees.pxi"
 include "keeping.pxi"
 

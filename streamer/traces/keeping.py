@@ -16,7 +16,7 @@ _FEW = 40  # calls, for which a search beats an index
 _SEARCH_STEPS = 50  # for each call, in all, where the index finds only a call's own descendant
 
 
-class _Node(msgspec.Struct, omit_defaults=True, kw_only=True, gc=False):
+class Node(msgspec.Struct, omit_defaults=True, kw_only=True, gc=False):
     start: str
     end: str
     service: str
@@ -28,7 +28,7 @@ class _Node(msgspec.Struct, omit_defaults=True, kw_only=True, gc=False):
     caller: str = ""
     attributes: msgspec.Raw = NO_JSON
     events: list[Event] = []
-    calls: list[_Node]
+    calls: list[Node]
 
 
 def build_keeping(trace: str, records: list[Span], linked: LinkedSpans | None = None) -> tuple[bytes, int]:
@@ -44,7 +44,7 @@ def build_keeping(trace: str, records: list[Span], linked: LinkedSpans | None = 
     below: dict[Call | None, list[Call]] = {}
     for call in calls:
         below.setdefault(call.parent, []).append(call)
-    roots: list[_Node] = []
+    roots: list[Node] = []
     depth, todo = 0, [(call, roots, 1) for call in reversed(below[None])]
     while todo:
         call, siblings, level = todo.pop()
@@ -59,15 +59,18 @@ def build_keeping(trace: str, records: list[Span], linked: LinkedSpans | None = 
     if len(roots) == 1:
         return encode_tree(trace, roots[0], depth), depth
     last = max((call.span for call in below[None]), key=lambda span: span.ended)
-    root = _Node(start=roots[0].start, end=last.end, service="", span="", inferred=True, calls=roots)
-    return encode_tree(trace, root, depth + 1), depth + 1
+    return encode_tree(trace, over_several(roots, last.end), depth + 1), depth + 1
 
 
-def _node(call: Call) -> _Node:
+def over_several(tops: list[Node], end: str) -> Node:
+    return Node(start=tops[0].start, end=end, service="", span="", inferred=True, calls=tops)
+
+
+def _node(call: Call) -> Node:
     span, own = call.span, call.details
     if len(own.events) > 1:
         own.events.sort(key=event_order)
-    return _Node(
+    return Node(
         start=span.start,
         end=span.end,
         service=span.service,

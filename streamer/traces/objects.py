@@ -2,10 +2,13 @@
 
 from __future__ import annotations
 
+from collections.abc import Iterator
 from decimal import Decimal
 from typing import Any
 
 import msgspec
+
+ERROR_LEVELS = frozenset({"error", "fatal", "critical", "alert", "emergency", "panic", "dpanic", "severe"})
 
 
 class Event(msgspec.Struct):
@@ -57,3 +60,12 @@ def trace_of(line: bytes) -> Trace:
         path[-1].calls.append(call)
         path.append(call)
     return trace
+
+
+def calls_in(root: Call) -> Iterator[tuple[Call, int]]:
+    """Depth first, each with its depth from 0."""
+    todo = [(root, 0)]
+    while todo:
+        call, depth = todo.pop()
+        yield call, depth
+        todo += [(child, depth + 1) for child in reversed(call.calls)]

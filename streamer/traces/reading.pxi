@@ -93,3 +93,7 @@ cdef Bytes read_extracted(Bytes p, Bytes stop, int plain, Minute* minute, Span* 
     span.span = Field(p - span.line, end - p)
     span.details = Field(end + 2 - span.line, max(tab - end - 3, 0))
     return line_end
+
+
+cdef inline Name name_of(Span* span, Field field) noexcept:
+    return Name(span.line + field.at, field.size)

@@ -1,9 +1,13 @@
 """From a tree that was written back to records, so that later lines can join it."""
 
+from collections.abc import Iterable
+
 import msgspec
 
+from streamer.engine.records import Lines
 from streamer.traces.calls import MADE_UP
-from streamer.traces.objects import Call, Trace
+from streamer.traces.linking import trace_format
+from streamer.traces.objects import Call, Trace, trace_of
 from streamer.traces.spans import (
     CLIENT,
     EVENT,
@@ -15,12 +19,25 @@ from streamer.traces.spans import (
     Details,
     Event,
     Fields,
+    make_records,
 )
 
 _encode = msgspec.json.Encoder(decimal_format="number").encode
 
 
-def fields_of(trace: Trace) -> list[Fields]:
+def records_of(trees: Iterable[bytes]) -> tuple[bytes, int]:
+    """With their number."""
+    fields = [own for tree in trees for own in _fields_of(trace_of(tree))]
+    return make_records(fields, [b""] * len(fields)), len(fields)
+
+
+def joined(trees: Iterable[bytes]) -> bytes:
+    """JSON Lines with one tree for each id. A tree that is given twice counts once."""
+    records, count = records_of(dict.fromkeys(trees))
+    return bytes(trace_format().group(Lines(records, range(count)), True).output)
+
+
+def _fields_of(trace: Trace) -> list[Fields]:
     """Only the links that were logged are kept, so the others are made afresh."""
     found: list[Fields] = []
     todo = [(trace.root, NO_CALLER)]

@@ -1,35 +1,20 @@
-"""Jobs that are made on the page, and kept under --root."""
+"""Keeping the paths that come from the page under --root."""
 
 import os
 from collections.abc import Iterator
 from itertools import islice
 from pathlib import Path
-from typing import Literal
-
-import msgspec
 
 from streamer.errors import UsageError, explained
-from streamer.job import CsvJob, TracesJob
+from streamer.job import CsvJob, Job
 from streamer.names import display_name, is_url
-from streamer.outputs.rejects import default_rejects
-from streamer.runners.plan import plan
-from streamer.sources.discovery import Local
+from streamer.outputs.own_files import OwnFiles
+from streamer.outputs.rejects import default_rejects, stamped_rejects
+from streamer.outputs.resolving import destination_of
+from streamer.sources.discovery import Local, find_inputs
 from streamer.tables.package import read_resources
 
 _MOST_FILES = 2000
-
-
-class Form(msgspec.Struct, forbid_unknown_fields=True):
-    """It names a configured `job`, or else all the rest."""
-
-    job: str = ""
-    command: Literal["csv", "traces"] = "csv"
-    input: str = ""
-    schema: str = ""
-    output: str = ""
-    if_exists: str = ""
-    profile: Literal["single", "balanced", "max"] = "max"
-    confirmed: bool = False
 
 
 class Root:
@@ -39,68 +24,78 @@ class Root:
             raise UsageError(f"--root {display_name(folder)} is not a folder")
 
     def files(self) -> list[str]:
+        """And folders, which end in a slash."""
+
         def walk() -> Iterator[str]:
             for folder, folders, names in os.walk(self.path):
                 folders[:] = sorted(name for name in folders if not name.startswith("."))
-                for path in (
-                    os.path.join(folder, name) for name in sorted(names) if not name.startswith(".")
-                ):
-                    if self._holds(path):
-                        yield display_name(os.path.relpath(path, self.path))
+                for name in [*sorted(names), *(f"{own}/" for own in folders)]:
+                    if not name.startswith(".") and self.holds(path := os.path.join(folder, name)):
+                        yield display_name(os.path.relpath(path, self.path)) + "/" * name.endswith("/")
 
         return list(islice(walk(), _MOST_FILES))
 
-    def job(self, form: Form) -> TracesJob | CsvJob:
-        if not form.input or not form.output:
-            raise UsageError("choose an input and an output")
-        given, output = (self._path(form.input),), self._path(form.output)
-        if form.command == "traces":
-            return TracesJob(input=given, output=output, mode=form.profile, if_exists=form.if_exists or None)
-        schema = self._path(form.schema) if form.schema else None
-        return CsvJob(
-            input=given, output=output, mode=form.profile, if_exists=form.if_exists or None, schema=schema
-        )
+    def resolve(self, given: str) -> str:
+        """As the command line would have it, from the working directory."""
+        if is_url(given) or "\0" in given:
+            raise UsageError("the page takes only paths; a URL goes in a job of streamer.toml")
+        self.require(path := os.path.join(self.path, given))
+        self.require(relative := os.path.relpath(path))
+        return ("./" if relative.startswith("-") else "") + relative + "/" * given.endswith("/")
 
-    def require_inside(self, job: TracesJob | CsvJob) -> None:
-        """Checks what the job's paths lead to in turn: links in its folders, and a package's schemas."""
+    def require_inputs(self, job: Job) -> None:
+        """Checks what they lead to in turn. For a followed job, that is all that they could ever lead to."""
+        if not job.follow:
+            for found in find_inputs(job, OwnFiles([])):
+                assert isinstance(found, Local)
+                self.require(found.path)
+        for given in job.input if job.follow else ():
+            if not os.path.exists(given):
+                raise UsageError(
+                    f"the page follows only a file or a folder that exists, and not {display_name(given)}"
+                )
+            self._require_links(given)
+
+    def require_output(self, job: Job) -> None:
         if os.path.realpath(job.output) == self.path:
             raise UsageError("choose an output below the root, not the root itself")
-        request = plan(job)
-        paths = [given.path for given in request.inputs if isinstance(given, Local)]
-        paths += [default_rejects(request.destination) or job.output]
-        if request.destination.folder and os.path.isdir(job.output):
-            paths += [os.path.join(job.output, name) for name in os.listdir(job.output)]
-        for path in paths:
-            self._require(path)
-        if isinstance(job, CsvJob) and (schema := job.schema):
-            self._require_schemas(schema)
+        destination = destination_of(job)
+        self.require(job.rejects or default_rejects(destination) or stamped_rejects(destination))
+        self._require_links(job.output)
 
-    def _require_schemas(self, path: str) -> None:
+    def require_schemas(self, job: Job) -> None:
+        """A package names other files."""
+        if not isinstance(job, CsvJob) or not (path := job.schema):
+            return
+
         def load(named: str) -> bytes:
             return self._read(os.path.join(os.path.dirname(path), named))
 
         for resource in read_resources(self._read(path), load, display_name(path)):
             for named in resource.named_files:
-                self._require(os.path.join(os.path.dirname(path), named))
+                self.require(os.path.join(os.path.dirname(path), named))
 
-    def _read(self, path: str) -> bytes:
-        self._require(path)
-        with explained(f"read the schema {display_name(path)}"):
-            return Path(path).read_bytes()
-
-    def _path(self, given: str) -> str:
-        """As the command line would have it, from the working directory."""
-        if is_url(given) or "\0" in given:
-            raise UsageError("the page takes only paths; a URL goes in a job of streamer.toml")
-        self._require(path := os.path.join(self.path, given))
-        self._require(relative := os.path.relpath(path))
-        return ("./" if relative.startswith("-") else "") + relative + "/" * given.endswith("/")
-
-    def _require(self, path: str) -> None:
-        if not self._holds(path):
+    def require(self, path: str) -> None:
+        if not self.holds(path):
             raise UsageError(
                 f"{display_name(os.path.relpath(path, self.path))} is outside the dashboard's --root"
             )
 
-    def _holds(self, path: str) -> bool:
+    def holds(self, path: str) -> bool:
         return Path(os.path.realpath(path)).is_relative_to(self.path)
+
+    def _require_links(self, top: str) -> None:
+        seen = set()
+        for folder, folders, names in os.walk(top, followlinks=True):
+            for path in (os.path.join(folder, name) for name in (*folders, *names)):
+                if os.path.islink(path):
+                    self.require(path)
+            seen.add(os.path.realpath(folder))
+            folders[:] = [own for own in folders if os.path.realpath(os.path.join(folder, own)) not in seen]
+
+    def _read(self, path: str) -> bytes:
+        self.require(path)
+        if os.path.exists(path) and not os.path.isfile(path):
+            raise UsageError(f"the schema {display_name(path)} is no file")
+        with explained(f"read the schema {display_name(path)}"):
+            return Path(path).read_bytes()

@@ -1,16 +1,12 @@
-"""The runs and the log that the dashboard shows."""
+"""The runs and outputs that the dashboard shows."""
 
 import logging
+import os
 import re
-import shlex
-import time
-from collections import deque
 from collections.abc import Mapping
-from itertools import count
-from typing import Any
+from contextlib import closing
 
 import anyio
-import msgspec
 from anyio import to_thread
 from anyio.abc import TaskGroup
 
@@ -18,177 +14,166 @@ from streamer.api.jobs import arun
 from streamer.engine.stats import Stats
 from streamer.errors import StreamerError, UsageError
 from streamer.job import CsvJob, Job, TracesJob
-from streamer.names import display_name, without_secrets
-from streamer.outputs.files import Files
-from streamer.outputs.paths import open_written
-from streamer.outputs.publishers.manifest import existing_parts
-from streamer.outputs.resolving import destination_of
-from streamer.web.samples import Samples
+from streamer.names import counted, display_name
+from streamer.results.blocks import OpenFile
+from streamer.results.opening import allow_all, open_output
+from streamer.runners.service import Service
+from streamer.web.history import History, RunRecord
+from streamer.web.log_book import Speaker, speaker
+from streamer.web.root import Root
+from streamer.web.run import Run, local_path, record_of
 
-log = logging.getLogger("streamer.dashboard")
+log = logging.getLogger(__name__)
 
-MAX_RUNS, MAX_RUNNING, MAX_LOG = 10, 4, 2000
+MAX_RUNS, MAX_RUNNING = 50, 4
 _SAMPLE_SECONDS = 0.5
-_HISTORY = 240
-
-
-def command_line(job: Job) -> str:
-    """Without passwords, a URL's query, or a header's value."""
-    words = ["streamer", "csv" if isinstance(job, CsvJob) else "traces"]
-    for field in msgspec.structs.fields(job):
-        if (value := getattr(job, field.name)) != field.default:
-            option = "--" + field.name.rstrip("_").replace("_", "-")
-            for each in value if isinstance(value, tuple) else [value]:
-                shown = (
-                    f"{each.partition(':')[0]}: ..." if field.name == "header" else display_name(str(each))
-                )
-                words += [option] if each is True else [option, shown]
-    return shlex.join(words)
-
-
-def for_the_page(error: Exception) -> str:
-    message = without_secrets(str(error)).removesuffix("; see streamer --help")
-    names_option = re.search("--(?!root|if-exists|schema)[a-z]", message)
-    return message + (". That option is for the command line or streamer.toml." if names_option else "")
-
-
-class Run:
-    def __init__(self, name: str, job: Job, can_cancel: bool) -> None:
-        self.name, self.job = name, job
-        self.samples = Samples(keeps_latest=job.follow)
-        self.state, self.message = "running", ""
-        self.scope = anyio.CancelScope() if can_cancel else None
-        self.rates: deque[int] = deque(maxlen=_HISTORY)
-        self.began, self.ended = time.monotonic(), 0.0
-        self._last = self.began, 0
-
-    def measure(self) -> None:
-        (then, before), self._last = self._last, (time.monotonic(), self.samples.counts.read)
-        self.rates.append(round((self._last[1] - before) / max(self._last[0] - then, 1e-3)))
-
-    def end(self, outcome: Stats | Exception | None) -> None:
-        """None is a cancellation."""
-        self.measure()
-        self.ended = time.monotonic()
-        if isinstance(outcome, Stats):
-            left_out = [
-                f"Left out of {source}: {', '.join(names)}."
-                for source, names in (outcome.ignored_columns or {}).items()
-            ]
-            self.state, self.message = "done", " ".join(left_out)
-        elif outcome:
-            self.state, self.message = "failed", for_the_page(outcome)
-        else:
-            self.state, self.message = (
-                "cancelled",
-                "Open traces are saved." if self.job.follow else "Nothing was published.",
-            )
-
-    def summary(self) -> dict[str, Any]:
-        samples, counts = self.samples, self.samples.counts
-        return {
-            "name": self.name,
-            "command": command_line(self.job),
-            "state": self.state,
-            "message": self.message or without_secrets(getattr(counts, "problem", None) or ""),
-            "can_cancel": self.scope is not None and self.state == "running",
-            "follows": self.job.follow,
-            "seconds": (self.ended or time.monotonic()) - self.began,
-            "phase": samples.phase,
-            "share": samples.done / samples.total if samples.total else None,
-            "read": counts.read,
-            "written": counts.written if self.job.follow or self.state in ("running", "done") else 0,
-            "unit": "lines" if isinstance(self.job, TracesJob) else "rows",
-            "rejected": dict(sorted(counts.rejected.items())),
-            "buffered": samples.buffered if self.state == "running" or self.job.follow else 0,
-            "buffer_size": self.job.buffer_size if isinstance(self.job, TracesJob) else None,
-            "rates": list(self.rates),
-        }
-
-
-class LogBook(logging.Handler):
-    def __init__(self) -> None:
-        super().__init__()
-        self.entries: deque[dict[str, Any]] = deque(maxlen=MAX_LOG)
-
-    def emit(self, record: logging.LogRecord) -> None:
-        level = "error" if record.levelno >= logging.ERROR else record.levelname.lower()
-        message = display_name(without_secrets(record.getMessage())[:2000])
-        self.entries.append(
-            {"time": record.created, "level": level, "source": record.name, "message": message}
-        )
 
 
 class RunRegistry:
-    """`jobs` are those that the page may start by name."""
-
-    def __init__(self, jobs: Mapping[str, Job], tasks: TaskGroup) -> None:
-        self.jobs = jobs
+    def __init__(self, jobs: Mapping[str, Job], root: Root, tasks: TaskGroup) -> None:
+        self.jobs = jobs  # those that the page may start by name
         self.runs: dict[int, Run] = {}
-        self.log = LogBook()
-        self._tasks = tasks
-        self._ids = count(1)
+        self._root, self._tasks, self._history = root, tasks, History(root.path)
+        self._earlier = self._history.load()
+        for record in self._earlier[:-MAX_RUNS]:
+            self._history.forget(record.id)
+        for record in self._earlier[-MAX_RUNS:]:
+            self._restore(record)
         tasks.start_soon(self._measure)
 
-    def watch(self, name: str, job: Job) -> Run:
-        """Shows a job that something else runs."""
-        run = self.runs[next(self._ids)] = Run(name, job, can_cancel=False)
-        return run
+    def watch(self, service: Service) -> None:
+        """Shows jobs that a daemon runs. The page can then neither start nor cancel them."""
+        runs = {name: self._add(name, name, job) for name, job in self.jobs.items()}
+        self.jobs = {}
+        for name, run in runs.items():
+            run.progress = service.statuses[name].progress
 
-    def start(self, name: str, job: TracesJob | CsvJob) -> int:
-        own = {id: run for id, run in self.runs.items() if run.scope}
-        running = [run for run in own.values() if run.state == "running"]
-        if len(running) >= MAX_RUNNING:
+        def on_start(name: str) -> None:
+            speaker.set(Speaker(name, runs[name].record.notes))
+
+        service.on_start = on_start
+        service.on_end = lambda name: self._end(
+            runs[name], service.results.get(name) or service.failures.get(name)
+        )
+
+    def require_room(self, job: Job) -> None:
+        running = [run for run in self.runs.values() if run.is_running]
+        if sum(run.scope is not None for run in running) >= MAX_RUNNING:
             raise UsageError(f"{MAX_RUNNING} jobs are running; wait for one, or cancel it")
-        if any(run.job.output == job.output and run.state == "running" for run in self.runs.values()):
+        if any(run.location == (local_path(job.output) or job.output) for run in running):
             raise UsageError("a job is already writing to that output")
-        if len(own) >= MAX_RUNS:
-            del self.runs[min(id for id, run in own.items() if run.state != "running")]
-        run = self.runs[id := next(self._ids)] = Run(name, job, can_cancel=True)
-        self._tasks.start_soon(self._run, run, job)
-        return id
 
-    def finish(self, run: Run, outcome: Stats | Exception | None) -> None:
-        run.end(outcome)
-        if isinstance(outcome, Stats) and outcome.traces and not run.job.follow:
-            self._tasks.start_soon(_sample_output, run)
+    def start(self, name: str, configured: str, job: TracesJob | CsvJob) -> int:
+        self.require_room(job)
+        run = self._add(name, configured, job)
+        run.scope = anyio.CancelScope()
+        self._tasks.start_soon(self._run, run, job)
+        return run.record.id
+
+    async def open(self, location: str, is_confined: bool = True) -> int:
+        """Shows an output that exists. It keeps its number from one start to the next."""
+        allow = self._root.require if is_confined else allow_all
+
+        def check() -> None:
+            if not (output := open_output(location, None, allow)):
+                raise UsageError(f"{display_name(location)} is no file, folder or database")
+            with closing(output):
+                if not output.paths():
+                    output.tables()
+                elif os.path.isfile(location) and not re.match(rb"$|\{|PAR1", OpenFile(location).head()):
+                    raise UsageError(
+                        f"{output.name} is no output of streamer's; give it to a job as its input"
+                    )
+
+        await to_thread.run_sync(check)
+        name, path = display_name(location), local_path(location)
+        records = [*self._earlier, *(run.record for run in self.runs.values())]
+        same = (
+            own for own in records if own.state == "opened" and (own.path or own.output) == (path or name)
+        )
+        record = next(same, None) or RunRecord(self._history.new_id(), name, name, path, "opened")
+        self.runs.pop(record.id, None)
+        return self._keep(Run(record, path or location, allow)).record.id
+
+    def is_superseded(self, run: Run) -> bool:
+        """Whether a later run has written to the same output."""
+        later = (own for own in self.runs.values() if own.record.id > run.record.id)
+        return run.record.state == "done" and any(
+            own.location == run.location
+            and own.record.written
+            and not own.record.is_dry
+            and not own.is_running
+            for own in later
+        )
+
+    def _restore(self, record: RunRecord) -> None:
+        """It is shown only if this dashboard could have made it."""
+        if record.state == "running":
+            record.state, record.message = "cancelled", "streamer was stopped while this ran."
+        job = self.jobs.get(record.job)
+        if job and (local_path(job.output) or display_name(job.output)) == (record.path or record.output):
+            self.runs[record.id] = Run(record, record.path or job.output)
+        elif not record.job and record.path and self._root.holds(record.path):
+            self.runs[record.id] = Run(record, record.path, self._root.require)
+
+    def _add(self, name: str, configured: str, job: Job) -> Run:
+        record = record_of(self._history.new_id(), name, configured, job)
+        run = Run(record, record.path or job.output, allow_all if configured else self._root.require, job)
+        for own in self.runs.values() if job.follow else ():
+            if own.record.follows and (own.location, own.record.job) == (run.location, configured):
+                run.add_tables(own.record.tables or [])
+        return self._keep(run)
+
+    def _keep(self, run: Run) -> Run:
+        self.runs[run.record.id] = run
+        self._history.save(run.record)
+        for id in [id for id, own in self.runs.items() if not own.is_running][:-MAX_RUNS]:
+            del self.runs[id]
+            self._history.forget(id)
+        return run
 
     async def _run(self, run: Run, job: TracesJob | CsvJob) -> None:
         assert run.scope is not None
+        speaker.set(Speaker(run.record.name, run.record.notes))
         outcome: Stats | Exception | None = None
-        log.info("started %s", run.name)
-        with run.scope:
-            try:
-                outcome = await arun(job, run.samples)
-            except Exception as error:
-                outcome = error
-                log.error("%s failed: %s", run.name, error, exc_info=not isinstance(error, StreamerError))
+        log.info("started %s", run.record.name)
+        try:
+            with run.scope:
+                outcome = await arun(job, run.progress)
+        except Exception as error:
+            outcome = error
+            log.error("%s failed: %s", run.record.name, error, exc_info=not isinstance(error, StreamerError))
+        finally:
+            self._end(run, outcome)
         if isinstance(outcome, Stats):
-            log.info("%s finished: %s records written", run.name, f"{outcome.written:,}")
-            if rejected := outcome.read - outcome.written:
-                log.warning("%s rejected %s", run.name, f"{rejected:,}")
+            unit = (
+                counted(outcome.written, "row")
+                if outcome.traces is None
+                else counted(outcome.traces, "trace")
+            )
+            log.info("%s finished: %s %s", run.record.name, "would write" if job.dry_run else "wrote", unit)
+            if rejected := outcome.read - outcome.written - outcome.rejected.get("unrelated", 0):
+                log.warning("%s rejected %s", run.record.name, counted(rejected, "record"))
         elif outcome is None:
-            log.warning("%s was cancelled", run.name)
-        self.finish(run, outcome)
+            log.warning("%s was cancelled", run.record.name)
+
+    def _end(self, run: Run, outcome: Stats | Exception | None) -> None:
+        run.end(outcome)
+        self._history.save(run.record)
 
     async def _measure(self) -> None:
+        saved: dict[int, object] = {}
         while True:
             await anyio.sleep(_SAMPLE_SECONDS)
-            for run in self.runs.values():
-                if run.state == "running":
+            for run in [run for run in self.runs.values() if run.is_running]:
+                await to_thread.run_sync(run.look_around, abandon_on_cancel=True)
+                if run.is_running:
                     run.measure()
-
-
-async def _sample_output(run: Run) -> None:
-    """A one-shot run's trees are final only in its file, so they are read from there afterwards."""
-    job, files = run.job, destination_of(run.job)
-    if not (isinstance(files, Files) and files.holds_trees and (files.folder or files.path)) or job.dry_run:
-        return
-    [(table, single)] = files.paths(files.trace_tables).items()
-    try:
-        for path in existing_parts(job.output, table) if job.cluster else [single]:
-            with open_written(path) as file:
-                while lines := await to_thread.run_sync(file.readlines, 1 << 20):
-                    run.samples.saw_trees(b"".join(lines))
-    except (OSError, EOFError, ValueError, StreamerError) as error:
-        log.warning("cannot show the traces of %s: %s", run.name, error)
+                record = (
+                    run.record
+                )  # A followed job may end in a crash, and its places must be known after it.
+                if record.follows and saved.get(record.id) != (
+                    places := (record.tables, record.rejects_path)
+                ):
+                    saved[record.id] = places
+                    self._history.save(record)

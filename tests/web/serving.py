@@ -3,17 +3,17 @@ import re
 import subprocess
 from contextlib import contextmanager
 
-from playwright.sync_api import sync_playwright
+from playwright.sync_api import expect, sync_playwright
 
 from tests.databases import program
 from tests.running import COMMAND
 
 
 @contextmanager
-def dashboard(*args):
+def dashboard(*args, port=0):
     """Gives the printed URL."""
     with subprocess.Popen(
-        [*COMMAND, *map(str, args), "-q", "--listen", "0"], stderr=subprocess.PIPE, text=True
+        [*COMMAND, *map(str, args), "-q", "--listen", str(port)], stderr=subprocess.PIPE, text=True
     ) as process:
         try:
             yield re.search(r"http://\S+", process.stderr.readline())[0]
@@ -30,14 +30,35 @@ def chromium():
         "chromium", "chromium-browser", hint="install chromium"
     )
     with sync_playwright() as playwright:
-        browser = playwright.chromium.launch(executable_path=path, args=["--disable-quic"])
+        environment = os.environ | {"TMPDIR": "/tmp"}  # The path of its socket must be short.
+        browser = playwright.chromium.launch(executable_path=path, args=["--disable-quic"], env=environment)
         yield browser
         browser.close()
 
 
-def start(page, kind="csv", **fields):
+def fill(page, **fields):
     page.get_by_role("tab", name="Run").click()
-    page.select_option("[name=command]", kind)
     for name, value in fields.items():
-        page.fill(f"[name={name}]", value)
+        control = page.locator(f"#form [name={name}]").first
+        control.evaluate("own => own.closest('details')?.setAttribute('open', '')")
+        if isinstance(value, bool):
+            control.set_checked(value)
+        elif control.evaluate("own => own.tagName") == "SELECT":
+            control.select_option(value)
+        else:
+            control.fill(value)
+
+
+def start(page, **fields):
+    fill(page, **fields)
     page.get_by_role("button", name="Start").click()
+
+
+def show(page, view):
+    page.get_by_role("tab", name=view).click()
+    return page.locator(f"#{view.lower()} tbody tr")
+
+
+def ended(page, run, state="done"):
+    expect(page.locator("#shown-run")).to_have_value(str(run))
+    expect(page.locator("#state")).to_have_text(state)

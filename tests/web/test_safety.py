@@ -5,15 +5,13 @@ from contextlib import contextmanager
 from pathlib import Path
 
 import httpx
-import pytest
 
-from streamer.engine.records import Reject
-from streamer.tables.encoders import CopyRows, JsonObjects, SqlTuples
-from streamer.web import samples
+import streamer
 from streamer.web.dashboard import DEFAULT_LISTEN
-from tests.databases import free_port
+from streamer.web.reading import QUESTIONS
+from tests.databases import Sqlite, free_port
 from tests.runners.daemon.driving import append
-from tests.running import wait_for
+from tests.running import files_here, wait_for
 from tests.web.serving import dashboard
 
 
@@ -34,10 +32,12 @@ def test_loopback_token_host_and_origin():
     with client() as session:
         assert session.base_url.host == "127.0.0.1"
         assert "default-src 'none'" in session.get("/").headers["content-security-policy"]
-        for path in ("/", "/api/runs", "/api/logs", "/api/choices", "/api/runs/1/rejects.jsonl", "/nothing"):
+        readers = [f"/api/runs/1/{name}" for name in ("rejects.jsonl", *(own.__name__ for own in QUESTIONS))]
+        for path in ("/", "/api/runs", "/api/logs", "/api/choices", "/nothing", *readers):
             for query in ({}, {"token": "wrong"}, {"token": "é"}):
                 assert httpx.get(session.base_url.join(path), params=query).status_code == 401
-        assert httpx.post(session.base_url.join("/api/runs"), json={}).status_code == 401
+        for path in ("/api/runs", "/api/preview", "/api/outputs", "/api/command"):
+            assert httpx.post(session.base_url.join(path), json={}).status_code == 401
         assert [httpx.get(session.base_url.join(path)).status_code for path in ("/healthz", "/metrics")] == [
             200,
             200,
@@ -62,7 +62,12 @@ def test_paths_stay_under_the_root():
     for link, target in (links | {"trap.jsonl.rejects.jsonl": "../new"}).items():
         os.symlink(target, f"root/{link}")
     with client("--root", "root") as session:
-        assert sorted(session.get("/api/choices").json()["files"]) == ["package.json", "t.csv"]
+        assert sorted(session.get("/api/choices").json()["files"]) == [
+            "linked/",
+            "out/",
+            "package.json",
+            "t.csv",
+        ]
         for change in (
             *(
                 {"input": path}
@@ -77,11 +82,19 @@ def test_paths_stay_under_the_root():
             ),
             *({"output": path} for path in ("../new", "up/new", "out/", "trap.jsonl")),
             *({"schema": path} for path in ("../secret.json", "package.json")),
+            *({name: "../new"} for name in ("rejects", "stats", "state", "temp_dir")),
+            {"input": "linked", "follow": True, "command": "csv"},
+            {"input": ["t.csv", "link.csv"]},
         ):
             answer = session.post(
                 "/api/runs", json={"input": "t.csv", "output": "o.jsonl", "confirmed": True} | change
             )
             assert "outside" in answer.json()["error"], change
+            if "output" not in change:
+                assert (
+                    "outside"
+                    in session.post("/api/preview", json={"input": "t.csv"} | change).json()["error"]
+                )
         assert (
             "only paths" in session.post("/api/runs", json={"input": "t.csv", "output": "mysql://h/d"}).text
         )
@@ -110,39 +123,87 @@ def test_passwords_never_reach_the_page():
     with client("s.toml") as session:
         seen = (
             session.post("/api/command", json={"job": "a"}).text
+            + session.post("/api/preview", json={"job": "a"}).text
             + session.post("/api/runs", json={"job": "a"}).text
         )
         assert finished(session)["state"] == "failed"
         seen += "".join(
             session.get(path).text for path in ("/", "/api/runs", "/api/logs", "/api/choices", "/healthz")
         )
+    seen += "".join(path.read_text() for path in Path("xdg").rglob("*.json"))
     assert "mysql://127.0.0.1" in seen
     assert "hunter2" not in seen
 
 
-@pytest.mark.parametrize("keeps_latest", [False, True])
-def test_what_is_kept_is_bounded(keeps_latest):
-    kept, encoding = samples.Samples(keeps_latest), JsonObjects(("n",), (False,))
-    tree = '{"id":"t%d","root":{"start":"2026-01-01T00:00:00Z","end":"2026-01-01T00:00:00.%06dZ","service":"w","calls":[]}}\n'
-    for first in range(0, 9000, 3000):
-        numbers = range(first, first + 3000)
-        kept.saw_rows("t", ["n"], encoding, encoding.render([list(map(str, numbers))]))
-        kept.saw_rejects([Reject(n, "invalid", "", "x" * 9000) for n in numbers], lambda place: ("f", place))
-        kept.saw_trees("".join(tree % (n, 9000 - n) for n in numbers).encode())
-    page = kept.rows_page("t", 0, 1)
-    assert (page["kept"], page["rows"]) == (samples.MAX_ROWS, [["7000" if keeps_latest else "0"]])
-    assert len(kept.tables["t"].lines) <= samples.MAX_ROWS + 1
-    assert [len(reject.text) for reject in kept.rejects["invalid"]] == [1000] * samples.MAX_REJECTS
-    assert (len(kept.recent), kept.recent[-1].id) == (samples.MAX_RECENT, "t8999")
-    assert {tree.id for tree in kept.slowest} == {f"t{n}" for n in range(samples.MAX_SLOWEST)}
+def test_readers_stay_under_the_root():
+    append("secret.jsonl", '{"secret":"1"}\n')
+    append("root/t.csv", "a\n1\n")
+    append(
+        "root/listed/manifest.json",
+        '{"parts":[{"path":"../../secret.jsonl","table":"t","records":1,"bytes":1}]}',
+    )
+    for link in ("root/link.jsonl", "root/linked/t.jsonl", "root/deep/t/000000001.jsonl"):
+        os.makedirs(os.path.dirname(link), exist_ok=True)
+        os.symlink(os.path.abspath("secret.jsonl"), link)
+    with client("--root", "root") as session:
+        for path in (
+            "../secret.jsonl",
+            os.path.abspath("secret.jsonl"),
+            "link.jsonl",
+            "linked",
+            "deep",
+            "listed",
+        ):
+            assert "outside" in session.post("/api/outputs", json={"path": path}).json()["error"], path
+        assert "only paths" in session.post("/api/outputs", json={"path": "mysql://h/d"}).text
+        session.post("/api/runs", json={"input": "t.csv", "output": "o.jsonl"})
+        run = finished(session)["id"]
+        opened = session.post("/api/outputs", json={"path": "o.jsonl"}).json()["id"]
+        os.unlink("root/o.jsonl")
+        for link in ("root/o.jsonl", "root/o.jsonl.rejects.jsonl"):
+            os.symlink("../secret.jsonl", link)
+        for question in (*(own.__name__ for own in QUESTIONS), "rejects.jsonl"):
+            assert "outside" in session.get(f"/api/runs/{opened}/{question}").json()["error"], question
+        assert "outside" in session.get(f"/api/runs/{run}/rows").json()["error"]
+    with client("--root", "root/linked") as session:
+        assert session.get("/api/runs").json() == []
 
 
-@pytest.mark.parametrize("kind", [SqlTuples, CopyRows])
-def test_rows_for_a_server_are_shown_as_they_were(kind):
-    values, encoding = ["1.50", "", "it's \\n\n'', (x),", "NULL"], kind((True, False, False, False))
-    assert encoding.decode(encoding.render([[value] for value in values]).rstrip()) == [
-        v or None for v in values
-    ]
+def test_a_configured_database_shows_only_the_tables_of_its_job():
+    append("t.csv", "a\n1\n")
+    Sqlite().sql("CREATE TABLE users (password)", "INSERT INTO users VALUES ('hunter2')")
+    Path("s.toml").write_text(f'[jobs.a]\ncommand = "csv"\ninput = "t.csv"\noutput = "{Sqlite().url}"')
+    os.mkdir("root")
+    with client("s.toml", "--root", "root") as session:
+        for change in ({"table": "users"}, {"table_prefix": "x"}, {"input": "u.csv"}, {"output": "o.db"}):
+            assert "in its file" in session.post("/api/runs", json={"job": "a"} | change).text
+        assert "outside" in session.post("/api/runs", json={"job": "a", "rejects": "../r.jsonl"}).text
+        session.post("/api/runs", json={"job": "a"})
+        assert finished(session)["state"] == "done"
+        for query in ({"table": "users"}, {"search": "' OR 1 = 1 --"}, {"table": 't"; DROP TABLE users'}):
+            answer = session.get("/api/runs/1/rows", params=query).json()
+            assert (answer["table"], answer["total"]) == ("t", int("search" not in query))
+        assert session.get("/api/runs/1/tables").json() == {"tables": [["t", 1]]}
+
+
+def test_a_preview_writes_nothing_and_takes_nothing_from_a_pipe():
+    append("t.csv", "a,b\n" + "1,2\n" * 20 + "3\n")
+    os.mkfifo("pipe.log")
+    with client() as session:
+        before = files_here()
+        form = {"input": "t.csv", "output": "o.db", "rejects": "r.jsonl", "stats": "s.json"}
+        assert session.post("/api/preview", json=form).json()["rejected"] == {"malformed": 1}
+        assert "only once" in session.post("/api/preview", json={"input": "pipe.log"}).json()["kind"]
+        assert (files_here(), session.get("/api/logs").json()) == (before, [])
+
+
+def test_the_form_has_every_option_of_a_job():
+    with client() as session:
+        fields = session.get("/api/choices").json()["fields"]
+        assert "only --cluster local" in session.post("/api/runs", json={"cluster": "tcp://127.0.0.1:1"}).text
+    for command, kind in (("traces", streamer.TracesJob), ("csv", streamer.CsvJob)):
+        assert {own["name"] for own in fields if command in own["commands"]} == set(kind.__struct_fields__)
+    assert all(own["help"] for own in fields)
 
 
 def test_a_browser_that_stops_reading_holds_up_nothing():

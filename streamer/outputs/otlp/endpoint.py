@@ -30,6 +30,8 @@ class _Reply(msgspec.Struct, rename="camel"):
 
 
 class Endpoint(Destination):
+    title = "an OTLP endpoint"
+
     def __init__(self, job: Job) -> None:
         super().__init__(job)
         self._refuse_file_options()
@@ -46,6 +48,17 @@ class Endpoint(Destination):
 
     async def trace_encoder(self, tables: Tables) -> OtlpEncoder:
         return OtlpEncoder(*self.trace_tables)
+
+    async def check_reachable(self) -> None:
+        """It posts no spans. Some servers take that for a fault of its own, so few answers count."""
+        async with open_session(self.job) as session:
+            link = session.link(self.job.output).for_posting()
+            try:
+                response = await link.post(merged([]), "application/json")
+            except httpx.HTTPError as error:
+                raise link.failure(str(error) or "no answer") from None
+        if response.status_code in (401, 403, 404, 405):
+            raise link.failure(describe(response))
 
     @asynccontextmanager
     async def open(self, tables: Sequence[str]) -> AsyncIterator[Writer]:

@@ -15,14 +15,27 @@ Query = Callable[[str], Awaitable[list[tuple[Any, ...]]]]
 class Catalog(ABC):
     """It changes nothing. Tables go by the names that the job has for them, but in a Reference."""
 
+    row_order = ""  # what keeps the rows of a table with no key in one order
+
     def __init__(self, query: Query) -> None:
-        self._query = query
+        self.query = query
 
     def quote(self, name: str) -> str:
         return '"' + name.replace('"', '""') + '"'
 
     @abstractmethod
     def literal(self, text: str) -> str: ...
+
+    def as_text(self, sql: str) -> str:
+        return f"CAST({sql} AS TEXT)"
+
+    @abstractmethod
+    def contains(self, sql: str, text: str, ignores_case: bool = False) -> str:
+        """The condition that a value of text has this in it."""
+
+    def any_of(self, conditions: Sequence[str]) -> str:
+        """Unlike a chain of ORs, this is no deeper for having more."""
+        return f"CASE {' '.join(f'WHEN {own} THEN 1' for own in conditions)} END = 1"
 
     def storable(self, name: str, room: int = 0) -> str:
         """The nearest name that it can have, with room for so many more characters."""
@@ -31,6 +44,10 @@ class Catalog(ABC):
     @abstractmethod
     def design(self, table: Table, names: Sequence[str]) -> list[Column]:
         """The columns of a new table."""
+
+    @abstractmethod
+    async def tables(self) -> list[str]:
+        """Those that `describe` takes, and that the user may read."""
 
     @abstractmethod
     async def locate(self, name: str) -> str:

@@ -40,6 +40,11 @@ _PRIVILEGES = {
 }
 
 
+def is_own_table(name: str) -> bool:
+    """Whether it is for our bookkeeping, or is still being filled."""
+    return name.startswith("_streamer_")
+
+
 def _fold(name: str) -> str:
     """MySQL takes column names that differ in case or accents for the same."""
     return "".join(c for c in unicodedata.normalize("NFD", name) if not "\u0300" <= c <= "\u036f").casefold()

@@ -2,10 +2,12 @@
 
 from abc import abstractmethod
 from collections.abc import Sequence
+from contextlib import AbstractAsyncContextManager
 
 from streamer.errors import UsageError
 from streamer.job import Job, TracesJob
 from streamer.outputs.destination import Destination, Tables
+from streamer.outputs.sql.catalog import Catalog
 from streamer.outputs.trace_tables import EVENTS, SPANS, TRACES, TraceTables, open_trace_tables
 from streamer.tables.columns import Column
 from streamer.tables.encoders import LineEncoder
@@ -36,3 +38,7 @@ class SqlDestination(Destination):
     @abstractmethod
     def encoder(self, bare: tuple[bool, ...]) -> LineEncoder:
         """`bare` says for each column whether its values go without quotes."""
+
+    @abstractmethod
+    def read(self) -> AbstractAsyncContextManager[Catalog]:
+        """A session that can change nothing, and sees the tables as they are at one moment."""

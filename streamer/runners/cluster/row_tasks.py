@@ -15,7 +15,6 @@ from streamer.engine.protocols import RecordParser, Source
 from streamer.engine.records import Lines
 from streamer.errors import StreamerError
 from streamer.job import CsvJob
-from streamer.outputs.destination import Refuse, TableData
 from streamer.outputs.publishers.parts import PartWriter, Staging
 from streamer.outputs.publishers.single import Discard
 from streamer.runners.binding import BoundTable
@@ -59,7 +58,6 @@ class ParsedRows(NamedTuple):
 
 class Ended(NamedTuple):
     source: int
-    sample: bytes = b""  # its first rows, if they are to be shown
 
 
 async def find_heads(link: TaskLink, job: CsvJob, bundle: Bundle) -> None:
@@ -126,31 +124,22 @@ async def claim_keys(link: TaskLink, share: Share, partitions: int) -> None:
 class _SourceWriter(PartWriter):
     """Writes one source's part, and tells the client when the source ends."""
 
-    def __init__(self, staging: Staging | None, source: int, relay: Relay, keeps_sample: bool) -> None:
+    def __init__(self, staging: Staging | None, source: int, relay: Relay) -> None:
         super().__init__(staging, str(source))
-        self._source, self._relay, self._keeps_sample = source, relay, keeps_sample
-        self._sample = b""
-
-    async def write(self, tables: Sequence[TableData], refuse: Refuse) -> None:
-        if self._keeps_sample:
-            self._sample = self._sample or tables[0].data
-        await super().write(tables, refuse)
+        self._source, self._relay = source, relay
 
     async def end(self, table: str) -> None:
         for part in await self.finish():
             self._relay.note(part)
-        self._relay.note(Ended(self._source, self._sample), len(self._sample))
-        self._sample = b""
+        self._relay.note(Ended(self._source))
 
 
-async def write_rows(
-    link: TaskLink, share: Share, staging: Staging | None, checksum: int | None, keeps_samples: bool
-) -> None:
+async def write_rows(link: TaskLink, share: Share, staging: Staging | None, checksum: int | None) -> None:
     """Stages a part for each source. `checksum` is from `claim_keys`, if that has run."""
     verdicts = None if checksum is None else Verdicts(link.received())
 
     def consumer_for(source: int, binding: Binding) -> Consumer[Any]:
-        writer = _SourceWriter(staging, source, task.relay, keeps_samples)
+        writer = _SourceWriter(staging, source, task.relay)
         cleanup.push_async_callback(writer.aclose)
         if not binding.bound:
             return NoRows(binding.parser, binding.header_lines, writer, "")

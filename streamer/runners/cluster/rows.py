@@ -88,9 +88,7 @@ async def _read(
             case ParsedRows(source, lines, rows):
                 await consumers[source].take(lines, rows)
                 progress.done += len(lines.data)
-            case Ended(source, sample):
-                if sample and (bound := bindings[source].bound):
-                    bound.show(progress, sample)
+            case Ended(source):
                 await consumers[source].end()
 
 
@@ -105,8 +103,5 @@ async def _write(running: ClusterJob, shares: Sequence[Share], shares_key: bool,
         progress.begin("judging keys", None)
         judged = await cluster.run(judge_keys, [(len(shares),)] * partitions, len(shares), after=claimed)
     progress.begin("reading", running.division.size)
-    tasks = [
-        (share, running.staging, checksum, progress.wants_records)
-        for share, checksum in zip(shares, checksums, strict=True)
-    ]
+    tasks = [(share, running.staging, checksum) for share, checksum in zip(shares, checksums, strict=True)]
     return await cluster.run(write_rows, tasks, after=judged)

@@ -11,7 +11,6 @@ from contextlib import aclosing
 from typing import Any
 
 from streamer.engine.collecting import Collecting
-from streamer.engine.counters import Counters
 from streamer.engine.hash_partition import FAN_OUT, TOP, Buckets
 from streamer.engine.lines import Chunk
 from streamer.engine.protocols import Detector, Source
@@ -114,7 +113,7 @@ async def _build(link: TaskLink, job: TracesJob, encoding: TraceEncoding, stagin
                     relay.note(encoded, _size(encoded))
                 else:
                     await write_encoded(context, writer, encoded)
-                    relay.note(EncodedTraces([], Counters(), [], None, encoded.trees), len(encoded.trees))
+                    relay.keep_in_touch()
         for part in await writer.finish():
             relay.note(part)
 

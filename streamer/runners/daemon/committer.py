@@ -75,7 +75,6 @@ class Committer:
 
     def write_traces(self, encoded: EncodedTraces, updates: bool = False) -> None:
         self.reject(encoded.rejects)
-        self._status.progress.saw_trees(encoded.trees)
         if isinstance(self.output, Appender):
             self.output.add(encoded.tables)
             self._appended.add(encoded.counters)
@@ -86,8 +85,6 @@ class Committer:
         """Those that win their keys are written, and the others rejected."""
         self._status.padded += rows.padded
         turn = bound.take_turn(rows)
-        if turn.winners:
-            bound.show(self._status.progress, turn.data)
         if isinstance(self.output, Deliverer):
             self.output.add_rows(
                 bound.table, rows.data, rows.claims, turn, lambda row: text.record(rows.starts[row])
@@ -101,7 +98,6 @@ class Committer:
     def reject(self, rejects: Sequence[Reject]) -> None:
         self._status.count_rejects(rejects)
         self._status.health.saw_rejects(rejects, self.locate)
-        self._status.progress.saw_rejects(rejects, self.locate)
         self.add_rejects(encode_rejects(rejects, self.locate))
 
     def add_rejects(self, lines: bytes) -> None:

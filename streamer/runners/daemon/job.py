@@ -25,8 +25,9 @@ from streamer.runners.daemon.state import open_state, state_file, state_folder
 from streamer.runners.daemon.status import Status, StoppedError
 from streamer.runners.daemon.traces import TraceFollower
 from streamer.runners.headers import has_one_table
-from streamer.runners.plan import known_tables, own_files
+from streamer.runners.plan import known_tables, own_files, table_name
 from streamer.runners.stats import stats_of
+from streamer.sources.discovery import search_now
 from streamer.sources.tail.stdin import StdinTailer
 
 log = logging.getLogger(__name__)
@@ -105,12 +106,25 @@ async def open_follower(
         yield follower, committer, now
 
 
+def missing_inputs(job: Job) -> list[str]:
+    return [
+        display_name(given)
+        for given in job.input
+        if given != "-" and not os.path.exists(given) and not next(glob.iglob(given, recursive=True), None)
+    ]
+
+
+def present_tables(job: CsvJob) -> list[str]:
+    """Those that the job's options and the names of its files now tell."""
+    own = check_followable(job)
+    return known_tables(destination_of(job)) or [table_name(job, path) for path in search_now(job, own)]
+
+
 async def follow(job: Job, own: OwnFiles, pool: Pool, status: Status) -> None:
     """Runs until `status.stop` is set, or standard input ends."""
     tick = _DATABASE_TICK_SECONDS if destination_of(job).may_refuse else TICK_SECONDS
-    for given in job.input:
-        if given != "-" and not os.path.exists(given) and not glob.glob(given, recursive=True):
-            log.warning("waiting for %s, which names nothing yet", display_name(given))
+    for name in missing_inputs(job):
+        log.warning("waiting for %s, which names nothing yet", name)
     with suppress(StoppedError):
         async with open_follower(job, own, pool, status) as (follower, committer, now):
             last = time.monotonic()

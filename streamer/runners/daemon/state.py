@@ -54,8 +54,11 @@ def state_folder(job: Job) -> str:
     identity = job_identity(job)
     label = re.sub(r"[^\w.]+", "-", identity[1], flags=re.ASCII)[-60:].strip("-.") or "stdout"
     digest = hashlib.sha256(msgspec.json.encode(identity)).hexdigest()[:12]
-    home = os.environ.get("XDG_STATE_HOME") or os.path.expanduser("~/.local/state")
-    return os.path.join(home, "streamer", f"{label}-{digest}")
+    return os.path.join(state_home(), f"{label}-{digest}")
+
+
+def state_home() -> str:
+    return os.path.join(os.environ.get("XDG_STATE_HOME") or os.path.expanduser("~/.local/state"), "streamer")
 
 
 def state_file(job: Job) -> str:

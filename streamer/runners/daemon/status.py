@@ -39,6 +39,7 @@ class Status(Counters):
             -math.inf
         )  # when the last look at all inputs began after which all was read and saved
         self.problem: str | None = None  # why it has failed, or is waiting
+        self.attempt_began: float | None = None  # of the write that is under way
         self.health = Health(name)
         self.stop = anyio.Event()  # set it to end the job between two rounds
 
@@ -76,8 +77,7 @@ class Status(Counters):
         pause = FIRST_PAUSE
         while True:
             try:
-                with first_failure():
-                    result = await attempt()
+                result = await self._timed(attempt)
             except StreamerError as error:
                 if not is_worth(error):
                     raise
@@ -93,6 +93,14 @@ class Status(Counters):
                 log.info("%s: working again", self.name)
             self.problem = None
             return result
+
+    async def _timed(self, attempt: Callable[[], Awaitable[T]]) -> T:
+        self.attempt_began = time.monotonic()
+        try:
+            with first_failure():
+                return await attempt()
+        finally:
+            self.attempt_began = None
 
 
 class StoppedError(Exception):

@@ -70,8 +70,9 @@ class TraceFollower(Follower):
         self._groups = OpenTraces(
             self.job, self.state, lambda fragment: fragment.first_place() >> LINE_BITS in others
         )
+        await self.status.persist(destination.check_reachable)
         encoder = await destination.trace_encoder(self.committer.output)
-        self._encoding = TraceEncoding(encoder, destination.may_refuse, self.status.progress.wants_records)
+        self._encoding = TraceEncoding(encoder, destination.may_refuse)
         self._paused_at: float | None = None
         self._warned_at = -math.inf
         self.status.open_traces = len(self._groups)

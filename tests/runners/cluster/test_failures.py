@@ -14,6 +14,7 @@ import pytest
 
 import streamer
 from streamer import CsvJob, TracesJob
+from streamer.engine.accounting import Accounting
 from streamer.errors import StreamerError, UsageError
 from tests.clusters import DaskCluster, read_parts
 from tests.databases import free_port
@@ -59,14 +60,16 @@ def test_a_worker_is_killed_between_stages(cluster, job, phase):
 
 
 @pytest.mark.parametrize("job", [logs, people])
-def test_a_worker_is_killed_while_mysql_is_loaded(cluster, mysql, job):
-    class Killer(streamer.Progress):
-        def saw_rejects(self, rejects, locate):
-            if self.phase == "writing" and self.counts.written > 500 and len(cluster.workers) == 2:
-                cluster.kill_worker()
+def test_a_worker_is_killed_while_mysql_is_loaded(cluster, mysql, job, monkeypatch):
+    async def reject(self, rejects):
+        if self.progress.phase == "writing" and self.written > 500 and len(cluster.workers) == 2:
+            cluster.kill_worker()
+        await plain(self, rejects)
 
+    plain = Accounting.reject
+    monkeypatch.setattr(Accounting, "reject", reject)
     kind, inputs, options = job()
-    assert_same_in_mysql(cluster, mysql, kind, inputs, Killer(), **options | {"split_size": 50_000})
+    assert_same_in_mysql(cluster, mysql, kind, inputs, **options | {"split_size": 50_000})
     assert len(cluster.workers) == 1
 
 

@@ -38,6 +38,22 @@ class MySqlCatalog(Catalog):
     def literal(self, text: str) -> str:
         return "'" + text.replace("\\", "\\\\").replace("'", "''") + "'"
 
+    def as_text(self, sql: str) -> str:
+        return f"CONVERT({sql} USING utf8mb4)"
+
+    def contains(self, sql: str, text: str, ignores_case: bool = False) -> str:
+        whole, part = (
+            f"CAST({'LOWER' * ignores_case}({own}) AS BINARY)" for own in (sql, self.literal(text))
+        )
+        return f"INSTR({whole}, {part}) > 0"
+
+    async def tables(self) -> list[str]:
+        rows = await self.query(
+            "SELECT table_name FROM information_schema.tables JOIN information_schema.engines USING (engine) "
+            "WHERE table_schema = DATABASE() AND transactions = 'YES'"
+        )
+        return [name for (name,) in rows]
+
     def storable(self, name: str, room: int = 0) -> str:
         return re.sub("[\0\U00010000-\U0010ffff]", "_", name[: _LONGEST_NAME - room]).rstrip()
 
@@ -49,12 +65,12 @@ class MySqlCatalog(Catalog):
 
     async def describe(self, name: str) -> Stored | None:
         try:
-            rows = await self._query(f"SHOW FULL COLUMNS FROM {quote(name)}")
+            rows = await self.query(f"SHOW FULL COLUMNS FROM {quote(name)}")
         except ServerError as error:
             if error.code == _NO_SUCH_TABLE:
                 return None
             raise
-        [(engine, has_transactions), *_] = await self._query(
+        [(engine, has_transactions), *_] = await self.query(
             "SELECT t.engine, e.transactions FROM information_schema.tables t "
             "LEFT JOIN information_schema.engines e ON e.engine = t.engine "
             f"WHERE t.table_schema = DATABASE() AND t.table_name = {self.literal(name)}"
@@ -72,13 +88,13 @@ class MySqlCatalog(Catalog):
                 found = types.column_of(column, declared, collation)
                 columns.append(replace(found, required=required, has_default=has_default))
         keys: dict[str, tuple[str, ...]] = {}
-        for _, is_plain, index, _, column, *_ in await self._query(f"SHOW INDEX FROM {quote(name)}"):
+        for _, is_plain, index, _, column, *_ in await self.query(f"SHOW INDEX FROM {quote(name)}"):
             if not int(is_plain):
                 keys[index] = (*keys.get(index, ()), column or "")
         return Stored(tuple(columns), keys.pop("PRIMARY", ()), tuple(keys.values()))
 
     async def references(self, everywhere: bool = False) -> list[Reference]:
-        rows = await self._query(
+        rows = await self.query(
             "SELECT NULLIF(table_schema, DATABASE()), table_name, NULLIF(referenced_table_schema, DATABASE()), "
             "referenced_table_name, constraint_name, column_name, referenced_column_name "
             "FROM information_schema.key_column_usage WHERE referenced_table_name IS NOT NULL "
@@ -101,12 +117,12 @@ class MySqlCatalog(Catalog):
         if "CREATE" in wanted:  # The first has the form of a staging table's name, and there is none such.
             probes = {"CREATE, INSERT, ALTER and DROP": f"RENAME TABLE _streamer_{'0' * 16}_0 TO {table}"}
         else:
-            granted = ",".join(row[7] for row in await self._query(f"SHOW FULL COLUMNS FROM {table}")).upper()
+            granted = ",".join(row[7] for row in await self.query(f"SHOW FULL COLUMNS FROM {table}")).upper()
             lacking = [own for own in wanted if own != "DELETE" and own not in granted]
             probes = {"DELETE": f"DELETE FROM {table} WHERE 0"} if "DELETE" in wanted else {}
         for privileges, sql in probes.items():
             try:
-                await self._query(sql)
+                await self.query(sql)
             except ServerError as error:
                 if isinstance(error, DeniedError):
                     named = re.match(r"([A-Z, ]+) command denied", error.text)
@@ -118,7 +134,7 @@ class MySqlCatalog(Catalog):
         return lacking
 
     async def sees_all_tables(self) -> bool:
-        grants = await self._query("SHOW GRANTS")
+        grants = await self.query("SHOW GRANTS")
         return any(re.match(r"GRANT (ALL PRIVILEGES|SELECT)[A-Z, ]* ON \*\.\* ", own) for (own,) in grants)
 
     async def zone(self) -> Zone | None:
@@ -126,7 +142,7 @@ class MySqlCatalog(Catalog):
         if not self._zone:
             days = await self._changes(range(_DAY, _LAST_SECOND, 100 * _DAY), _DAY)
             changes = await self._changes([second - _DAY for second, _ in days], 900) if days else []
-            [(first,)] = await self._query(f"SELECT {self._offset(str(_DAY))}")
+            [(first,)] = await self.query(f"SELECT {self._offset(str(_DAY))}")
             self._zone = ((0, int(first)), *changes)
         return None if self._zone == ((0, 0),) else self._zone
 
@@ -134,7 +150,7 @@ class MySqlCatalog(Catalog):
         """In the hundred steps after each start, those that end with another offset than they began with."""
         firsts, steps = (" UNION ALL ".join(f"SELECT {n} AS n" for n in own) for own in (starts, range(100)))
         before, after = (f"starts.n + {step} * (steps.n + {n})" for n in (0, 1))
-        rows = await self._query(
+        rows = await self.query(
             f"SELECT DISTINCT {after}, {self._offset(after)} FROM ({firsts}) starts, ({steps}) steps "
             f"WHERE {self._offset(before)} != {self._offset(after)} ORDER BY 1"
         )

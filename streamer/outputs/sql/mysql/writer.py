@@ -159,8 +159,23 @@ class MySql(ServerDatabase):
 
 
 class MySqlDestination(SqlDestination):
+    title = "MySQL"
+
     def encoder(self, bare: tuple[bool, ...]) -> SqlTuples:
         return SqlTuples(bare)
+
+    @asynccontextmanager
+    async def read(self) -> AsyncIterator[MySqlCatalog]:
+        connection = Connection(parse_address(self.job.output))
+        try:
+            await connection.open()
+            catalog = MySqlCatalog(connection)
+            await connection.execute(f"SET time_zone = {catalog.literal(connection.own_zone)}")
+            await connection.execute("SET TRANSACTION ISOLATION LEVEL REPEATABLE READ")
+            await connection.execute("START TRANSACTION READ ONLY")
+            yield catalog
+        finally:
+            await connection.quit()
 
     @asynccontextmanager
     async def open(self, tables: Sequence[str]) -> AsyncIterator[MySql]:

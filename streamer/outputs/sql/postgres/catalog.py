@@ -31,6 +31,8 @@ class Relation(NamedTuple):
 
 
 class PostgresCatalog(Catalog):
+    row_order = "t.tableoid, t.ctid"
+
     def __init__(self, query: Query, own_zone: str) -> None:
         super().__init__(query)
         self._own_zone = own_zone
@@ -39,6 +41,18 @@ class PostgresCatalog(Catalog):
     def literal(self, text: str) -> str:
         """No stored text has a NUL, and neither may a statement."""
         return "E'" + text.replace("\\", "\\\\").replace("'", "''").replace("\0", "\ufffd") + "'"
+
+    def contains(self, sql: str, text: str, ignores_case: bool = False) -> str:
+        lower = "lower" * ignores_case
+        return f"strpos({lower}({sql}), {lower}({self.literal(text)})) > 0"
+
+    async def tables(self) -> list[str]:
+        rows = await self.query(
+            "SELECT relname::text FROM pg_class WHERE relkind IN ('r', 'p') AND NOT relispartition "
+            "AND pg_table_is_visible(oid) AND has_table_privilege(oid, 'SELECT') "
+            "AND relnamespace != 'pg_catalog'::regnamespace"
+        )
+        return [name for (name,) in rows]
 
     def storable(self, name: str, room: int = 0) -> str:
         name = name.replace("\0", "_") + "_" * (name in _SYSTEM_COLUMNS)
@@ -51,7 +65,7 @@ class PostgresCatalog(Catalog):
         """The first on the search path with this name, or else with it in lower case, as SQL would fold it."""
         if name not in self._relations:
             spellings = (f"to_regclass({self.literal(self.quote(own))})" for own in (name, name.lower()))
-            rows = await self._query(
+            rows = await self.query(
                 "SELECT oid::regclass::text, oid, relkind::text, row_security_active(oid) "
                 f"FROM pg_class WHERE oid = coalesce({', '.join(spellings)})"
             )
@@ -70,7 +84,7 @@ class PostgresCatalog(Catalog):
             raise StreamerError(
                 f'"{name}" in the database is not an ordinary table; choose another with --table'
             )
-        rows = await self._query(  # A domain, or one of a domain, is followed down to its type.
+        rows = await self.query(  # A domain, or one of a domain, is followed down to its type.
             "WITH RECURSIVE a (n, name, type, sizes, required, has_default) AS ("
             "SELECT attnum, attname, atttypid, atttypmod, attnotnull, atthasdef OR attidentity != '' FROM pg_attribute "
             f"WHERE attrelid = {table.oid} AND attnum > 0 AND NOT attisdropped AND attgenerated = '' UNION ALL "
@@ -80,7 +94,7 @@ class PostgresCatalog(Catalog):
             "FROM a JOIN pg_type ON oid = type AND typtype != 'd' ORDER BY n"
         )
         columns = [replace(types.column_of(*row[:2]), required=row[2], has_default=row[3]) for row in rows]
-        indexes = await self._query(
+        indexes = await self.query(
             f"SELECT indisprimary, {_NAMES('indrelid', '(indkey::int2[])[0:indnkeyatts - 1]')} FROM pg_index "
             f"WHERE indrelid = {table.oid} AND indisunique AND indisvalid AND indpred IS NULL"
         )
@@ -91,7 +105,7 @@ class PostgresCatalog(Catalog):
 
     async def references(self, everywhere: bool = False) -> list[Reference]:
         """A key to a partition counts as one to its whole table too, and the other way round."""
-        rows = await self._query(
+        rows = await self.query(
             f"SELECT conrelid::regclass::text, {_NAMES('conrelid', 'conkey')}, parent::regclass::text, "
             f"{_NAMES('confrelid', 'confkey')}, row_security_active(conrelid) OR NOT has_table_privilege(conrelid, "
             "'SELECT') OR NOT has_schema_privilege(connamespace, 'USAGE') FROM pg_constraint, "
@@ -106,7 +120,7 @@ class PostgresCatalog(Catalog):
 
     async def lacking_privileges(self, name: str, wanted: Sequence[str]) -> list[str]:
         if "CREATE" in wanted:
-            [(schema, may)] = await self._query(
+            [(schema, may)] = await self.query(
                 "SELECT current_schema(), has_schema_privilege(current_schema(), 'CREATE')"
             )
             return (
@@ -118,13 +132,13 @@ class PostgresCatalog(Catalog):
         tests = (
             f"has_{'table' if own == 'DELETE' else 'any_column'}_privilege({oid}, '{own}')" for own in wanted
         )
-        [granted] = await self._query(f"SELECT {', '.join(tests)}")
+        [granted] = await self.query(f"SELECT {', '.join(tests)}")
         return [own for own, may in zip(wanted, granted, strict=True) if not may]
 
     async def sequences(self, name: str) -> dict[str, str]:
         """Those that number its columns, by column."""
         oid = (await self.relation(name)).oid
-        rows = await self._query(
+        rows = await self.query(
             "SELECT attname, pg_get_serial_sequence(attrelid::regclass::text, attname) FROM pg_attribute "
             f"WHERE attrelid = {oid} AND attnum > 0 AND NOT attisdropped AND (atthasdef OR attidentity != '')"
         )
@@ -133,10 +147,10 @@ class PostgresCatalog(Catalog):
     async def zone(self) -> Zone | None:
         """A name is trusted if it means the same here, in winter and in summer."""
         days = [datetime(datetime.now(UTC).year, month, 1, tzinfo=UTC) for month in (1, 7)]
-        await self._query(f"SET LOCAL TIME ZONE {self.literal(self._own_zone)}")
+        await self.query(f"SET LOCAL TIME ZONE {self.literal(self._own_zone)}")
         parts = (f"extract(timezone FROM timestamptz '{day}')::int" for day in days)
-        [offsets] = await self._query(f"SELECT {', '.join(parts)}")
-        await self._query("SET LOCAL TIME ZONE 'UTC'")
+        [offsets] = await self.query(f"SELECT {', '.join(parts)}")
+        await self.query("SET LOCAL TIME ZONE 'UTC'")
         with suppress(ValueError):
             ours = [day.astimezone(zone_named(self._own_zone)).utcoffset() for day in days]
             if [own.total_seconds() for own in ours if own is not None] == list(offsets):

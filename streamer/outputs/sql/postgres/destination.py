@@ -1,8 +1,9 @@
-"""A postgresql:// URL as a destination. Its driver is imported only to write, so a cluster's workers need none."""
+"""A postgresql:// URL as a destination. Its driver is imported only to connect, so a cluster's workers need none."""
 
 from collections.abc import AsyncIterator, Sequence
-from contextlib import asynccontextmanager
+from contextlib import asynccontextmanager, closing
 from importlib.util import find_spec
+from typing import TYPE_CHECKING
 
 import anyio
 
@@ -10,28 +11,42 @@ from streamer.engine.scratch import Scratch
 from streamer.errors import UsageError
 from streamer.outputs.destination import Writer
 from streamer.outputs.sql.destination import SqlDestination
+from streamer.outputs.sql.postgres.catalog import PostgresCatalog
 from streamer.tables.encoders import CopyRows
+
+if TYPE_CHECKING:
+    from streamer.outputs.sql.postgres.connection import Connection
 
 
 class PostgresDestination(SqlDestination):
+    title = "PostgreSQL"
+
     def encoder(self, bare: tuple[bool, ...]) -> CopyRows:
         return CopyRows(bare)
 
     @asynccontextmanager
+    async def read(self) -> AsyncIterator[PostgresCatalog]:
+        async with self._connected() as connection:
+            await connection.execute("BEGIN ISOLATION LEVEL REPEATABLE READ READ ONLY")
+            yield PostgresCatalog(connection.rows, connection.own_zone)
+
+    @asynccontextmanager
     async def open(self, tables: Sequence[str]) -> AsyncIterator[Writer]:
         """Leaving without a commit rolls back."""
+        with Scratch.temporary(self.job.temp_dir) as journal:
+            async with self._connected() as connection, anyio.create_task_group() as tasks:
+                from streamer.outputs.sql.postgres.writer import Postgres
+
+                yield Postgres(self, tables, connection, journal, tasks)
+
+    @asynccontextmanager
+    async def _connected(self) -> AsyncIterator["Connection"]:
         if not find_spec("psycopg"):
             raise UsageError(
                 "PostgreSQL needs psycopg; install streamer with its postgres extra: pip install '.[postgres]'"
             )
         from streamer.outputs.sql.postgres.connection import Connection
-        from streamer.outputs.sql.postgres.writer import Postgres
 
-        connection = Connection(self.job.output)
-        with Scratch.temporary(self.job.temp_dir) as journal:
-            try:
-                await connection.open()
-                async with anyio.create_task_group() as tasks:
-                    yield Postgres(self, tables, connection, journal, tasks)
-            finally:
-                connection.close()
+        with closing(Connection(self.job.output)) as connection:
+            await connection.open()
+            yield connection

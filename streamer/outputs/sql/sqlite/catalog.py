@@ -17,10 +17,24 @@ _is_strict = re.compile(r"(?is)\)[^)]*\bSTRICT\b[^)]*$").search
 
 
 class SqliteCatalog(Catalog):
+    row_order = "t._rowid_"
+
     def literal(self, text: str) -> str:
         return (
             f"CAST(x'{text.encode().hex()}' AS TEXT)" if "\0" in text else "'" + text.replace("'", "''") + "'"
         )
+
+    def contains(self, sql: str, text: str, ignores_case: bool = False) -> str:
+        """SQLite's own `lower` knows only ASCII. A connection for reading has one that knows all."""
+        lower = "" if not ignores_case else "lower" if text.isascii() else "lower_all"
+        return f"instr({lower}({sql}), {self.literal(text.lower() if ignores_case else text)}) > 0"
+
+    async def tables(self) -> list[str]:
+        rows = await self.query(
+            "SELECT name FROM sqlite_master WHERE type = 'table' AND sql NOT LIKE 'CREATE VIRTUAL%' "
+            "AND substr(name, 1, 7) != 'sqlite_'"
+        )
+        return [name for (name,) in rows]
 
     def design(self, table: Table, names: Sequence[str]) -> list[Column]:
         return types.design(table, names)
@@ -30,7 +44,7 @@ class SqliteCatalog(Catalog):
 
     async def describe(self, name: str) -> Stored | None:
         table = self.literal(name)
-        found = await self._query(
+        found = await self.query(
             f"SELECT type, sql FROM sqlite_master WHERE name = {table} COLLATE NOCASE AND type != 'trigger'"
         )
         if not found:
@@ -40,11 +54,11 @@ class SqliteCatalog(Catalog):
             raise StreamerError(
                 f'"{name}" in the database is not an ordinary table; choose another with --table'
             )
-        rows = await self._query(
+        rows = await self.query(
             f'SELECT name, type, "notnull", dflt_value, pk FROM pragma_table_info({table})'
         )
         primary_key = tuple(row[0] for row in sorted(rows, key=lambda row: row[4]) if row[4])
-        indexes = await self._query(
+        indexes = await self.query(
             f'SELECT name, origin FROM pragma_index_list({table}) WHERE "unique" AND NOT partial'
         )
         numbers_rows = len(primary_key) == 1 and all(origin != "pk" for _, origin in indexes)
@@ -62,9 +76,7 @@ class SqliteCatalog(Catalog):
             for own, kind in indexes
             if kind != "pk"
         ]
-        unique_keys = [
-            tuple(column or "" for (column,) in await self._query(listing)) for listing in listings
-        ]
+        unique_keys = [tuple(column or "" for (column,) in await self.query(listing)) for listing in listings]
         return Stored(tuple(columns), primary_key, tuple(unique_keys))
 
     async def references(self, everywhere: bool = False) -> list[Reference]:
@@ -75,7 +87,7 @@ class SqliteCatalog(Catalog):
         return await self._references("m.sql LIKE '%deferred%'")
 
     async def _references(self, condition: str) -> list[Reference]:
-        rows = await self._query(
+        rows = await self.query(
             """SELECT m.name, k."table", m.sql LIKE '%deferred%' AND k.on_delete = 'NO ACTION', k.id, k."from", """
             'coalesce(k."to", (SELECT name FROM pragma_table_info(k."table") WHERE pk = k.seq + 1), \'\') '
             f"FROM sqlite_master m, pragma_foreign_key_list(m.name) k WHERE m.type = 'table' AND {condition} "

@@ -3,7 +3,10 @@
 import os
 import sqlite3
 from collections.abc import AsyncIterator, Sequence
-from contextlib import ExitStack, asynccontextmanager, suppress
+from contextlib import ExitStack, asynccontextmanager, closing, suppress
+from functools import partial
+from pathlib import Path
+from typing import Any
 
 import anyio
 
@@ -11,12 +14,15 @@ from streamer.job import Job
 from streamer.outputs.own_files import OwnFile
 from streamer.outputs.sql.database import BUSY_SECONDS
 from streamer.outputs.sql.destination import SqlDestination
+from streamer.outputs.sql.sqlite.catalog import SqliteCatalog
 from streamer.outputs.sql.sqlite.connection import Connection, connect
 from streamer.outputs.sql.sqlite.writer import Sqlite, explained
 from streamer.tables.encoders import JsonArrays
 
 
 class SqliteDestination(SqlDestination):
+    title = "SQLite"
+
     def __init__(self, job: Job) -> None:
         super().__init__(job)
         self._refuse_cluster()
@@ -42,6 +48,26 @@ class SqliteDestination(SqlDestination):
         return [
             OwnFile("--output", self.job.output, "SQLite", starts_like, is_shared=True, guards_itself=True)
         ]
+
+    @asynccontextmanager
+    async def read(self) -> AsyncIterator[SqliteCatalog]:
+        """It blocks. The file is opened for writing if it may be, since only then is its log cleared away."""
+
+        async def query(sql: str) -> list[tuple[Any, ...]]:
+            with explained(path, "read"):
+                return connection.execute(sql).fetchall()
+
+        path = self.job.output
+        is_frozen = not (os.access(os.path.dirname(path) or ".", os.W_OK) or os.path.exists(f"{path}-wal"))
+        uri = f"{Path(path).absolute().as_uri()}?{'immutable=1' if is_frozen else 'mode=rw'}"
+        with explained(path, "read"):
+            connection = sqlite3.connect(uri, BUSY_SECONDS, isolation_level=None, uri=True)
+        with closing(connection):
+            connection.text_factory = partial(str, errors="replace")
+            connection.create_function("lower_all", 1, lambda text: text and text.lower())
+            await query("PRAGMA query_only = ON")
+            await query("BEGIN")
+            yield SqliteCatalog(query)
 
     @asynccontextmanager
     async def open(self, tables: Sequence[str]) -> AsyncIterator[Sqlite]:

@@ -33,11 +33,11 @@ _is_about_a_value = re.compile(
 
 
 @contextmanager
-def explained(path: str) -> Iterator[None]:
+def explained(path: str, action: str = "write") -> Iterator[None]:
     try:
         yield
     except sqlite3.Error as error:
-        raise OutputError(f"cannot write {display_name(path)}: {error}") from error
+        raise OutputError(f"cannot {action} {display_name(path)}: {error}") from error
 
 
 class Sqlite(Database):

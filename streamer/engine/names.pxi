@@ -1,10 +1,11 @@
 # Finding names again.
 
-cdef inline Name name_of(Span* span, Field field) noexcept:
-    return Name(span.line + field.at, field.size)
+import os
+
+cdef uint64_t SEED = int.from_bytes(os.urandom(8))  # so that no input can be made to fill one slot
 
 
-cdef inline uint64_t hash_name(Name name) noexcept:
+cdef inline uint64_t hash_name(Name name) noexcept nogil:
     cdef uint64_t total = SEED + name.size, word
     cdef size_t at = 0
     while at < name.size:
@@ -28,7 +29,7 @@ cdef struct Table:  # numbers names in the order they are added
     int bits
 
 
-cdef inline void clear(Table* table, size_t most) noexcept:
+cdef inline void clear(Table* table, size_t most) noexcept nogil:
     """It has room for 4 * `most` slots."""
     table.count, table.bits = 0, 1
     while (<size_t>1 << table.bits) < 2 * most:
@@ -36,7 +37,7 @@ cdef inline void clear(Table* table, size_t most) noexcept:
     memset(table.slots, 0, sizeof(uint32_t) << table.bits)
 
 
-cdef inline uint32_t* find(Table* table, Name name) noexcept:
+cdef inline uint32_t* find(Table* table, Name name) noexcept nogil:
     """The slot that the name has, or would get."""
     cdef size_t at = hash_name(name) >> (64 - table.bits)
     cdef Name* other
@@ -48,7 +49,7 @@ cdef inline uint32_t* find(Table* table, Name name) noexcept:
     return &table.slots[at]
 
 
-cdef inline uint32_t add(Table* table, Name name) noexcept:
+cdef inline uint32_t add(Table* table, Name name) noexcept nogil:
     cdef uint32_t* slot = find(table, name)
     if not slot[0]:
         table.names[table.count] = name

@@ -1,0 +1,50 @@
+"""`show` and `summary`, from Python."""
+
+import os
+from collections.abc import Iterable
+from functools import partial
+from typing import Any
+
+from anyio import to_thread
+
+from streamer.api.jobs import require_no_loop
+from streamer.results.answers import find_trace, summarise
+from streamer.results.drawing import draw_trace
+from streamer.results.opening import open_traces
+from streamer.results.summary import Summary
+from streamer.traces.objects import Trace
+
+Location = str | os.PathLike[str]
+
+
+def show(id: str, input: Location | Iterable[Location], **options: Any) -> Trace:
+    """One trace, with its parts joined. `options` are those of a TracesJob. Raises NotFoundError."""
+    require_no_loop("ashow")
+    with open_traces(_locations(input), options) as outputs:
+        return find_trace(outputs, id)[0]
+
+
+def summary(input: Location | Iterable[Location], top: int = 10, **options: Any) -> Summary:
+    """It lists `top` slow traces, and as many failed ones. `options` are those of a TracesJob."""
+    require_no_loop("asummary")
+    with open_traces(_locations(input), options) as outputs:
+        return summarise(outputs, top)
+
+
+async def ashow(id: str, input: Location | Iterable[Location], **options: Any) -> Trace:
+    """The async twin of `show`. If it is cancelled, its thread still reads to the end."""
+    return await to_thread.run_sync(partial(show, id, input, **options), abandon_on_cancel=True)
+
+
+async def asummary(input: Location | Iterable[Location], top: int = 10, **options: Any) -> Summary:
+    """The async twin of `summary`. If it is cancelled, its thread still reads to the end."""
+    return await to_thread.run_sync(partial(summary, input, top, **options), abandon_on_cancel=True)
+
+
+def waterfall(trace: Trace) -> str:
+    """As `streamer show` draws it, without colours."""
+    return "\n".join(draw_trace(trace))
+
+
+def _locations(input: Location | Iterable[Location]) -> list[str]:
+    return [os.fspath(own) for own in ([input] if isinstance(input, str | os.PathLike) else input)]

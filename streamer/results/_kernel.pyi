@@ -1,0 +1,3 @@
+from typing import Any
+
+def tally(data: bytes, with_calls: bool) -> tuple[Any, ...] | None: ...

@@ -1,0 +1,89 @@
+"""What is known of each run, and keeping that from one start of the dashboard to the next."""
+
+import hashlib
+import logging
+import os
+from contextlib import suppress
+from pathlib import Path
+from typing import Literal
+
+import msgspec
+
+from streamer.runners.daemon.state import state_home
+
+log = logging.getLogger(__name__)
+
+
+class RunRecord(msgspec.Struct):
+    """It holds no secret and no record. An output that was only opened has one too."""
+
+    id: int
+    name: str
+    output: str  # as it may be shown
+    path: str | None  # of the output, if it is on this machine
+    state: Literal["running", "done", "failed", "cancelled", "opened"]
+    job: str = ""  # its name in the configuration
+    command: str = ""
+    output_kind: str = ""
+    is_traces: bool = False
+    follows: bool = False
+    is_dry: bool = False
+    prefix: str | None = None
+    tables: list[str] | None = None  # those that the page may read, unless it may read all
+    encoding: str = "utf-8"
+    rejects_path: str | None = None
+    rejects_stamp: tuple[int, int, int] | None = None  # tells that file from a later one of its name
+    message: str = ""
+    notes: list[str] = []
+    seconds: float = 0
+    read: int = 0
+    written: int = 0
+    traces: int = 0
+    rejected: dict[str, int] = {}
+    rates: list[int] = []
+
+
+class History:
+    """A file for each run, so that several dashboards can share a root. Failing to keep it stops nothing."""
+
+    def __init__(self, root: str) -> None:
+        self._folder = Path(state_home(), f"dashboard-{hashlib.sha256(os.fsencode(root)).hexdigest()[:12]}")
+        self._last_id = 0
+        self._has_warned = False
+
+    def load(self) -> list[RunRecord]:
+        records = []
+        for path in self._folder.glob("*.json"):
+            with suppress(OSError, ValueError):
+                self._last_id = max(self._last_id, int(path.stem))
+                records.append(msgspec.json.decode(path.read_bytes(), type=RunRecord))
+        return sorted(records, key=lambda record: record.id)
+
+    def new_id(self) -> int:
+        while True:
+            self._last_id += 1
+            with suppress(OSError):
+                self._folder.mkdir(0o700, parents=True, exist_ok=True)
+            try:
+                self._path(self._last_id).touch(0o600, exist_ok=False)
+            except FileExistsError:
+                continue
+            except OSError:
+                pass
+            return self._last_id
+
+    def save(self, record: RunRecord) -> None:
+        try:
+            (staged := self._path(record.id).with_suffix(".tmp")).write_bytes(msgspec.json.encode(record))
+            staged.replace(self._path(record.id))
+        except (OSError, UnicodeError) as error:
+            if not self._has_warned:
+                log.warning("cannot keep the list of runs for the next start: %s", error)
+            self._has_warned = True
+
+    def forget(self, id: int) -> None:
+        with suppress(OSError):
+            self._path(id).unlink()
+
+    def _path(self, id: int) -> Path:
+        return self._folder / f"{id}.json"

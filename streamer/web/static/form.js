@@ -1,0 +1,234 @@
+// The form, which is made from the job's definition, and the preview of its input.
+
+const form = $("#form");
+const MAIN_FIELDS = { input: "Input", schema: "Schema", infer: "Infer the types", output: "Output", if_exists: "If the output has records" };
+const EXAMPLES = { input: "app.log, people.csv or logs/", schema: "None: all is text", output: "out.db, out.jsonl or out/" };
+let choices = { jobs: [], fields: [] };
+let detected = "";
+let previewTimer, previewRequest;
+
+const configured = () => choices.jobs.find(({ name }) => name === form.elements.job.value);
+const commandNow = () => configured()?.command || form.elements.command.value || detected;
+const controlsOf = (name) => [...form.querySelectorAll(`[name="${name}"]`)];
+
+function textBox(field, value = "") {
+  const box = make("input", { name: field.name, value, placeholder: EXAMPLES[field.name] ?? field.hint, autocomplete: "off", ariaLabel: MAIN_FIELDS[field.name] ?? field.option });
+  if (field.is_path) box.setAttribute("list", "paths");
+  return box;
+}
+
+function makeField(field) {
+  const title = MAIN_FIELDS[field.name] ?? make("code", {}, field.option);
+  const help = !MAIN_FIELDS[field.name] && make("small", {}, field.help);
+  const element = make("div", { id: `field-${field.name}`, className: "field", title: MAIN_FIELDS[field.name] ? `${field.option}: ${field.help}` : "" });
+  if (field.control === "flag") {
+    element.append(make("label", { className: "inline" }, make("input", { name: field.name, type: "checkbox" }), title));
+  } else {
+    const select = field.choices && make("select", { name: field.name }, make("option", { value: "" }, "Default"), ...field.choices.map((value) => make("option", { value }, value)));
+    element.append(make("label", {}, title, select || textBox(field)));
+  }
+  if (field.control === "list") {
+    const onclick = () => element.firstChild.appendChild(textBox(field)).focus();
+    element.append(make("button", { type: "button", className: "link add", ariaLabel: `Add another ${field.option}`, onclick }, "+ another"));
+  }
+  element.append(help || "");
+  return element;
+}
+
+function buildForm() {
+  const kinds = [["", "Detect it"], ["traces", "Logs to traces"], ["csv", "CSV to rows"]].map(([value, label]) => make("option", { value }, label));
+  const main = Object.keys(MAIN_FIELDS).map((name) => makeField(choices.fields.find((own) => own.name === name)));
+  main.splice(1, 0, make("label", { id: "kind" }, "Kind", make("select", { name: "command" }, ...kinds)));
+  $("#main-fields").replaceChildren(...main);
+  const others = choices.fields.filter(({ name }) => !MAIN_FIELDS[name]);
+  const group = (title) =>
+    make("details", {}, make("summary", {}, title, soft("")), make("div", { className: "fields" }, ...others.filter((own) => own.group === title).map(makeField)));
+  $("#groups").replaceChildren(...[...new Set(others.map((own) => own.group))].map(group));
+}
+
+function valueOf(field) {
+  const controls = controlsOf(field.name);
+  return field.control === "flag" ? controls[0].checked : controls.map((own) => own.value).filter((value) => value);
+}
+
+function setValue(field, value) {
+  const [first, ...others] = controlsOf(field.name);
+  others.forEach((own) => own.remove());
+  if (field.control === "flag") return void (first.checked = value === true);
+  const [text = "", ...more] = value ?? [];
+  if (field.choices && ![...first.options].some((own) => own.value === text)) first.append(make("option", { value: text }, text));
+  first.value = text;
+  first.parentNode.append(...more.map((own) => textBox(field, own)));
+}
+
+// Of a configured job, only what differs from its file.
+function formValues() {
+  const job = configured();
+  const values = job ? { job: job.name } : { command: form.elements.command.value };
+  for (const field of choices.fields) {
+    const value = valueOf(field);
+    const usual = job?.values[field.name] ?? (field.control === "flag" ? false : []);
+    if (JSON.stringify(value) === JSON.stringify(usual)) continue;
+    const given = field.name === "header" ? value.filter((own) => !usual.includes(own)) : value;
+    values[field.name] = field.control === "text" ? (given[0] ?? "") : given;
+  }
+  return values;
+}
+
+function fillForm(values) {
+  for (const field of choices.fields) setValue(field, values[field.name]);
+}
+
+function showFields() {
+  const command = commandNow();
+  $("#kind").hidden = Boolean(configured());
+  form.elements.command.options[0].textContent = { traces: "Detected: logs to traces", csv: "Detected: CSV to rows" }[detected] ?? "Detect it";
+  for (const field of choices.fields) {
+    const element = $(`#field-${field.name}`);
+    element.hidden = Boolean(command) && !field.commands.includes(command);
+    for (const own of element.querySelectorAll("input, button")) own.disabled = field.is_fixed && Boolean(configured());
+  }
+  for (const group of $$("#groups details")) {
+    const shown = choices.fields.filter(({ name }) => group.querySelector(`#field-${name}:not([hidden])`));
+    const given = shown.filter((field) => valueOf(field) === true || valueOf(field).length).length;
+    group.hidden = shown.length === 0;
+    group.querySelector("summary span").textContent = given ? ` (${given} set)` : "";
+  }
+}
+
+function formChanged() {
+  const kept = Object.fromEntries(choices.fields.filter(({ name }) => name !== "header").map((field) => [field.name, valueOf(field)]));
+  sessionStorage.form = JSON.stringify({ job: form.elements.job.value, command: form.elements.command.value, values: kept });
+  showFields();
+  clearTimeout(previewTimer);
+  previewRequest?.abort();
+  previewTimer = setTimeout(loadPreview, 250);
+}
+
+async function loadPreview() {
+  const values = formValues();
+  const { signal } = (previewRequest = new AbortController());
+  const { output, if_exists, ...reading } = values;
+  const key = values.job || values.input ? JSON.stringify(reading) : "";
+  const element = $("#preview");
+  if (key !== element.key) {
+    element.key = "";
+    element.hidden = !key;
+    draw(element, key, () => [empty("Looking at the input…")]);
+    const found = key ? await ask("/api/preview", {}, reading, signal).catch((error) => ({ problem: error.message })) : {};
+    if (signal.aborted) return;
+    element.key = key;
+    detected = values.job || values.command ? "" : (found.command ?? "");
+    draw(element, found, () => previewOf(found));
+    showFields();
+  }
+  const isComplete = values.job || (values.input && values.output);
+  const answer = isComplete ? await ask("/api/command", {}, { ...values, ...(detected && { command: detected }) }, signal).catch(() => ({})) : {};
+  if (!signal.aborted) showCommand($("#command"), answer.command ?? "");
+}
+
+function previewOf({ kind, source, is_whole, files = [], members = [], more, columns = [], are_proposed, rows, traces = [], read, rejected = {}, notes = [], problem }) {
+  const memberField = choices.fields.find(({ name }) => name === "member");
+  const choose = (name) => (setValue(memberField, [name]), formChanged());
+  const member = ([name, size, isRead]) =>
+    make("button", { className: `badge ${isRead ? "running" : "soft"}`, title: `${counted(size, "byte")}${isRead ? "" : ", skipped"}. Click to read only this member.`, onclick: () => choose(name) }, name);
+  const heading = ([name, type]) => make("th", {}, name, make("small", {}, type));
+  const reasons = Object.entries(rejected).map(([reason, count]) => `${number(count)} ${reason}`);
+  const infer = () => ((form.elements.infer.checked = true), formChanged());
+  const hasTypes = are_proposed && columns.some(([, type]) => type !== "string");
+  return [
+    make("div", { className: "bar" }, make("h2", {}, "Preview"), kind && soft(kind)),
+    members.length + files.length > 0 && make("div", { className: "bar names" }, ...members.map(member), ...files.map((name) => badge(name, "soft")), more > 0 && soft(`and ${number(more)} more`)),
+    problem && make("p", { className: "notice warning" }, ...withOptions(problem)),
+    !problem && source && make("p", { className: "soft" }, `${is_whole ? "All" : "The start"} of ${source}: ${counted(read, "record")}${reasons.length ? `, of which ${reasons.join(", ")}` : ""}.`),
+    notes.length > 0 && make("ul", { className: "soft" }, ...notes.map((note) => make("li", {}, ...withOptions(note)))),
+    columns.length > 0 && make("div", { className: "grid" }, table(columns.map(heading), rows.map(valueRow))),
+    hasTypes && make("p", { className: "soft" }, "These types are proposed. Without a schema, all is stored as text. ", make("button", { className: "link", onclick: infer }, "Infer the types")),
+    traces.length > 0 && make("div", { className: "grid" }, traceTable(traces, (head) => head.id)),
+  ];
+}
+
+// Each option that a message names leads to its field.
+function withOptions(message) {
+  return message.split(/(--[a-z][a-z-]*)/).map((part) => {
+    const field = choices.fields.find(({ option }) => option === part);
+    return field ? make("button", { type: "button", className: "link", onclick: () => showField(field.name) }, part) : part;
+  });
+}
+
+function showField(name) {
+  const [control] = controlsOf(name);
+  $(`#field-${name}`).hidden = false;
+  Object.assign(control.closest("details") ?? {}, { open: true, hidden: false });
+  control.focus();
+}
+
+function showFormError(message) {
+  draw($("#form-error"), message, () => withOptions(message));
+  $("#form-error").hidden = !message;
+}
+
+async function start(confirmed) {
+  const button = $("#start");
+  if (button.ariaDisabled === "true" && !confirmed) return;
+  const values = formValues();
+  button.ariaDisabled = "true";
+  showFormError("");
+  try {
+    const answer = await ask("/api/runs", {}, { ...values, confirmed });
+    if (answer.confirm) {
+      $("#confirm-title").textContent = form.elements.if_exists.value === "update" ? "Overwrite rows with the same keys?" : "Replace what is there?";
+      $("#confirm-list").replaceChildren(...answer.confirm.split("\n").map((own) => make("li", {}, own)));
+      Object.assign($("#confirm"), { returnValue: "no" }).showModal();
+    } else {
+      await loadRuns();
+      go({ run: answer.id });
+      $("#outcome").scrollIntoView({ block: "nearest" });
+    }
+  } catch (error) {
+    showFormError(error.message);
+  }
+  button.ariaDisabled = "false";
+}
+
+async function loadChoices() {
+  const isFirst = choices.fields.length === 0;
+  const answer = await ask("/api/choices");
+  if (isFirst && choices.fields.length) return;
+  choices = answer;
+  setOptions(form.elements.job, [["", "Choose files…"], ...choices.jobs.map(({ name }) => [name, name])]);
+  $("#job-choice").hidden = choices.jobs.length === 0;
+  draw($("#paths"), choices.files, () => choices.files.map((value) => make("option", { value })));
+  if (!isFirst) return;
+  buildForm();
+  const kept = JSON.parse(sessionStorage.form ?? "{}");
+  form.elements.job.value = choices.jobs.some(({ name }) => name === kept.job) ? kept.job : "";
+  form.elements.command.value = kept.command ?? "";
+  if ((kept.job ?? "") === form.elements.job.value) fillForm({ header: configured()?.values.header, ...kept.values });
+  formChanged();
+}
+
+form.oninput = ({ target }) => {
+  if (target.name === "job") fillForm(configured()?.values ?? {});
+  showFormError("");
+  formChanged();
+};
+form.onsubmit = (event) => (event.preventDefault(), start(false));
+// A quick job may be over before the second click of two.
+$("#start").onclick = (event) => void (event.detail > 1 && event.preventDefault());
+$("#clear").onclick = () => {
+  form.elements.job.value = form.elements.command.value = "";
+  form.oninput({ target: form.elements.job });
+};
+$("#confirm").onclose = ({ target }) => target.returnValue === "yes" && start(true);
+$("#opening").onsubmit = async (event) => {
+  event.preventDefault();
+  try {
+    const { id } = await ask("/api/outputs", {}, { path: event.target.elements.path.value.trim() });
+    say($("#open-error"), "");
+    await loadRuns();
+    await showOpened(id);
+  } catch (error) {
+    say($("#open-error"), error.message);
+  }
+};

@@ -1,0 +1,29 @@
+// The Logs view.
+
+const SEVERITY = { debug: 0, info: 1, warning: 2, error: 3 };
+const MOST_MESSAGES = 2000;
+let messages = null;
+
+function showLogs() {
+  if (!messages) return draw($("#logs .grid"), null, () => [empty("Loading…")]);
+  const { since, severity = 0, source = "", sort = "time", ascending } = place();
+  setOptions($("#source"), [["", "All"], ...[...new Set(messages.map((entry) => entry.source))].sort().map((name) => [name, name])], source);
+  const rank = (entry) => (sort === "level" ? SEVERITY[entry.level] : entry[sort]);
+  const entries = messages
+    .filter((entry) => (!since || entry.time >= Date.now() / 1000 - since) && SEVERITY[entry.level] >= severity)
+    .filter((entry) => ["", entry.source].includes(source))
+    .sort((a, b) => ((rank(a) > rank(b)) - (rank(a) < rank(b))) * (ascending ? 1 : -1));
+  const heading = ([name, label]) => {
+    const isSorted = name === sort;
+    const onclick = () => go({ sort: name, ascending: isSorted && !ascending ? "1" : "" }, true);
+    const button = make("button", { name, className: "link", onclick }, label, !isSorted ? "" : ascending ? " ↑" : " ↓");
+    return make("th", { ariaSort: !isSorted ? "none" : ascending ? "ascending" : "descending" }, button);
+  };
+  const entryRow = ({ time, level, source, message }) =>
+    row(cell(new Date(time * 1000).toLocaleString("sv"), "mono"), cell(level, level), cell(source), cell(message, "wrap"));
+  const headings = [["time", "Time"], ["level", "Severity"], ["source", "Source"]];
+  say($("#log-count"), messages.length < MOST_MESSAGES ? "" : `Only the last ${number(MOST_MESSAGES)} messages are kept.`);
+  draw($("#logs .grid"), [entries, sort, ascending], () => [
+    entries.length ? table([...headings.map(heading), "Message"], entries.map(entryRow)) : empty("No messages."),
+  ]);
+}

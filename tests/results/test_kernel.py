@@ -1,0 +1,41 @@
+"""The kernel gives what its Python twin does, or leaves the block to that."""
+
+import random
+from contextlib import suppress
+
+import pytest
+
+from streamer.results import _kernel, blocks
+from streamer.results.tally import plain_tally, rounded, tally
+from tests.results.trees import as_lines, random_trace
+
+
+def compare_tallies(seed):
+    rng = random.Random(seed)
+    data = as_lines(random_trace(rng, n, is_wild=True) for n in range(rng.randrange(12)))
+    for with_calls in (True, False):
+        assert _kernel.tally(data, with_calls) is not None
+        ours, plain = tally(data, with_calls), plain_tally(data, with_calls)
+        assert (ours, list(ours.operations)) == (plain, list(plain.operations))
+    for _ in range(10):
+        at = rng.randrange(len(data) + 1)
+        damaged = (
+            data[:at]
+            + bytes(rng.choices(b'"\\[]{},:0\n\xff', k=rng.randrange(3)))
+            + data[at + rng.choice([0, 1, 9999]) :]
+        )
+        for name, args in (("lines_starting", [b'{"id":"t1']), ("lines_ending_in_a_number", [])):
+            assert getattr(_kernel, name)(damaged, *args) == getattr(blocks, name).__wrapped__(damaged, *args)
+        with suppress(ValueError):  # The kernel does not look into what it has no use for.
+            assert tally(damaged) == plain_tally(damaged)
+
+
+@pytest.mark.parametrize("seed", range(100))
+def test_the_twins_agree(seed):
+    compare_tallies(seed)
+
+
+def test_rounding_is_within_half_a_percent():
+    rng = random.Random(1)
+    for value in [*range(-2000, 2000), *(rng.randrange(10 ** rng.randrange(18)) for _ in range(5000))]:
+        assert abs(rounded(value) - value) <= abs(value) / 200
