@@ -221,11 +221,11 @@ VALIDATION = [
 
 # As the dashboard's form shows them.
 GROUPS = {
-    "Input": INPUT,
+    "Reading": INPUT,
     "Log format": SPANS,
     "CSV layout": DIALECT,
     "Types and keys": VALIDATION,
-    "Output": OUTPUT + EMIT,
+    "Writing": OUTPUT + EMIT,
     "Following": FOLLOWING,
     "Tuning": RUNNING + CLUSTER,
 }

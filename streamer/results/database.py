@@ -55,16 +55,16 @@ class DatabaseOutput(Output):
         return bool(self._traces)
 
     def trees(self, size: int) -> Iterator[Block]:
-        """The sizes of traces differ too much to fetch a fixed number."""
-        after, rows = "1 = 1", f"FROM {self._traces} WHERE"
-        while ids := self._query(f"SELECT id, span_count {rows} {after} ORDER BY id LIMIT {_IDS_AT_ONCE}"):
+        """In the order that they are stored in. Their sizes differ too much to fetch a fixed number."""
+        key, after, rows = self._catalog.row_number or "id", "1 = 1", f"FROM {self._traces} WHERE"
+        while keys := self._query(f"SELECT {key}, span_count {rows} {after} ORDER BY 1 LIMIT {_IDS_AT_ONCE}"):
             spans = 0
-            for at, (id, count) in enumerate(ids, 1):
-                if (spans := spans + count) * _SPAN_BYTES >= size or at == len(ids):
-                    last = self._catalog.literal(id)
-                    trees = self._query(f"SELECT tree {rows} {after} AND id <= {last}")
+            for at, (own, count) in enumerate(keys, 1):
+                if (spans := spans + count) * _SPAN_BYTES >= size or at == len(keys):
+                    last = own if isinstance(own, int) else self._catalog.literal(own)
+                    trees = self._query(f"SELECT tree {rows} {after} AND {key} <= {last}")
                     yield Block.of(self.name, "\n".join([*(tree for (tree,) in trees), ""]).encode())
-                    after, spans = f"id > {last}", 0
+                    after, spans = f"{key} > {last}", 0
 
     def find(self, id: str) -> list[bytes]:
         sql = f"SELECT tree FROM {self._traces} WHERE id = {self._catalog.literal(id)}"

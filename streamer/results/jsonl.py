@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Iterator
+from typing import Any
 
 import msgspec
 
@@ -12,6 +13,7 @@ starts_like_tree = re.compile(rb'\{"id":"(?:[^"\\]|\\.)*","root":\{"start":"').m
 _TABLE = b'{"_table":'
 _table_names = re.compile(rb'\n\{"_table":("(?:[^"\\]|\\.)*")').findall
 _decode = msgspec.json.Decoder(dict[str, msgspec.Raw]).decode
+_decode_plainly = msgspec.json.Decoder(dict[str, Any], float_hook=str).decode
 _SEARCH_BYTES = 1 << 20  # Such a block is still in the processor's cache when it is searched.
 
 
@@ -51,11 +53,13 @@ class JsonLinesFile:
                 data, b'%b"%b"' % (_TABLE, json_text(inner_table)) if inner_table else b"{"
             )
             if search:  # It may have been found in a column's name.
-                lines = [own for own in lines if _has(decode(own), search.lower())]
+                lines = [own for own in lines if _has(own, search.lower())]
             return Batch.of(lines, decode)
 
         return map_blocks(batch, self._file.blocks())
 
 
-def _has(row: Row, search: str) -> bool:
-    return any(value and search in value.lower() for value in row.values())
+def _has(line: bytes, search: str) -> bool:
+    return (
+        search in "\0".join([str(own) for own in _decode_plainly(line).values() if own is not None]).lower()
+    )

@@ -41,14 +41,23 @@ class ParquetFile:
         return self._has_trees or set(self._names) >= _SPAN_COLUMNS
 
     def trees(self, size: int) -> Iterator[Block]:
-        return (Block(self._file.name, partial(self._trees, group)) for group in range(len(self._sizes)))
+        if not self._has_trees:  # A trace never lies in two row groups.
+            for group in range(len(self._sizes)):
+                yield Block.of(self._file.name, self._trees(self._read(group)))
+            return
+        with self._opened() as opened:
+            for group, rows in enumerate(self._sizes):
+                at_once = 1 + rows * size // (1 + opened.metadata.row_group(group).total_byte_size)
+                for batch in opened.iter_batches(at_once, [group], ["tree"], use_threads=False):
+                    yield Block(self._file.name, partial(self._trees, pa.table(batch)))
 
     def find(self, id: str) -> list[bytes]:
         lines = []
         for group in range(len(self._sizes)):
             is_wanted = pc.equal(self._read(group, ["id" if self._has_trees else "trace_id"])[0], id)
             if pc.any(is_wanted).as_py():
-                lines += self._trees(group, is_wanted).split(b"\n")[:-1]
+                table = self._read(group, ["tree"] if self._has_trees else None).filter(is_wanted)
+                lines += self._trees(table).split(b"\n")[:-1]
         return lines
 
     def inner_tables(self) -> list[str]:
@@ -64,10 +73,7 @@ class ParquetFile:
             table = table.filter(reduce(pc.or_kleene, found))
             yield Batch(len(table), partial(_rows, table))
 
-    def _trees(self, group: int, is_wanted: pa.ChunkedArray | None = None) -> bytes:
-        """A trace never lies in two row groups."""
-        table = self._read(group, ["tree"] if self._has_trees else None)
-        table = table if is_wanted is None else table.filter(is_wanted)
+    def _trees(self, table: pa.Table) -> bytes:
         if not self._has_trees:
             return _trees_of_spans(table)
         lines = pc.binary_join_element_wise(table[0], "", "\n").combine_chunks()

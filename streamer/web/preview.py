@@ -14,6 +14,7 @@ from anyio import to_thread
 from streamer.engine.protocols import Source
 from streamer.errors import StreamerError, UsageError, first_failure
 from streamer.job import CsvJob, TracesJob
+from streamer.names import counted
 from streamer.outputs.handed import Handed, HandingWriter
 from streamer.outputs.own_files import OwnFiles
 from streamer.results.heads import TraceHead, head_of
@@ -123,8 +124,9 @@ async def _look(job: TracesJob | CsvJob, found: Preview) -> None:
             members = [entry.member for entry in (await opener.directory(inputs[0])).entries]
             found.members = [(own.name, own.size, own.name in read) for own in members[:_MOST_NAMES]]
             found.more = max(0, len(members) - _MOST_NAMES)
-            found.kind += ", in an archive"
+            found.kind += f", in an archive of {counted(len(members), 'member')}"
         elif len(sources) > 1:
+            found.kind += f", in {len(sources):,} files"
             found.files, found.more = (
                 [own.name for own in sources[:_MOST_NAMES]],
                 max(0, len(sources) - _MOST_NAMES),
@@ -158,7 +160,7 @@ async def _try(job: TracesJob | CsvJob, name: str, sample: bytes, found: Preview
 async def _sample(source: Source) -> tuple[bytes, bool]:
     """Whole lines, and whether they are all."""
     sample = b""
-    async with aclosing(source.blocks(_SAMPLE_BYTES)) as blocks:
+    async with aclosing(source.blocks(_SAMPLE_BYTES + 1)) as blocks:
         async for block in blocks:
             if len(sample := sample + block) > _SAMPLE_BYTES:
                 return sample[: max(sample.rfind(b"\n"), sample.rfind(b"\r")) + 1 or None], False

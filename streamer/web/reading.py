@@ -37,8 +37,8 @@ def rows(run: Run, query: Query) -> Any:
         if not (names := run.tables_of(output)):
             has_traces = output.has_traces()
             raise NothingStoredError("This output holds traces, and no rows." if has_traces else "No rows.")
-        table = query.get("table", "")
-        table = table if table in names else names[0]
+        if (table := query.get("table", "")) not in names:
+            table = next((own for own in names[:-1] if output.rows(own).total), names[-1])
         page = output.rows(table, _search(query), _offset(query), PAGE_ROWS)
     cut = [[value and _cut(value, _TEXT) for value in row] for row in page.rows]
     return {"table": table, "names": page.names, "rows": cut, "total": page.total, "offset": _offset(query)}

@@ -109,7 +109,7 @@ class Run:
             record.written = record.traces = 0
         if not record.follows and record.rejects_path:
             with suppress(StreamerError):
-                self._rejects = OpenFile(record.rejects_path)
+                self._rejects = OpenFile(record.rejects_path, _shown(record.rejects_path))
                 record.rejects_stamp = _stamp(self._rejects)
 
     def summary(self) -> dict[str, Any]:

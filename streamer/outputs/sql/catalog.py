@@ -16,6 +16,7 @@ class Catalog(ABC):
     """It changes nothing. Tables go by the names that the job has for them, but in a Reference."""
 
     row_order = ""  # what keeps the rows of a table with no key in one order
+    row_number = ""  # a column of every table that its rows are stored by, if that is not the primary key
 
     def __init__(self, query: Query) -> None:
         self.query = query

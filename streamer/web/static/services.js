@@ -15,9 +15,9 @@ function summaryOf({ traces, failed_traces, calls, services, edges, slowest, fai
   const edgeRow = (edge) => row(cell(edge.caller), cell(edge.service), cell(number(edge.calls), "number"), errorCell(edge.errors));
   return [
     make("p", { id: "totals" }, `${counted(traces, "trace")}, `, link({ view: "traces", errors: "1" }, `${number(failed_traces)} failed`), `, ${counted(calls, "call")}`),
-    section("Services", serviceTable(services)),
     section("Who calls whom", edges.some((own) => own.caller !== own.service) ? mapOf(services, edges) : empty("No call from one service to another was logged.")),
     edges.length > 0 && make("details", {}, make("summary", {}, "The same as a table"), table(["Caller", "Service", ["Calls"], ["Errors"]], edges.map(edgeRow))),
+    section("Services", serviceTable(services)),
     make("div", { className: "split even" }, section("Slowest traces", traceTable(slowest, open)),
       section("Latest failed traces", failed.length ? traceTable(failed, open) : empty("None has failed."))),
   ];
@@ -87,6 +87,6 @@ function mapOf(all, allEdges) {
   });
   const arrow = makeShape("marker", { id: "arrow", markerUnits: "userSpaceOnUse", markerWidth: 9, markerHeight: 9, refX: 7, refY: 4.5, orient: "auto" }, makeShape("path", { d: "M0,0 L9,4.5 L0,9 z" }));
   const size = { width: 2 * NODE.margin + (columns.length - 1) * NODE.across + NODE.width, height: NODE.margin + 20 + tallest * NODE.down };
-  return make("div", {}, makeShape("svg", { id: "map", role: "group", "aria-label": "Who calls whom", ...size }, arrow, ...lines, ...nodes),
+  return make("div", {}, makeShape("svg", { id: "map", role: "group", "aria-label": "Who calls whom", ...size }, arrow, ...nodes, ...lines),
     all.length > services.size && make("p", { className: "soft" }, `The ${MOST_ON_MAP} busiest of ${counted(all.length, "service")}.`));
 }

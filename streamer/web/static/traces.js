@@ -11,7 +11,7 @@ function traceTable(heads, idOf) {
     const cause = head.cause && make("div", { className: "error", title: head.cause }, head.cause);
     const element = row(
       make("td", { className: "trace" }, make("div", { className: "mono", title: head.id }, idOf(head)), what, cause),
-      make("td", { className: "mono start", title: head.start }, head.start.slice(0, 10), make("div", {}, head.start.slice(11))),
+      make("td", { className: "mono start", title: head.start }, head.start.slice(0, 10), make("div", {}, head.start.slice(11).replace(/(?<=[.,]\d{3})\d+/, ""))),
       cell(number(head.calls), "number"),
       cell(duration(head.duration_us), "number"));
     element.dataset.id = head.id;
@@ -56,6 +56,7 @@ function stepOf({ kind, depth, start, end, title, text, span, error, marks = [],
     error && kind === "call" && badge("error", "error"),
     ...marks.map((mark) => badge(mark, "soft")),
     ...attributes.map((own) => make("code", {}, own)));
+  if (kind === "event" && !error) label.onclick = () => label.classList.add("is-whole");
   label.style.paddingLeft = `${Math.min(depth, 12) * 12}px`;
   const time = { call: duration(end - start), event: `+${duration(start)}`, missing: "" }[kind];
   return make("div", { className: `step ${kind}${error ? " has-error" : ""}` }, label, make("div", { className: "track" }, bar), make("div", { className: "number" }, time));

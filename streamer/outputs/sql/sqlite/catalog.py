@@ -17,7 +17,7 @@ _is_strict = re.compile(r"(?is)\)[^)]*\bSTRICT\b[^)]*$").search
 
 
 class SqliteCatalog(Catalog):
-    row_order = "t._rowid_"
+    row_order = row_number = "_rowid_"
 
     def literal(self, text: str) -> str:
         return (
@@ -26,8 +26,10 @@ class SqliteCatalog(Catalog):
 
     def contains(self, sql: str, text: str, ignores_case: bool = False) -> str:
         """SQLite's own `lower` knows only ASCII. A connection for reading has one that knows all."""
-        lower = "" if not ignores_case else "lower" if text.isascii() else "lower_all"
-        return f"instr({lower}({sql}), {self.literal(text.lower() if ignores_case else text)}) > 0"
+        part = self.literal(text.lower() if ignores_case else text)
+        if ignores_case and not text.isascii():
+            return f"(length({sql}) < length(CAST({sql} AS BLOB)) AND instr(lower_all({sql}), {part}) > 0)"
+        return f"instr({'lower' * ignores_case}({sql}), {part}) > 0"
 
     async def tables(self) -> list[str]:
         rows = await self.query(
