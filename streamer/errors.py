@@ -50,6 +50,16 @@ def explained(action: str, remedy: str = "") -> Iterator[None]:
 
 
 @contextmanager
+def needing_extra(extra: str, purpose: str) -> Iterator[None]:
+    """Turns the failure to import a library into the advice to install it."""
+    try:
+        yield
+    except ModuleNotFoundError as error:
+        remedy = f"install streamer with its {extra} extra: pip install '.[{extra}]'"
+        raise UsageError(f"{purpose} needs {error.name}; {remedy}") from None
+
+
+@contextmanager
 def first_failure() -> Iterator[None]:
     """Raises what stopped a task group, in place of the group of exceptions."""
     try:

@@ -21,17 +21,6 @@ from streamer.zones import zone_named
 POLICIES = ("fail", "append", "update", "replace")
 MODES = ("conservative", "single", "balanced", "aggressive", "max")
 _TIME_UNITS = ("s", "ms", "us", "ns")
-CHOICES = {
-    "from_": ("start", "end"),
-    "to": tuple(registry.FILE_TYPES),
-    "if_exists": POLICIES,
-    "format": ("auto", *registry.LOG_FORMATS),
-    "incomplete": ("keep", "reject"),
-    "emit": ("trees", "otlp"),
-    "time_unit": _TIME_UNITS,
-    "duration_unit": _TIME_UNITS,
-    "ragged": ("pad", "reject"),
-}
 _SECONDS = {"": 1, "ms": 0.001, "s": 1, "m": 60, "h": 3600, "d": 86400}
 _BYTES = {
     "": 1,
@@ -47,6 +36,21 @@ UNITS: dict[str, Mapping[str, float]] = {
     **dict.fromkeys(("timeout", "wait", "expire", "settle", "segment_age"), _SECONDS),
     **dict.fromkeys(("segment_size", "split_size"), _BYTES),
 }
+
+
+def choices() -> dict[str, tuple[str, ...]]:
+    """The values of the options that take one of a few."""
+    return {
+        "from_": ("start", "end"),
+        "to": tuple(registry.FILE_TYPES),
+        "if_exists": POLICIES,
+        "format": ("auto", *registry.LOG_FORMATS),
+        "incomplete": ("keep", "reject"),
+        "emit": ("trees", "otlp"),
+        "time_unit": _TIME_UNITS,
+        "duration_unit": _TIME_UNITS,
+        "ragged": ("pad", "reject"),
+    }
 
 
 def option_named(field: str) -> str:
@@ -119,7 +123,7 @@ class Job(msgspec.Struct, frozen=True, kw_only=True):
                 raise UsageError(
                     f"{option_named(name)} is out of range: it must be {lowest}, and under 10^12"
                 )
-        for name, allowed in CHOICES.items():
+        for name, allowed in choices().items():
             if (value := getattr(self, name, None)) not in (None, *allowed):
                 raise UsageError(f"{option_named(name)} must be one of {', '.join(allowed)}, not {value}")
         least = {

@@ -6,7 +6,7 @@ from collections.abc import Callable
 from typing import TYPE_CHECKING, NamedTuple, Protocol
 
 from streamer import registry
-from streamer.errors import UsageError
+from streamer.errors import needing_extra
 
 if TYPE_CHECKING:
     from streamer.engine.records import Bytes
@@ -39,12 +39,8 @@ class FileType(NamedTuple):
 
 def file_type(name: str) -> FileType:
     """Raises UsageError if it needs a library that is not installed."""
-    try:
+    with needing_extra(name, f"{name} output"):
         found: FileType = registry.load(registry.FILE_TYPES[name])
-    except ModuleNotFoundError as error:
-        raise UsageError(
-            f"{name} output needs {error.name}; install streamer with its {name} extra: pip install '.[{name}]'"
-        ) from None
     return found
 
 

@@ -7,7 +7,7 @@ from functools import cached_property
 from typing import Protocol
 
 from streamer import registry
-from streamer.errors import StreamerError, UsageError, explained
+from streamer.errors import StreamerError, explained, needing_extra
 from streamer.names import display_name
 from streamer.results.blocks import Block, OpenFile
 from streamer.results.output import TRACES, Batch, Output, RowPage, page_of
@@ -35,12 +35,8 @@ class FileReader(Protocol):
 
 def reader_of(file: OpenFile) -> FileReader:
     name = "parquet" if file.read(0, 4) == b"PAR1" else "jsonl"
-    try:
+    with needing_extra(name, f"reading {file.name}"):
         reader: FileReader = registry.load(registry.FILE_READERS[name])(file)
-    except ModuleNotFoundError as error:
-        raise UsageError(
-            f"reading {file.name} needs {error.name}; install streamer with its {name} extra: pip install '.[{name}]'"
-        ) from None
     return reader
 
 

@@ -18,6 +18,7 @@ from streamer.runners.headers import about, parser_for, read_layout
 from streamer.sources.discovery import stem
 from streamer.tables.cells import RecordText
 from streamer.tables.checks import Rule
+from streamer.tables.dialect import read_records, split_lines
 from streamer.tables.encoders import RowEncoder
 from streamer.tables.header import Layout
 from streamer.tables.keys import KeySet, Lost
@@ -131,7 +132,7 @@ class Binder:
         )
 
     async def bind(
-        self, source: str, file: str, table: str, layout: Layout
+        self, source: str, file: str, table: str, layout: Layout, head: str = ""
     ) -> tuple[BoundTable, RecordParser[Rows]]:
         ours = len(OWN_COLUMNS) * layout.dialect.is_mended
         names, is_given = (
@@ -143,10 +144,10 @@ class Binder:
         with about(source):
             found = positions_in_file(schema, names, is_given)
             if table not in self.bound:
-                opened, encoder = await self._tables.open(
-                    new_table(table, schema, self._job.key)._replace(may_grow=self._job.add_columns),
-                    not is_given,
-                )
+                new = new_table(table, schema, self._job.key)._replace(may_grow=self._job.add_columns)
+                if new.keys and (at := found[new.fields[new.keys[0][0]].name]) is not None:
+                    new = new._replace(is_sorted=_rises(head, layout, at + ours))
+                opened, encoder = await self._tables.open(new, not is_given)
                 self.bound[table] = BoundTable(schema, opened, encoder, self._new_keys(opened))
             bound = await self._narrowed(self.bound[table], found)
         positions = [found[field.name] for field in bound.table.fields]
@@ -207,3 +208,11 @@ def _as_spelled(rule: Rule, job: CsvJob, layout: Layout) -> Rule:
         if DECIMAL in layout.points
         else rule._replace(field=replace(field, type=kind, doubts_point=True))
     )
+
+
+def _rises(head: str, layout: Layout, column: int) -> bool:
+    """Whether the first rows have whole numbers there, in order."""
+    rows = read_records(split_lines(head[: 1 << 16])[layout.lines : -1], layout.dialect, is_last=True).rows
+    values = [row[column].strip() for row in rows if column < len(row)]
+    numbers = [int(value) for value in values if value.isdecimal() and len(value) < 20]
+    return len(numbers) == len(values) > 1 and numbers == sorted(numbers)

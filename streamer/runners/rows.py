@@ -78,7 +78,7 @@ async def load_rows(
             rejects.layouts[name] = layout
         if not (names := layout.names or await binder.expected(name, table)):
             return NoRows(parser_for(job, layout, refuse_all), layout.lines, writer, table)
-        bound, parser = await binder.bind(name, name, table, layout._replace(names=names))
+        bound, parser = await binder.bind(name, name, table, layout._replace(names=names), head)
         context.accounting.count_rows(table, 0)
         keeps_keys = job.table is not None and job.if_exists != "update"
         return (consumer or RowConsumer)(parser, layout.lines, bound, writer, context.accounting, keeps_keys)

@@ -1,10 +1,16 @@
 # cython: language_level=3, boundscheck=False, wraparound=False
-"""The compiled twin of `keys.PackedClaims`: claims in one block, and a table of their numbers."""
+"""The compiled twin of `keys.PackedClaims`: claims in one block, and a table of their numbers.
 
+The functions are the twins of those in `claim_buckets.py`.
+"""
+
+from cpython cimport array
+from cpython.bytes cimport PyBytes_FromStringAndSize
 from cpython.mem cimport PyMem_Calloc, PyMem_Free, PyMem_Realloc
 from libc.stdint cimport uint32_t, uint64_t
 from libc.string cimport memcpy
 
+import array
 import os
 
 cdef extern from *:
@@ -69,6 +75,9 @@ cdef class PackedClaims:
         if number and self.get(claim) == claim:
             self.claims[number - 1].low = self.claims[number - 1].high = 0
 
+    def held(self):
+        return (<char*>self.claims)[: self.count * sizeof(Claim)]
+
     cdef inline uint32_t* find(self, Claim claim) noexcept:
         cdef size_t at = claim.low * SCRAMBLE >> (64 - self.bits)
         cdef Claim* held
@@ -103,3 +112,53 @@ cdef class PackedClaims:
                 while self.slots[at]:
                     at = (at + 1) & ((<size_t>1 << bits) - 1)
                 self.slots[at] = number + 1
+
+
+def in_buckets(bytes claims not None):
+    cdef const unsigned char* data = claims
+    cdef size_t index, count = len(claims) // sizeof(Claim)
+    cdef array.array sizes = array.clone(array.array("Q"), 1 << 16, True)
+    cdef unsigned long long* size = sizes.data.as_ulonglongs
+    cdef int bucket
+    cdef list buckets = []
+    for filling in (False, True):
+        for index in range(count):
+            if claim_at(claims, index).low or claim_at(claims, index).high:
+                bucket = data[index * sizeof(Claim)] << 8 | data[index * sizeof(Claim) + 1]
+                if filling:
+                    memcpy(<char*><bytes>buckets[bucket] + size[bucket], data + index * sizeof(Claim), sizeof(Claim))
+                size[bucket] += sizeof(Claim)
+        for bucket in range(0 if filling else 1 << 16):
+            buckets.append(PyBytes_FromStringAndSize(NULL, size[bucket]))
+            size[bucket] = 0
+    return buckets
+
+
+cdef inline uint32_t word_of(const unsigned char* claims, size_t index, int word) noexcept:
+    cdef const unsigned char* p = claims + index * sizeof(Claim) + 4 * word
+    return p[0] | p[1] << 8 | p[2] << 16 | <uint32_t>p[3] << 24
+
+
+def mark(bytearray filter not None, bytes claims not None):
+    cdef unsigned char* bits = filter
+    cdef size_t index, mask = len(filter) - 1
+    cdef uint32_t word
+    for index in range(len(claims) // sizeof(Claim)):
+        for at in range(1, 4):
+            word = word_of(claims, index, at)
+            bits[word >> 3 & mask] |= 1 << (word & 7)
+
+
+def marked(bytearray filter not None, bytes claims not None):
+    cdef const unsigned char* bits = filter
+    cdef size_t index, mask = len(filter) - 1
+    cdef uint32_t word
+    cdef list found = []
+    for index in range(len(claims) // sizeof(Claim)):
+        for at in range(1, 4):
+            word = word_of(claims, index, at)
+            if not bits[word >> 3 & mask] >> (word & 7) & 1:
+                break
+        else:
+            found.append(index)
+    return found

@@ -105,6 +105,10 @@ class PackedClaims:
         slot = self._slot(claim)
         self._buckets[slot] = self._buckets[slot].replace(claim, b"")
 
+    def held(self) -> bytes:
+        """All of them, in any order, and perhaps some with no key."""
+        return b"".join(self._buckets)
+
     def _slot(self, claim: bytes) -> int:
         return array("I", claim)[0] & len(self._buckets) - 1
 
@@ -119,7 +123,7 @@ class PackedClaims:
                 buckets[slot & 4 * size - 1] += bucket[at : at + CLAIM_BYTES]
 
 
-def new_claims() -> Claims:
+def new_claims() -> PackedClaims:
     if kernel_in_use() == "python":
         return PackedClaims()
     from streamer.tables import _claims

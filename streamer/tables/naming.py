@@ -5,6 +5,7 @@ from collections.abc import Callable, Sequence
 from functools import lru_cache
 
 from streamer.errors import StreamerError
+from streamer.names import some_of
 
 
 def distinct(
@@ -74,5 +75,4 @@ def match(wanted: Sequence[str], given: Sequence[str]) -> list[int | None]:
 
 
 def listed(names: Sequence[str], most: int = 12) -> str:
-    shown = ", ".join(f'"{name[:70]}"' for name in names[:most])
-    return shown + (f" and {len(names) - most} more" if len(names) > most else "")
+    return some_of([f'"{name[:70]}"' for name in names], most)

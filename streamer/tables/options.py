@@ -30,8 +30,8 @@ class FileOptions(NamedTuple):
             return "--quote and --escape must each be the word none, or one ASCII sign"
         if self.delimiter in marks or self.escape == (self.quote or '"') != NO_CHARACTER:
             return "--delimiter, --quote and --escape must differ"
-        if self.comment == "" or self.ragged not in (None, "pad", "reject"):
-            return "--comment is empty" if self.comment == "" else "--ragged must be pad or reject"
+        if self.comment == "":
+            return "--comment is empty"
         if min(self.skip_lines or 0, self.skip_footer or 0) < 0:
             return "--skip-lines and --skip-footer must be at least 0"
         return None

@@ -34,6 +34,7 @@ class Table(NamedTuple):
     stored: Stored | None = None
     may_grow: bool = False  # A stored table is given the optional columns that it lacks.
     may_shrink: bool = False  # It is no sign of a broken export if it is left with far fewer rows.
+    is_sorted: bool = False  # Its first rows come in the order of its first key.
 
     def requiring(self, key: Key) -> "Table":
         fields = (

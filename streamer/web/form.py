@@ -10,7 +10,7 @@ from msgspec.structs import FieldInfo, asdict
 
 from streamer.config import COMMANDS, PATHS, job_from
 from streamer.errors import UsageError
-from streamer.job import CHOICES, CsvJob, Job, TracesJob, option_named
+from streamer.job import CsvJob, Job, TracesJob, choices, option_named
 from streamer.names import display_name, without_secrets
 from streamer.web.root import Root
 
@@ -24,7 +24,7 @@ _FIELDS: dict[str, FieldInfo] = {
 # These say what a configured job may read and write, so the page cannot change them.
 _FIXED = ("input", "output", "table", "table_prefix")
 # The page may name no other machine, so it can only try a cluster on this one.
-_CHOICES = CHOICES | {"mode": ("single", "balanced", "max"), "cluster": ("local",)}
+_CHOICES = choices() | {"mode": ("single", "balanced", "max"), "cluster": ("local",)}
 
 
 def definition(descriptions: Descriptions) -> list[dict[str, Any]]:

@@ -9,7 +9,7 @@ from streamer.engine.records import Lines
 from streamer.kernel import kernel_in_use
 from streamer.outputs.sql.mysql import types
 from streamer.outputs.sql.sqlite import types as sqlite
-from streamer.tables import checks, keys
+from streamer.tables import checks, claim_buckets, keys
 from streamer.tables.checks import Rule
 from streamer.tables.dialect import Dialect
 from streamer.tables.encoders import CopyRows, JsonArrays, JsonObjects, SqlTuples
@@ -201,6 +201,13 @@ def compare_claims(seed):
         for table in (fast, plain):
             table.remove(claims[0])
         assert list(map(fast.get, claims)) == list(map(plain.get, claims))
+    held, filters = fast.held(), [bytearray(64), bytearray(64)]
+    assert _claims.in_buckets(held) == claim_buckets.in_buckets.__wrapped__(held)
+    assert sorted(b"".join(_claims.in_buckets(held))) == sorted(plain.held())
+    _claims.mark(filters[0], held[:3200])
+    claim_buckets.mark.__wrapped__(filters[1], held[:3200])
+    assert filters[0] == filters[1]
+    assert _claims.marked(filters[0], held) == claim_buckets.marked.__wrapped__(filters[1], held)
 
 
 @pytest.mark.parametrize("block", range(10))

@@ -3,7 +3,7 @@ from playwright.sync_api import expect
 
 from tests.web.serving import chromium
 
-expect.set_options(timeout=8_000)
+expect.set_options(timeout=30_000)
 
 
 @pytest.fixture

@@ -3,9 +3,12 @@
 Format 2 holds open traces as span records, where format 1 held the lines of their logs. It also notes
 which files are packed, which format 1 told from their names, has a setting for each table, and keeps an
 Export for each file that was reloaded, where format 1 kept its Stamp.
+Its claims are in buckets, where format 1 had a row for each.
 """
 
 from array import array
+from collections.abc import Iterator
+from itertools import groupby
 
 import msgspec
 from msgspec.structs import replace
@@ -16,10 +19,12 @@ from streamer.errors import StreamerError
 from streamer.job import Job, TracesJob
 from streamer.logs.detection import LogReaders
 from streamer.names import display_name
+from streamer.runners.daemon.claims import STORE_BUCKET
 from streamer.runners.daemon.exports import Export
-from streamer.runners.daemon.state import VERSION, State
+from streamer.runners.daemon.state import OLD_CLAIMS, VERSION, State
 from streamer.sources.tail.checkpoint import Checkpoint
 from streamer.sources.tail.stamps import Stamp
+from streamer.tables.claim_buckets import bucket_of
 from streamer.tables.header import Layout
 from streamer.traces.linking import trace_format
 from streamer.traces.spans import read_spans
@@ -45,9 +50,18 @@ def migrate(job: Job, state: State) -> None:
         for path, stamp in state.query("SELECT * FROM loaded")
     ]
     state.stage("UPDATE loaded SET stamp = ? WHERE path = ?", loaded)
+    state.stage(OLD_CLAIMS, [()])
+    state.stage_lazily(STORE_BUCKET, lambda: _buckets(state))
+    state.stage("DELETE FROM claims", [()])
     if isinstance(job, TracesJob):
         _extract_open_traces(LogReaders(job, announces=False), state)
     state.commit()
+
+
+def _buckets(state: State) -> Iterator[tuple[str, int, bytes]]:
+    rows = state.query("SELECT key, digest, claim FROM claims ORDER BY key, digest")
+    for (key, bucket), own in groupby(rows, key=lambda row: (row[0], bucket_of(row[1]))):
+        yield key, bucket, b"".join(digest + rest for _, digest, rest in own)
 
 
 def _extract_open_traces(readers: LogReaders, state: State) -> None:

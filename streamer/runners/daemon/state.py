@@ -34,6 +34,7 @@ CREATE TABLE closed (id INTEGER PRIMARY KEY, seen REAL NOT NULL, clock INTEGER N
 CREATE TABLE claims (key TEXT, digest BLOB, claim BLOB NOT NULL, PRIMARY KEY (key, digest)) WITHOUT ROWID;
 CREATE TABLE loaded (path BLOB PRIMARY KEY, stamp BLOB NOT NULL);
 """
+OLD_CLAIMS = "CREATE TABLE old_claims (key TEXT, bucket INTEGER, claims BLOB NOT NULL, UNIQUE (key, bucket))"
 
 
 def job_identity(job: Job) -> list[str]:
@@ -96,6 +97,7 @@ class State:
             self.stage_lazily(sql, lambda: own)
 
     def stage_lazily(self, sql: str, rows: Callable[[], Iterable[Sequence[object]]]) -> None:
+        """`rows` runs within the commit, and its queries see what that has changed so far."""
         self._staged.append((sql, rows))
 
     def query(self, sql: str, *values: object) -> Iterator[Any]:
@@ -140,7 +142,9 @@ def _create(path: str, job: Job) -> None:
     with suppress(FileNotFoundError):
         os.unlink(draft := f"{path}.new")
     with closing(sqlite3.connect(draft)) as connection:
-        connection.executescript(f"PRAGMA page_size = 16384; PRAGMA user_version = {VERSION}; {SCHEMA}")
+        connection.executescript(
+            f"PRAGMA page_size = 16384; PRAGMA user_version = {VERSION}; {SCHEMA}{OLD_CLAIMS}"
+        )
         settings = {"job": job_identity(job), "id": secrets.token_hex(16), "began_ns": time.time_ns()}
         connection.executemany(
             "INSERT INTO settings VALUES (?, ?)",

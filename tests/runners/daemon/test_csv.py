@@ -130,9 +130,9 @@ async def test_reloads_replace_a_parquet_file():
 
 
 @pytest.mark.parametrize("most", [1, 40, 1000])
-async def test_keys_hold_whether_they_are_in_memory_or_in_rows(most, monkeypatch):
+async def test_keys_hold_whether_they_are_in_memory_or_on_disk(most, monkeypatch):
     monkeypatch.setattr("streamer.runners.daemon.claims._MOST_RECENT", most)
-    monkeypatch.setattr("streamer.runners.daemon.claims._FILTER_BITS", 8)
+    monkeypatch.setattr("streamer.runners.daemon.claims._FILTER_BYTES", 32)
     database, rng, wanted = Sqlite(), random.Random(most), {}
     database.sql("CREATE TABLE t (id INT, n INT CHECK (n % 5))")
     append("logs/t.csv", "id,n\n")

@@ -118,7 +118,8 @@ class MySql(ServerDatabase):
 
     async def _create(self, table: Table) -> None:
         fits_in_memory = self.input_bytes is not None and 4 * self.input_bytes < self._pool_bytes
-        await self.staging.create(table, self._collation, self._policy != "update" and not fits_in_memory)
+        indexes_later = self._policy != "update" and not (fits_in_memory or table.is_sorted)
+        await self.staging.create(table, self._collation, indexes_later)
 
     async def _add_columns(self, name: str, columns: Sequence[Column]) -> None:
         located = await self.catalog.locate(name)

@@ -2,13 +2,12 @@
 
 from collections.abc import AsyncIterator, Sequence
 from contextlib import asynccontextmanager, closing
-from importlib.util import find_spec
 from typing import TYPE_CHECKING
 
 import anyio
 
 from streamer.engine.scratch import Scratch
-from streamer.errors import UsageError
+from streamer.errors import needing_extra
 from streamer.outputs.destination import Writer
 from streamer.outputs.sql.destination import SqlDestination
 from streamer.outputs.sql.postgres.catalog import PostgresCatalog
@@ -41,11 +40,8 @@ class PostgresDestination(SqlDestination):
 
     @asynccontextmanager
     async def _connected(self) -> AsyncIterator["Connection"]:
-        if not find_spec("psycopg"):
-            raise UsageError(
-                "PostgreSQL needs psycopg; install streamer with its postgres extra: pip install '.[postgres]'"
-            )
-        from streamer.outputs.sql.postgres.connection import Connection
+        with needing_extra("postgres", "PostgreSQL"):
+            from streamer.outputs.sql.postgres.connection import Connection
 
         with closing(Connection(self.job.output)) as connection:
             await connection.open()
