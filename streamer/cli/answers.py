@@ -27,6 +27,8 @@ _STYLES: dict[str, dict[str, Any]] = {
 
 
 def show(id: str, as_json: bool, options: dict[str, Any]) -> None:
+    if not options["input"] and os.path.exists(id):
+        raise UsageError(f"give the trace's id before the input: streamer show ID {id}")
     with _opened(options) as outputs:
         trace, line = find_trace(outputs, id)
     bar_width = min(40, max(10, shutil.get_terminal_size((100, 0)).columns // 4))

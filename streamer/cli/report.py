@@ -8,6 +8,7 @@ from streamer.engine.progress import Progress
 from streamer.engine.stats import Stats
 from streamer.job import Job
 from streamer.names import counted
+from streamer.runners.stats import notes_of
 
 _REFRESH_SECONDS = 0.25
 
@@ -58,12 +59,7 @@ def summary(job: Job, stats: Stats) -> list[str]:
     if stats.requests:
         sizes = f"{stats.fetched_bytes:,} of {stats.remote_bytes:,} bytes"
         lines.append(f"fetched {sizes} in {counted(stats.requests, 'request')}")
-    for table, types in (stats.inferred or {}).items():
-        lines.append(f"inferred for {table}: {', '.join(f'{name} {type}' for name, type in types.items())}")
-    if stats.padded:
-        lines.append(f"padded {counted(stats.padded, 'short row')} with nulls")
-    for source, columns in (stats.ignored_columns or {}).items():
-        lines.append(f"left out of {source}: {', '.join(columns)}")
+    lines += notes_of(stats)
     if stats.rejected:
         reasons = ", ".join(f"{count:,} {reason}" for reason, count in stats.rejected.items())
         where = "" if stats.rejects_file in (None, os.devnull, "-") else f": see {stats.rejects_file}"

@@ -10,7 +10,15 @@ from streamer.errors import UsageError, explained
 from streamer.names import display_name
 from streamer.outputs.file_type import any_suffix
 from streamer.outputs.jsonl import JSON_LINES
-from streamer.outputs.paths import descriptor_of, first_bytes, is_folder, is_stream, try_lock
+from streamer.outputs.paths import (
+    PART_NAME,
+    SEGMENT_NAME,
+    descriptor_of,
+    first_bytes,
+    is_folder,
+    is_stream,
+    try_lock,
+)
 
 
 class OwnFile(NamedTuple):
@@ -76,7 +84,7 @@ class OwnFiles:
         ):
             return True
         below = os.path.relpath(real, self._folder) if self._folder else ".."
-        return bool(re.fullmatch(r"(?!\.\.)([^/]+|[^/]+/(\d{9,}|part-\d{5,}))" + any_suffix(), below))
+        return bool(re.fullmatch(rf"(?!\.\.)([^/]+|[^/]+/({SEGMENT_NAME}|{PART_NAME})){any_suffix()}", below))
 
     def refuse_followed(self) -> None:
         """Stops the job if it would replace a file that a daemon is writing."""

@@ -9,6 +9,9 @@ from typing import IO, Any
 from streamer.errors import explained
 from streamer.names import display_name, is_url
 
+# Patterns for the names of a daemon's and a cluster's files, without their suffix.
+SEGMENT_NAME, PART_NAME = r"\d{9,}", r"part-\d{5,}"
+
 
 def is_folder(output: str) -> bool:
     return not is_url(output) and (output.endswith("/") or (output != "-" and os.path.isdir(output)))

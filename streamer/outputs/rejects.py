@@ -1,5 +1,6 @@
 """The rejects file, and where it goes."""
 
+import glob
 import os
 import re
 from collections.abc import Sequence
@@ -32,6 +33,17 @@ def stamped_rejects(destination: Destination) -> str:
     return f"{base}.{datetime.now(UTC):%Y%m%dT%H%M%S.%fZ}.rejects.jsonl"
 
 
+def rejects_path(destination: Destination) -> str:
+    return destination.job.rejects or default_rejects(destination) or stamped_rejects(destination)
+
+
+def rejects_beside(output: str) -> str | None:
+    """The file that belongs to an output, or else the latest with a time in its name."""
+    if os.path.isfile(own := f"{output}.rejects.jsonl"):
+        return own
+    return max(glob.glob(f"{glob.escape(output)}.[0-9]*Z.rejects.jsonl"), default=None)
+
+
 class RejectsFile:
     """A sink that makes its file on the first reject, and with none removes an earlier run's."""
 
@@ -39,7 +51,7 @@ class RejectsFile:
 
     def __init__(self, destination: Destination) -> None:
         job = destination.job
-        self.path = job.rejects or default_rejects(destination) or stamped_rejects(destination)
+        self.path = rejects_path(destination)
         self.is_empty = True
         self._destination = destination
         # A path that the user chose is opened now, so that a mistake in it shows at once.

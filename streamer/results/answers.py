@@ -2,12 +2,12 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from functools import partial
 from typing import TYPE_CHECKING
 
-from streamer.errors import NotFoundError, StreamerError
-from streamer.results.blocks import BLOCK_BYTES
+from streamer.errors import NotFoundError, StreamerError, UsageError
+from streamer.results.blocks import BLOCK_BYTES, Block
 from streamer.results.collecting import collect
 from streamer.results.output import Output
 from streamer.traces.objects import Trace, trace_of
@@ -45,6 +45,9 @@ def summarise(outputs: Sequence[Output], top: int = 10) -> Summary:
     """It lists `top` slow traces, and as many failed ones."""
     from streamer.results.summary import Summing
 
-    return collect(
-        lambda: (block for output in outputs for block in output.trees(BLOCK_BYTES)), partial(Summing, top)
-    ).summary
+    def trees() -> Iterator[Block]:
+        return (block for output in outputs for block in output.trees(BLOCK_BYTES))
+
+    if top < 0:
+        raise UsageError(f"--top must be at least 0, not {top}")
+    return collect(trees, partial(Summing, top), sum(own.runs() for own in outputs) > 1).summary

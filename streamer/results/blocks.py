@@ -7,6 +7,7 @@ import weakref
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
+from contextlib import contextmanager
 from functools import partial
 from typing import NamedTuple, TypeVar
 
@@ -102,14 +103,21 @@ class OpenFile:
                 yield Block.of(self.name, last + b"\n")
 
 
+@contextmanager
+def reading_lines(source: str) -> Iterator[None]:
+    """Takes a ValueError for a damaged line."""
+    try:
+        yield
+    except ValueError as error:
+        raise StreamerError(f"{source} has a line that streamer did not write: {error}") from None
+
+
 def map_blocks(function: Callable[[bytes], T], blocks: Iterable[Block]) -> Iterator[T]:
     """In order. A ValueError of the function stands for a damaged line."""
 
     def apply(block: Block) -> T:
-        try:
+        with reading_lines(block.source):
             return function(block.read())
-        except ValueError as error:
-            raise StreamerError(f"{block.source} has a line that streamer did not write: {error}") from None
 
     threads = min(usable_cores(), _MOST_THREADS)
     running: deque[Future[T]] = deque()

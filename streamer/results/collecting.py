@@ -1,9 +1,11 @@
 """Showing every trace of some outputs to a collector, whole even if it was written in parts."""
 
 import sqlite3
+from array import array
+from collections import Counter
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import closing
-from itertools import chain, groupby
+from itertools import groupby
 from typing import Any, Protocol, TypeVar
 
 from xxhash import xxh64_intdigest
@@ -23,10 +25,15 @@ class Collector(Protocol):
 C = TypeVar("C", bound=Collector)
 
 
-def collect(trees: Callable[[], Iterable[Block]], new: Callable[[], C]) -> C:
-    """Few outputs have parts, so it reads a second time only when it has come across some."""
+def collect(trees: Callable[[], Iterable[Block]], new: Callable[[], C], may_repeat: bool = False) -> C:
+    """Few outputs have parts, so it reads a second time only when it has come across some.
+
+    `may_repeat` is for the trees of several runs, in which nothing marks an id that another has too.
+    """
     collector = new()
-    in_parts: set[int] = set()
+    in_parts = _repeated(trees()) if may_repeat else set()
+    if in_parts:
+        return _collect_joined(trees(), collector, in_parts)
 
     def look(data: bytes) -> tuple[list[int], Any]:
         later = [_key(line) for line in lines_ending_in_a_number(data) if b',"part":' in line[-30:]]
@@ -37,6 +44,15 @@ def collect(trees: Callable[[], Iterable[Block]], new: Callable[[], C]) -> C:
         if not in_parts:
             collector.add(found)
     return _collect_joined(trees(), new(), in_parts) if in_parts else collector
+
+
+def _repeated(trees: Iterable[Block]) -> set[int]:
+    """The keys of the ids that are on several lines. Only a small share of all is ever in a set."""
+    shares = [array("Q") for _ in range(256)]
+    for keys in map_blocks(lambda data: list(map(_key, data.split(b"\n")[:-1])), trees):
+        for key in keys:
+            shares[key & 255].append(key)
+    return {key for own in shares for key, count in Counter(own).items() if count > 1}
 
 
 def _id(line: bytes) -> bytes:
@@ -73,7 +89,7 @@ def _joined_blocks(rows: Iterable[tuple[bytes, bytes]]) -> Iterator[Block]:
     from streamer.traces.unlinking import joined
 
     def block(traces: list[list[bytes]]) -> Block:
-        return Block("the output", lambda: joined(list(chain.from_iterable(traces))))
+        return Block("the output", lambda: b"".join(map(joined, traces)))
 
     traces: list[list[bytes]] = []
     size = 0

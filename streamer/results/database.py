@@ -13,7 +13,7 @@ from streamer.outputs.sql.destination import SqlDestination
 from streamer.outputs.trace_tables import sql_times
 from streamer.results.blocks import Block, json_text
 from streamer.results.heads import TracePage, TraceQuery, head_of
-from streamer.results.output import TRACES, Output, RowPage
+from streamer.results.output import TRACES, TREE_COLUMNS, Output, RowPage
 
 _SPAN_BYTES = 200  # of JSON, about
 _IDS_AT_ONCE = 10_000
@@ -99,7 +99,7 @@ class DatabaseOutput(Output):
             f"SELECT id {rows} AND {beyond} ORDER BY {column} {direction}, id {direction} LIMIT {query.size}"
         )
         heads = [head_of(line) for (id,) in (ids[::-1] if query.is_before else ids) for line in self.find(id)]
-        return TracePage(heads, eligible - len(heads) if query.is_before else total - eligible, total)
+        return query.page(heads, eligible, total)
 
     @cached_property
     def _traces(self) -> str:
@@ -107,7 +107,7 @@ class DatabaseOutput(Output):
         columns = {}
         for name in self.tables() if self._prefix is None else [self._prefix + TRACES]:
             stored = self._run(self._catalog.describe(name)) if name.endswith(TRACES) else None
-            if stored and {"id", "tree", "span_count"} <= (own := {column.name for column in stored.columns}):
+            if stored and (own := {column.name for column in stored.columns}) >= TREE_COLUMNS:
                 columns[name] = own
         if not (chosen := self._choose_traces(list(columns))):
             return ""

@@ -9,11 +9,12 @@ from typing import Protocol
 from streamer import registry
 from streamer.errors import StreamerError, explained, needing_extra
 from streamer.names import display_name
-from streamer.results.blocks import Block, OpenFile
+from streamer.outputs.paths import PART_NAME, SEGMENT_NAME
+from streamer.results.blocks import Block, OpenFile, reading_lines
 from streamer.results.output import TRACES, Batch, Output, RowPage, page_of
 from streamer.sources.codecs.codec import without_codec_suffix
 
-_is_piece = re.compile(r"\d{9,}|part-\d{5,}").fullmatch  # a daemon's segment, or a cluster's part
+_is_piece = re.compile(f"{SEGMENT_NAME}|{PART_NAME}").fullmatch
 Allow = Callable[[str], None]  # raises for a path that may not be read
 
 
@@ -70,12 +71,13 @@ class FileOutput(Output):
         )
         paths = self._files.get(table, []) if self._is_folder else [self._path]
         batches = (batch for reader in self._readers(paths) for batch in reader.batches(search, inner))
-        try:
+        with reading_lines(self.name):
             rows, total = page_of(batches, offset, size)
-        except ValueError as error:
-            raise StreamerError(f"{self.name} has a line that streamer did not write: {error}") from None
         names = list({name: None for row in rows for name in row})
         return RowPage(names, [list(map(row.get, names)) for row in rows], total)
+
+    def runs(self) -> int:
+        return len({_is_in_pieces(path) or path for path in self._trace_files})
 
     def has_traces(self) -> bool:
         return bool(self._trace_files)
@@ -118,7 +120,7 @@ class FileOutput(Output):
             if os.path.isdir(path := os.path.join(self._path, name)):
                 self._allow(path)
                 table, names = name, _names_in(path)
-                paths = [os.path.join(path, own) for own in names if _is_piece(_stem(own) or "")]
+                paths = [os.path.join(path, own) for own in names if _is_in_pieces(own)]
                 self._has_others |= len(paths) < len(names)
             elif stem := _stem(name):
                 table, paths = TRACES if _is_piece(stem) else stem, [path]
@@ -127,7 +129,7 @@ class FileOutput(Output):
                 continue
             if paths and table not in listed:
                 files.setdefault(table, []).extend(paths)
-        return files
+        return {table: _without_superseded(paths) for table, paths in files.items()}
 
     def _holds_only_trees(self, paths: list[str]) -> bool:
         from streamer.results.jsonl import JsonLinesFile
@@ -141,6 +143,17 @@ class FileOutput(Output):
     def _reader(self, path: str) -> FileReader:
         self._allow(path)
         return reader_of(OpenFile(path))
+
+
+def _is_in_pieces(path: str) -> bool:
+    return bool(_is_piece(_stem(os.path.basename(path)) or ""))
+
+
+def _without_superseded(paths: list[str]) -> list[str]:
+    """A run with another --to leaves the table's earlier file beside its own."""
+    whole = [own for own in paths if not _is_in_pieces(own) and os.path.isfile(own)]
+    older = sorted(whole, key=os.path.getmtime)[:-1]
+    return [own for own in paths if own not in older]
 
 
 def _names_in(folder: str) -> list[str]:

@@ -1,6 +1,7 @@
 """Traces in a line each: choosing some, and keeping the first few of an order."""
 
 import heapq
+import re
 from collections.abc import Iterable
 from itertools import compress, count, repeat
 from operator import and_, ge, gt, lt
@@ -15,6 +16,7 @@ from streamer.traces.times import instant, microseconds
 
 Key = tuple[int, str]  # a trace's start or duration, and its id
 _CAUSE_CHARACTERS = 200
+_names_error = re.compile(r"[\w.]+(: |$)").match
 
 
 class TraceHead(msgspec.Struct):
@@ -42,9 +44,11 @@ def head_of(line: bytes) -> TraceHead:
 
 
 def _cause(call: Call) -> str:
-    message = next((own.message for own in call.events if own.level in ERROR_LEVELS), "")
-    text = ": ".join(filter(None, (f"{call.service} {call.name}".strip(), message.partition("\n")[0])))
-    return text[:_CAUSE_CHARACTERS]
+    messages = (own.message for own in call.events if own.level in ERROR_LEVELS)
+    first, *others = next(messages, str(call.attributes.get("error", ""))).split("\n")
+    if first.startswith("Traceback (most recent call last)"):  # Python names the error after its frames.
+        first = next((own for own in reversed(others) if _names_error(own)), first)
+    return ": ".join(filter(None, (f"{call.service} {call.name}".strip(), first)))[:_CAUSE_CHARACTERS]
 
 
 class Leaders:
@@ -88,6 +92,10 @@ class TraceQuery(msgspec.Struct, frozen=True):
     neighbour: Key | None = None
     is_before: bool = False  # the neighbour, and not after it
     size: int = 50
+
+    def page(self, heads: list[TraceHead], beyond: int, total: int) -> "TracePage":
+        """`beyond` is the number of matches on the wanted side of the neighbour."""
+        return TracePage(heads, beyond - len(heads) if self.is_before else total - beyond, total)
 
     def key_of(self, head: TraceHead) -> Key:
         return microseconds(instant(head.start)) if self.order == "recent" else head.duration_us, head.id
@@ -134,6 +142,4 @@ class Listing:
 
     @property
     def page(self) -> TracePage:
-        heads = self._leaders.heads
-        offset = self._eligible - len(heads) if self._query.is_before else self._total - self._eligible
-        return TracePage(heads, offset, self._total)
+        return self._query.page(self._leaders.heads, self._eligible, self._total)

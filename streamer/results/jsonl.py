@@ -53,13 +53,12 @@ class JsonLinesFile:
                 data, b'%b"%b"' % (_TABLE, json_text(inner_table)) if inner_table else b"{"
             )
             if search:  # It may have been found in a column's name.
-                lines = [own for own in lines if _has(own, search.lower())]
+                lines = [own for own in lines if _has(own, search.lower(), bool(inner_table))]
             return Batch.of(lines, decode)
 
         return map_blocks(batch, self._file.blocks())
 
 
-def _has(line: bytes, search: str) -> bool:
-    return (
-        search in "\0".join([str(own) for own in _decode_plainly(line).values() if own is not None]).lower()
-    )
+def _has(line: bytes, search: str, first: int) -> bool:
+    values = list(_decode_plainly(line).values())[first:]
+    return search in "\0".join([str(own) for own in values if own is not None]).lower()

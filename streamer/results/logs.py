@@ -74,6 +74,7 @@ class BuiltTraces(Output):
             request = plan(job, destination=Handed(job, _Staging(built)))
             with forked_workers(workers_ahead(request) if may_fork else 0):
                 stats = anyio.run(publish, request, work)
+            self._runs = 1 + bool(copied.size)
             self._files = [JsonLinesFile(OpenFile(own.path, self.name)) for own in (built, copied)]
         if rejected := [f"{count:,} {why}" for why, count in stats.rejected.items() if why != "unrelated"]:
             remedy = "--incomplete keep takes orphans, and " * ("orphan" in stats.rejected)
@@ -85,6 +86,9 @@ class BuiltTraces(Output):
 
     def rows(self, table: str, search: str = "", offset: int = 0, size: int = 0) -> RowPage:
         return RowPage([], [], 0)
+
+    def runs(self) -> int:
+        return self._runs
 
     def has_traces(self) -> bool:
         return True

@@ -13,6 +13,7 @@ from streamer.results.collecting import collect
 from streamer.results.heads import Listing, TracePage, TraceQuery
 
 TRACES = "traces"
+TREE_COLUMNS = {"id", "tree", "span_count"}  # mark a table of traces
 Row = dict[str, str | None]
 
 
@@ -55,6 +56,10 @@ class Output(ABC):
         """The files that its tables are in, unless it is a database."""
         return []
 
+    def runs(self) -> int:
+        """How many may have written its traces, each unaware of the others."""
+        return 1
+
     def close(self) -> None:  # noqa: B027
         pass
 
@@ -78,7 +83,7 @@ class Output(ABC):
         """The lines of JSON that a trace was written as."""
 
     def traces(self, query: TraceQuery) -> TracePage:
-        return collect(partial(self.trees, 8 << 20), partial(Listing, query)).page
+        return collect(partial(self.trees, 8 << 20), partial(Listing, query), self.runs() > 1).page
 
     def _choose_traces(self, tables: Sequence[str]) -> str | None:
         """Of some tables that hold traces, the job's."""

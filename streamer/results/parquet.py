@@ -13,7 +13,7 @@ from pyarrow import parquet
 
 from streamer.errors import StreamerError
 from streamer.results.blocks import Block, OpenFile
-from streamer.results.output import Batch, Row
+from streamer.results.output import TREE_COLUMNS, Batch, Row
 from streamer.traces.keeping import Node, over_several
 from streamer.traces.spans import Event
 from streamer.traces.trees import encode_tree
@@ -35,7 +35,7 @@ class ParquetFile:
         with self._opened() as opened:
             self._names, metadata = opened.schema_arrow.names, opened.metadata
         self._sizes = [metadata.row_group(at).num_rows for at in range(metadata.num_row_groups)]
-        self._has_trees = {"id", "tree", "span_count"} <= set(self._names)
+        self._has_trees = set(self._names) >= TREE_COLUMNS
 
     def has_traces(self) -> bool:
         return self._has_trees or set(self._names) >= _SPAN_COLUMNS

@@ -12,11 +12,10 @@ import msgspec
 
 from streamer.engine.records import MAX_RECORD_BYTES
 from streamer.engine.rejects import RejectRecord
-from streamer.errors import StreamerError
 from streamer.outputs.rejects import starts_like_csv_rejects
-from streamer.results.blocks import Block, OpenFile, json_text, lines_with, map_blocks
+from streamer.results.blocks import Block, OpenFile, json_text, lines_with, map_blocks, reading_lines
 from streamer.results.output import Batch, page_of
-from streamer.tables.mending import OWN_COLUMNS, unguarded
+from streamer.tables.mending import mended_separator, unguarded
 
 _reasons = re.compile(rb',"reason":"(\w+)"').findall
 _decode = msgspec.json.Decoder(RejectRecord).decode
@@ -46,10 +45,8 @@ class Rejects:
                 reasons.update({own.decode(): count for own, count in counts.items()})
                 yield Batch.of(lines, _decode)
 
-        try:
+        with reading_lines(self.file.name):
             return RejectPage(*page_of(batches(), offset, size), dict(sorted(reasons.items())))
-        except (ValueError, csv.Error) as error:
-            raise StreamerError(f"{self.file.name} has a line that streamer did not write: {error}") from None
 
     def lines(self, reason: str, search: str) -> Iterator[bytes]:
         """As JSON Lines."""
@@ -63,8 +60,7 @@ class Rejects:
         csv.field_size_limit(MAX_RECORD_BYTES)
         opener = gzip.open if self.file.read(0, 2) == b"\x1f\x8b" else open
         with opener(self.file.path, "rt", encoding=self._encoding, errors="replace", newline="") as text:
-            header = text.readline()
-            separator = header[header.index(OWN_COLUMNS[0]) + len(OWN_COLUMNS[0]) + 1]
+            separator = mended_separator(text.readline().lstrip("\ufeff")) or ","
             rows = (list(map(unguarded, row)) for row in csv.reader(text, delimiter=separator))
             while some := list(islice(rows, 1000)):
                 records = [

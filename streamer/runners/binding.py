@@ -29,14 +29,17 @@ from streamer.tables.sampling import DECIMAL, DOUBTFUL
 from streamer.tables.schema import Schema
 from streamer.tables.settlement import Turn, key_reject, take_turn
 from streamer.tables.table import Table, left_out, new_table, positions_in_file, text_schema
-from streamer.tables.validating import ValidatingParser
+from streamer.tables.validating import FastParser
 from streamer.tables.values import Field
 
 log = logging.getLogger(__name__)
 
 
-def load_resources(job: CsvJob) -> list[Resource]:
+def load_resources(job: CsvJob, check: Callable[[str], object] = str) -> list[Resource]:
+    """`check` sees each path before it is read."""
+
     def load(path: str) -> bytes:
+        check(path)
         if is_url(path):
             raise UsageError("it must be a local file; download it first")
         with explained(f"read the schema {display_name(path)}"):
@@ -157,7 +160,7 @@ class Binder:
         with about(source):
             rules = tuple(_as_spelled(rule, self._job, layout) for rule in rules)
         validator = Validator(rules, bound.table.keys, bound.encoder)
-        return bound, ValidatingParser(parser_for(self._job, layout, validator.validate), validator)
+        return bound, FastParser(parser_for(self._job, layout, validator.validate), validator)
 
     async def _narrowed(self, bound: BoundTable, found: dict[str, int | None]) -> BoundTable:
         present = [at for at, field in enumerate(bound.table.fields) if found[field.name] is not None]

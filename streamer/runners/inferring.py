@@ -20,7 +20,7 @@ from streamer.sources.filters import Filter
 from streamer.tables.inference import Hints, Profile, profile, propose
 from streamer.tables.mending import OWN_COLUMNS
 from streamer.tables.naming import match
-from streamer.tables.validating import ProfilingParser
+from streamer.tables.validating import FastParser
 
 log = logging.getLogger(__name__)
 
@@ -62,7 +62,7 @@ async def propose_fields(
         own |= {name: Profile() for name in names if name not in own and name not in OWN_COLUMNS}
         if layout.dialect.separator != ",":
             without_commas.add(table_of[source])
-        return _Profiler(ProfilingParser(parser_for(job, layout, profile)), layout.lines, names, own)
+        return _Profiler(FastParser(parser_for(job, layout, profile)), layout.lines, names, own)
 
     await run_ordered(context, sources, begin, job.skip_lines or 0)
     proposals = {}

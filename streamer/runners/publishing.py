@@ -1,5 +1,6 @@
 """The life of a run that ends: open the destination, do the work, and publish all of it or none."""
 
+import os
 import time
 from collections.abc import Awaitable, Callable
 from contextlib import AsyncExitStack
@@ -59,7 +60,7 @@ async def publish(
                 raise
             await rejects.publish_alone()
             progress.rejects_path = rejects.path
-            if rejects.path == "-":
+            if rejects.path in ("-", os.devnull):
                 raise
             raise RejectedError(f"{error}. The rejects are in {display_name(rejects.path)}") from None
     return stats

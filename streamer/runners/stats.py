@@ -7,6 +7,7 @@ from streamer.engine.counters import Counters
 from streamer.engine.stats import Stats
 from streamer.job import CsvJob, Job, SchemaJob
 from streamer.kernel import kernel_in_use
+from streamer.names import counted
 
 
 def stats_of(job: Job, counters: Counters, began: float, **others: Any) -> Stats:
@@ -28,3 +29,15 @@ def stats_of(job: Job, counters: Counters, began: float, **others: Any) -> Stats
         seconds=round(time.monotonic() - began, 3),
         **own | others,
     )
+
+
+def notes_of(stats: Stats) -> list[str]:
+    """What a job has decided about its input."""
+    lines = []
+    for table, types in (stats.inferred or {}).items():
+        lines.append(f"inferred for {table}: {', '.join(f'{name} {type}' for name, type in types.items())}")
+    if stats.padded:
+        lines.append(f"padded {counted(stats.padded, 'short row')} with nulls")
+    for source, columns in (stats.ignored_columns or {}).items():
+        lines.append(f"left out of {source}: {', '.join(columns)}")
+    return lines

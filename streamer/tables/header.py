@@ -8,7 +8,7 @@ from typing import NamedTuple
 from streamer.errors import StreamerError
 from streamer.tables.dialect import Dialect, split_lines
 from streamer.tables.footer import footer_start
-from streamer.tables.mending import OWN_COLUMNS, unguarded
+from streamer.tables.mending import mended_separator, unguarded
 from streamer.tables.naming import distinct, loosely
 from streamer.tables.options import NO_CHARACTER, FileOptions
 from streamer.tables.sampling import (
@@ -24,7 +24,6 @@ from streamer.tables.sampling import (
 SEPARATORS = ",;\t|"
 MAX_COLUMNS = 10_000
 _HABIT_ROWS, _HABIT_SHARE = 3, 0.1
-_is_mended = re.compile(rf'"?{OWN_COLUMNS[0]}"?(.)').match
 _BACKSLASHED = re.compile(r"\\(.)", re.DOTALL)
 
 
@@ -43,9 +42,9 @@ class Layout(NamedTuple):
 def find_layout(head: str, options: FileOptions, expected: Sequence[str]) -> Layout:
     """`expected` are the names that a schema or a table has. Raises where the file is ambiguous."""
     lines = split_lines(head if head.endswith(("\n", "\r")) else head + "\n")
-    if mended := _is_mended(head):
+    if mended := mended_separator(head):
         return _of_mended(
-            lines, Dialect(mended[1], not options.no_trim, nulls=options.null or (), is_mended=True)
+            lines, Dialect(mended, not options.no_trim, nulls=options.null or (), is_mended=True)
         )
     delimiter, has_header = options.delimiter, not options.no_header
     if (skipped := options.skip_lines or 0) >= len(lines) and head:

@@ -6,6 +6,12 @@ OWN_COLUMNS = ("_streamer_line", "_streamer_reason", "_streamer_message")
 _could_run = re.compile(r"['\s]*[=+\-@\uff1d\uff0b\uff0d\uff20]|'*[\t\r]").match
 
 
+def mended_separator(head: str) -> str | None:
+    """None unless the text starts like such a file."""
+    found = re.match(rf'"?{OWN_COLUMNS[0]}"?(.)', head)
+    return found[1] if found else None
+
+
 def guarded(cell: str) -> str:
     """So that no spreadsheet runs it as a formula."""
     return f"'{cell}" if _could_run(cell) else cell

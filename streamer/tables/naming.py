@@ -74,5 +74,5 @@ def match(wanted: Sequence[str], given: Sequence[str]) -> list[int | None]:
     return found
 
 
-def listed(names: Sequence[str], most: int = 12) -> str:
-    return some_of([f'"{name[:70]}"' for name in names], most)
+def listed(names: Sequence[str]) -> str:
+    return some_of([f'"{name[:70]}"' for name in names], 12)

@@ -31,7 +31,6 @@ class _Resource(msgspec.Struct):
 class _Dialect(msgspec.Struct, rename="camel"):
     delimiter: str | None = None
     quote_char: str | None = None
-    double_quote: bool = True
     escape_char: str | None = None
     comment_char: str | None = None
     null_sequence: str | None = None

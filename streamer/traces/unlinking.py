@@ -32,8 +32,10 @@ def records_of(trees: Iterable[bytes]) -> tuple[bytes, int]:
 
 
 def joined(trees: Iterable[bytes]) -> bytes:
-    """JSON Lines with one tree for each id. A tree that is given twice counts once."""
-    records, count = records_of(dict.fromkeys(trees))
+    """One trace's line of JSON, from those of its parts. A part that is given twice counts once."""
+    if len(distinct := list(dict.fromkeys(trees))) == 1:
+        return distinct[0] + b"\n"
+    records, count = records_of(distinct)
     return bytes(trace_format().group(Lines(records, range(count)), True).output)
 
 

@@ -43,7 +43,6 @@ log = logging.getLogger(__name__)
 
 DEFAULT_LISTEN = "127.0.0.1:8765"
 _FORM_BYTES = 64 << 10
-_READERS = 3  # at a time
 _SCRIPTS = ("elements", "state", "form", "run", "records", "traces", "services", "logs", "app")
 _HEADERS = {
     "Cache-Control": "no-store",
@@ -74,7 +73,6 @@ class _Views:
     def __init__(self, registry: RunRegistry, root: Root, book: LogBook, descriptions: Descriptions) -> None:
         self._registry, self._root, self._book = registry, root, book
         self._fields = definition(descriptions)
-        self._readers = anyio.CapacityLimiter(_READERS)
 
     def routes(self) -> list[Route]:
         return [
@@ -160,7 +158,7 @@ class _Views:
     async def read(self, question: Callable[[Run, reading.Query], object], request: Request) -> object:
         run = self._run(request)
         speaker.set(Speaker(None, []))
-        async with self._readers:
+        async with run.readers:
             if await request.is_disconnected():  # It has been asked for something else meanwhile.
                 return {}
             return await to_thread.run_sync(question, run, request.query_params, abandon_on_cancel=True)

@@ -60,7 +60,7 @@ def shown_values(job: Job) -> dict[str, list[str] | bool]:
         if value != _FIELDS[name].default:
             several = value if isinstance(value, tuple) else [value]
             values[name] = value is True or [
-                f"{each.partition(':')[0]}: ..."
+                re.sub(r"(?s)^([\w-]+:)?.*", r"\1 ...", each).strip()
                 if name == "header"
                 else f"{each:f}".rstrip("0").rstrip(".")
                 if isinstance(each, float)

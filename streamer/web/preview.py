@@ -12,6 +12,7 @@ import msgspec
 from anyio import to_thread
 
 from streamer.engine.protocols import Source
+from streamer.engine.records import MAX_RECORD_BYTES
 from streamer.errors import StreamerError, UsageError, first_failure
 from streamer.job import CsvJob, TracesJob
 from streamer.names import counted
@@ -35,7 +36,7 @@ _is_log_name = re.compile(r"(?i)\.(log|jsonl?|ndjson|logfmt)([.-][\d-]+)?$").sea
 _starts_like_log = re.compile(rb"\s*(\[?\s*\{|[^,;\t|\n]*\d\d:\d\d:\d\d(,\d+)?[^,;\t|\n]*( |$))").match
 # All that would make the look write, wait or depend on more than its sample.
 _LEFT_OUT = (
-    *("member", "encoding", "output", "to", "if_exists", "max_rejects", "stats", "cluster"),
+    *("member", "output", "to", "if_exists", "max_rejects", "stats", "cluster"),
     *("follow", "state", "from_", "group_by", "emit", "skip_footer"),
 )
 
@@ -147,6 +148,7 @@ async def _try(job: TracesJob | CsvJob, name: str, sample: bytes, found: Preview
         changes |= {"infer": not job.schema, "skip_footer": job.skip_footer if found.is_whole else None}
         found.are_proposed = not (job.schema or job.infer)
     job, sampler = msgspec.structs.replace(job, **changes), _Sampler()
+    sample = sample if job.is_utf8 else sample.decode(errors="replace").encode(job.encoding, "replace")
     stats = await once.run(Request(job, Handed(job, sampler), [MemoryBlob(name, sample)]))
     found.read, found.rejected, found.columns = stats.read, stats.rejected, sampler.columns
     if isinstance(job, CsvJob):
@@ -158,13 +160,23 @@ async def _try(job: TracesJob | CsvJob, name: str, sample: bytes, found: Preview
 
 
 async def _sample(source: Source) -> tuple[bytes, bool]:
-    """Whole lines, and whether they are all."""
-    sample = b""
+    """Whole lines, and whether they are all. It takes more where the first record is long, as a whole export is."""
+    sample = bytearray()
     async with aclosing(source.blocks(_SAMPLE_BYTES + 1)) as blocks:
         async for block in blocks:
-            if len(sample := sample + block) > _SAMPLE_BYTES:
-                return sample[: max(sample.rfind(b"\n"), sample.rfind(b"\r")) + 1 or None], False
-    return sample, True
+            sample += block
+            if len(sample) > _SAMPLE_BYTES and (
+                (end := _records_end(sample)) or len(sample) > MAX_RECORD_BYTES
+            ):
+                return bytes(sample[: end or None]), False
+    return bytes(sample), True
+
+
+def _records_end(sample: bytearray) -> int:
+    """Of the last whole line or, in indented JSON, of the last that starts with a closing bracket."""
+    if not re.match(rb"\s*(\[\s*)?[\[{][ \t]*\r?\n", sample):
+        return max(sample.rfind(b"\n"), sample.rfind(b"\r")) + 1
+    return max((own.end() for own in re.finditer(rb"\n[]}]", sample)), default=0)
 
 
 def _lasting(inputs: Sequence[Input]) -> list[Input]:

@@ -1,18 +1,19 @@
 """Keeping the paths that come from the page under --root."""
 
+import glob
 import os
 from collections.abc import Iterator
 from itertools import islice
 from pathlib import Path
 
-from streamer.errors import UsageError, explained
+from streamer.errors import UsageError
 from streamer.job import CsvJob, Job
 from streamer.names import display_name, is_url
 from streamer.outputs.own_files import OwnFiles
-from streamer.outputs.rejects import default_rejects, stamped_rejects
+from streamer.outputs.rejects import rejects_path
 from streamer.outputs.resolving import destination_of
-from streamer.sources.discovery import Local, find_inputs
-from streamer.tables.package import read_resources
+from streamer.runners.binding import load_resources
+from streamer.sources.discovery import Local, find_inputs, is_glob
 
 _MOST_FILES = 2000
 
@@ -45,35 +46,30 @@ class Root:
 
     def require_inputs(self, job: Job) -> None:
         """Checks what they lead to in turn. For a followed job, that is all that they could ever lead to."""
-        if not job.follow:
-            for found in find_inputs(job, OwnFiles([])):
-                assert isinstance(found, Local)
-                self.require(found.path)
-        for given in job.input if job.follow else ():
-            if not os.path.exists(given):
+        for given in job.input:
+            if job.follow and not os.path.exists(given):
                 raise UsageError(
                     f"the page follows only a file or a folder that exists, and not {display_name(given)}"
                 )
-            self._require_links(given)
+            for path in glob.iglob(given, recursive=True) if is_glob(given) else [given]:
+                self.require(path if os.path.isdir(path) else os.path.dirname(path) or ".")
+                self._require_links(path, of_files=job.follow)
+        for found in () if job.follow else find_inputs(job, OwnFiles([])):
+            assert isinstance(found, Local)
+            self.require(found.path)
 
     def require_output(self, job: Job) -> None:
         if os.path.realpath(job.output) == self.path:
             raise UsageError("choose an output below the root, not the root itself")
-        destination = destination_of(job)
-        self.require(job.rejects or default_rejects(destination) or stamped_rejects(destination))
+        self.require(rejects_path(destination_of(job)))
         self._require_links(job.output)
 
     def require_schemas(self, job: Job) -> None:
         """A package names other files."""
-        if not isinstance(job, CsvJob) or not (path := job.schema):
-            return
-
-        def load(named: str) -> bytes:
-            return self._read(os.path.join(os.path.dirname(path), named))
-
-        for resource in read_resources(self._read(path), load, display_name(path)):
-            for named in resource.named_files:
-                self.require(os.path.join(os.path.dirname(path), named))
+        if isinstance(job, CsvJob) and job.schema:
+            for resource in load_resources(job, self._require_file):
+                for named in resource.named_files:
+                    self.require(os.path.join(os.path.dirname(job.schema), named))
 
     def require(self, path: str) -> None:
         if not self.holds(path):
@@ -84,18 +80,18 @@ class Root:
     def holds(self, path: str) -> bool:
         return Path(os.path.realpath(path)).is_relative_to(self.path)
 
-    def _require_links(self, top: str) -> None:
+    def _require_links(self, top: str, of_files: bool = True) -> None:
+        """Hidden ones are never read."""
         seen = set()
         for folder, folders, names in os.walk(top, followlinks=True):
-            for path in (os.path.join(folder, name) for name in (*folders, *names)):
+            folders[:] = [own for own in folders if not own.startswith(".")]
+            for path in (os.path.join(folder, name) for name in (*folders, *names * of_files)):
                 if os.path.islink(path):
                     self.require(path)
             seen.add(os.path.realpath(folder))
             folders[:] = [own for own in folders if os.path.realpath(os.path.join(folder, own)) not in seen]
 
-    def _read(self, path: str) -> bytes:
+    def _require_file(self, path: str) -> None:
         self.require(path)
         if os.path.exists(path) and not os.path.isfile(path):
             raise UsageError(f"the schema {display_name(path)} is no file")
-        with explained(f"read the schema {display_name(path)}"):
-            return Path(path).read_bytes()

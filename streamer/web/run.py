@@ -1,6 +1,5 @@
 """One run as the dashboard follows it, and where its records and rejects are."""
 
-import glob
 import os
 import time
 from contextlib import suppress
@@ -13,8 +12,9 @@ from streamer.engine.progress import Progress
 from streamer.engine.stats import Stats
 from streamer.errors import StreamerError, UsageError
 from streamer.job import CsvJob, Job, TracesJob
-from streamer.names import counted, display_name, is_url, without_secrets
+from streamer.names import display_name, is_url, without_secrets
 from streamer.outputs.paths import is_stream
+from streamer.outputs.rejects import rejects_beside
 from streamer.outputs.resolving import destination_of
 from streamer.results.blocks import OpenFile
 from streamer.results.files import Allow
@@ -23,11 +23,13 @@ from streamer.results.output import Output
 from streamer.results.rejects import Rejects
 from streamer.runners.daemon.job import missing_inputs, present_tables
 from streamer.runners.daemon.status import Status
+from streamer.runners.stats import notes_of
 from streamer.web.form import command_line, for_the_page
 from streamer.web.history import RunRecord
 
 _HISTORY = 240  # of rates
 _PATIENCE_SECONDS = 2
+_READERS = 3  # of one output at a time
 
 
 class NothingStoredError(UsageError):
@@ -59,6 +61,7 @@ class Run:
         self.record, self.location, self.job = record, location, job
         self.progress = Progress()
         self.scope: anyio.CancelScope | None = None  # if the page may cancel it
+        self.readers = anyio.CapacityLimiter(_READERS)
         self._allow = allow
         self._rejects: OpenFile | None = None  # held, since a later run may replace it
         self._missing: list[str] = []
@@ -92,11 +95,7 @@ class Run:
         record = self.record
         if isinstance(outcome, Stats):
             record.state = "done"
-            record.notes += (
-                [f"padded {counted(outcome.padded, 'short row')} with nulls"] if outcome.padded else []
-            )
-            for source, names in (outcome.ignored_columns or {}).items():
-                record.notes.append(f"left out of {source}: {', '.join(names)}")
+            record.notes += notes_of(outcome)
             self.add_tables(list(outcome.tables or ()))
         elif outcome:
             record.state, record.message = "failed", for_the_page(outcome)
@@ -165,7 +164,9 @@ class Run:
         record = self.record
         if self._rejects:
             return Rejects(self._rejects, record.encoding)
-        path = _rejects_beside(record.path) if record.state == "opened" else record.rejects_path
+        path = (
+            rejects_beside(record.path) if record.state == "opened" and record.path else record.rejects_path
+        )
         if not path or not os.path.isfile(path):
             if self.is_running and not record.follows:
                 raise NothingStoredError("Its rejects appear here when it has finished.")
@@ -212,10 +213,3 @@ def _stamp(file: OpenFile) -> tuple[int, int, int]:
 
 def _shown(path: str) -> str:
     return display_name(path.removeprefix(os.path.join(os.getcwd(), "")))
-
-
-def _rejects_beside(output: str | None) -> str | None:
-    """An output's own, or else the latest that has a time in its name."""
-    if not output or os.path.isfile(own := f"{output}.rejects.jsonl"):
-        return output and own
-    return max(glob.glob(f"{glob.escape(output)}.[0-9]*Z.rejects.jsonl"), default=None)

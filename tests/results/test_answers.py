@@ -121,6 +121,39 @@ def test_trees_beside_their_log_are_not_counted_twice():
     assert_sums_up(summary("."), traces)
 
 
+def test_a_folder_that_was_written_as_two_types_counts_once():
+    traces = messy_log()
+    for type in ("jsonl", "parquet"):
+        run_traces("a.log" if type == "parquet" else FIXTURES / "shop.log", output="out/", to=type)
+    assert_sums_up(summary("out/"), traces)
+
+
+def test_a_trace_that_several_inputs_have_counts_once():
+    traces = messy_log()
+    run_traces("a.log", output="out.db")
+    assert_sums_up(summary(["trees.jsonl", "out.db", "a.log"]), traces)
+    os.mkdir("hosts")
+    for name, line in (("web", span("a", 1, 9)), ("db", span("b", 2, 3, "a", "db"))):
+        append(f"{name}.log", f"{line}\n")
+        run_traces(f"{name}.log", output=f"hosts/{name}.jsonl")
+    assert summary("hosts") == summary(["web.log", "db.log"])
+
+
+@pytest.mark.parametrize(
+    ("message", "cause"),
+    [
+        ("no stock\n\tat Cart.add", "no stock"),
+        (
+            'Traceback (most recent call last):\n  File "a.py"\ndb.Timeout: lock wait\nsee the log\n',
+            "db.Timeout: lock wait",
+        ),
+    ],
+)
+def test_the_cause_is_the_line_that_names_the_error(message, cause):
+    append("a.log", span("a", 1, 9) + "\n", event(2, message, "a", level="error") + "\n")
+    assert summary("a.log")["failed"][0]["cause"] == f"web: {cause}"
+
+
 def test_otlp_output_is_read_as_a_log():
     run_traces(FIXTURES / "shop.log", emit="otlp")
     assert summary("out.jsonl")["edges"] == summary(FIXTURES / "shop.log")["edges"] != []
@@ -213,6 +246,7 @@ def test_what_goes_wrong_is_named():
         assert message in cli("summary", location, status=1).stderr
     assert not Path("none.db").exists()
     assert "left out records: " in cli("summary", FIXTURES / "damaged.log").stderr
+    assert "id before the input" in cli("show", "rows.db", status=2).stderr
     assert "Missing argument" in cli("show", status=2).stderr
     reader = subprocess.run(
         f"{' '.join(COMMAND)} summary {FIXTURES}/shop.log | true", shell=True, capture_output=True

@@ -38,7 +38,7 @@ def test_rows(output):
         page = opened.rows("big", "", 100, 50)
         assert (list(page.names), [row[:2] for row in page.rows]) == (["id", "it's", "price"], rows[100:])
         assert float(page.rows[0][2]) == 2.5
-        for search in ("GRÖ", "%", "_", "'", "\\", '"HI', "price", "12"):
+        for search in ("GRÖ", "%", "_", "'", "\\", '"HI', "price", "big", "12"):
             wanted = [row for row in rows if any(search.lower() in (value or "").lower() for value in row)]
             if search == "GRÖ" and output["output"].startswith("postgres"):  # Its locale may know only ASCII.
                 search = "Grö"

@@ -5,6 +5,7 @@ from contextlib import contextmanager
 from pathlib import Path
 
 import httpx
+import pytest
 
 import streamer
 from streamer.web.dashboard import DEFAULT_LISTEN
@@ -118,7 +119,7 @@ def test_an_existing_file_needs_a_confirmation():
 def test_passwords_never_reach_the_page():
     place = f"me:hunter2@127.0.0.1:{free_port()}"
     Path("s.toml").write_text(
-        f'[jobs.a]\ninput = "http://{place}/a.log?key=hunter2"\noutput = "mysql://{place}/db"\nheader = "X-Key: hunter2"'
+        f'[jobs.a]\ninput = "http://{place}/a.log?key=hunter2"\noutput = "mysql://{place}/db"\nheader = ["X-Key: hunter2", "Bearer hunter2"]'
     )
     with client("s.toml") as session:
         seen = (
@@ -195,6 +196,26 @@ def test_a_preview_writes_nothing_and_takes_nothing_from_a_pipe():
         assert session.post("/api/preview", json=form).json()["rejected"] == {"malformed": 1}
         assert "only once" in session.post("/api/preview", json={"input": "pipe.log"}).json()["kind"]
         assert (files_here(), session.get("/api/logs").json()) == (before, [])
+
+
+@pytest.mark.parametrize("indent", [None, 2])
+@pytest.mark.parametrize("is_array", [True, False])
+def test_a_preview_does_not_blame_the_file_for_its_own_cut(indent, is_array):
+    spans = [{"traceId": f"{n + 1:016x}", "id": "1", "timestamp": 10**15, "duration": 5} for n in range(5000)]
+    append("z.json", *(json.dumps(own, indent=indent) + "\n" for own in ([spans] if is_array else spans)))
+    with client() as session:
+        found = session.post("/api/preview", json={"input": "z.json"}).json()
+    assert (found["problem"], found["rejected"], len(found["traces"])) == ("", {}, 8)
+
+
+def test_a_preview_names_no_file_outside_the_root():
+    append("private/diary.md", "")
+    append("root/in/t.csv", "a\n1\n")
+    os.symlink("../../private", "root/in/link")
+    with client("--root", "root") as session:
+        for given in ("in", "in/*", "in/*/*", "in/**"):
+            answer = session.post("/api/preview", json={"input": given, "command": "csv"}).text
+            assert ("outside" in answer, "diary" in answer) == (True, False), given
 
 
 def test_the_form_has_every_option_of_a_job():

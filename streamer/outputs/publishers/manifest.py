@@ -11,9 +11,9 @@ from streamer.errors import StreamerError, UsageError, explained
 from streamer.job import Job
 from streamer.names import display_name
 from streamer.outputs.file_type import any_suffix
+from streamer.outputs.paths import PART_NAME
 
 MANIFEST = "manifest.json"
-_PART = r"part-\d{5,}"
 
 
 class Part(msgspec.Struct):
@@ -48,7 +48,7 @@ def existing_parts(output: str, table: str) -> list[str]:
             with explained(f"read {display_name(folder)}"):
                 names = sorted(os.listdir(folder))
             paths += [
-                os.path.join(folder, name) for name in names if re.fullmatch(_PART + any_suffix(), name)
+                os.path.join(folder, name) for name in names if re.fullmatch(PART_NAME + any_suffix(), name)
             ]
     return paths
 

@@ -21,6 +21,7 @@ from streamer.job import Job
 from streamer.names import display_name
 from streamer.outputs.file_type import FileType, Packer
 from streamer.outputs.jsonl import JSON_LINES
+from streamer.outputs.paths import SEGMENT_NAME
 from streamer.outputs.publishers.append import Append, refuse_records
 from streamer.outputs.publishers.atomic import sync_folder
 
@@ -125,7 +126,7 @@ class Segments:
 
     def _numbered_files(self, path: str) -> dict[str, int]:
         """A folder's segments of our type, finished or not, with their numbers."""
-        found = (re.fullmatch(r"(\.?)(\d{9,})(\..+)", name) for name in os.listdir(path))
+        found = (re.fullmatch(rf"(\.?)({SEGMENT_NAME})(\..+)", name) for name in os.listdir(path))
         ours = {("", self._type.suffix), (".", self._spool_suffix), (".", self._packed_suffix)}
         return {name[0]: int(name[2]) for name in found if name and (name[1], name[3]) in ours}
 

@@ -32,11 +32,7 @@ class Deliverer:
         self._losers: list[Losers] = []
 
     async def stored_names(self, table: str) -> Sequence[str]:
-        async def attempt() -> Sequence[str]:
-            async with self._destination.varied(dry_run=True).open([table]) as writer:
-                return await writer.stored_names(table)
-
-        return await self._status.persist(attempt, may_pass)
+        return await self._status.ask(self._destination, [table], lambda writer: writer.stored_names(table))
 
     async def open(self, table: Table, may_drop: bool = False) -> tuple[Table, RowEncoder]:
         """Makes the table if need be. `--if-exists` applies the first time that this state meets it."""

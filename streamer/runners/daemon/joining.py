@@ -5,17 +5,14 @@ from array import array
 from streamer.engine.records import Lines
 from streamer.outputs.destination import Destination
 from streamer.outputs.trace_encoding import STORED
-from streamer.runners.daemon.status import Status, may_pass
+from streamer.runners.daemon.status import Status
 from streamer.traces.spans import read_spans
 from streamer.traces.unlinking import records_of
 
 
 async def with_stored(late: Lines, destination: Destination, status: Status) -> Lines:
     """These records, and those of the same traces that are stored."""
-
-    async def attempt() -> list[str]:
-        async with destination.varied(dry_run=True).open([]) as writer:
-            return await writer.stored_trees(destination.trace_tables[0], list(read_spans(late)[0]))
-
-    records, count = records_of(map(str.encode, await status.persist(attempt, may_pass)))
+    table, ids = destination.trace_tables[0], list(read_spans(late)[0])
+    trees = await status.ask(destination, [], lambda writer: writer.stored_trees(table, ids))
+    records, count = records_of(map(str.encode, trees))
     return Lines(late.data + records, array("Q", late.places) + array("Q", [STORED]) * count)

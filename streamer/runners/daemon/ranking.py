@@ -3,7 +3,7 @@
 from collections.abc import Collection
 
 from streamer.outputs.destination import Destination
-from streamer.runners.daemon.status import Status, may_pass
+from streamer.runners.daemon.status import Status
 
 
 class Ranking:
@@ -14,12 +14,9 @@ class Ranking:
 
     async def of(self, tables: Collection[str]) -> dict[str, int]:
         """As `Writer.ranks`. The database is asked only when these tables have not been due together before."""
-
-        async def attempt() -> dict[str, int]:
-            async with self._destination.varied(dry_run=True).open(sorted(self._tables)) as writer:
-                return await writer.ranks()
-
         if self._destination.can_update and len(set(tables)) > 1 and not self._tables.issuperset(tables):
             self._tables = self._tables.union(tables)
-            self._ranks = await self._status.persist(attempt, may_pass)
+            self._ranks = await self._status.ask(
+                self._destination, sorted(self._tables), lambda own: own.ranks()
+            )
         return self._ranks

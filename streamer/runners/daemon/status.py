@@ -5,7 +5,7 @@ import logging
 import math
 import sqlite3
 import time
-from collections.abc import Awaitable, Callable
+from collections.abc import Awaitable, Callable, Sequence
 from typing import TypeVar
 
 import anyio
@@ -14,6 +14,7 @@ from streamer.engine.counters import Counters
 from streamer.engine.progress import Progress
 from streamer.engine.stats import Stats
 from streamer.errors import StreamerError, first_failure
+from streamer.outputs.destination import Destination, Writer
 from streamer.runners.daemon.health import Health
 
 log = logging.getLogger(__name__)
@@ -93,6 +94,17 @@ class Status(Counters):
                 log.info("%s: working again", self.name)
             self.problem = None
             return result
+
+    async def ask(
+        self, destination: Destination, tables: Sequence[str], question: Callable[[Writer], Awaitable[T]]
+    ) -> T:
+        """In a transaction that changes nothing. It waits for trouble that may pass."""
+
+        async def attempt() -> T:
+            async with destination.varied(dry_run=True).open(tables) as writer:
+                return await question(writer)
+
+        return await self.persist(attempt, may_pass)
 
     async def _timed(self, attempt: Callable[[], Awaitable[T]]) -> T:
         self.attempt_began = time.monotonic()

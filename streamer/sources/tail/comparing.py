@@ -45,15 +45,15 @@ def compare(known: Checkpoint, found: FoundFile, content: Content, seeks_edits: 
 
 def _continues(known: Checkpoint, found: FoundFile, content: Content) -> bool:
     is_likely = found.is_packed or content.read(known.offset - len(known.tail), len(known.tail)) == known.tail
-    return is_likely and content.checksum(0, known.offset) == known.crc
+    return is_likely and content.checksum(known.offset) == known.crc
 
 
 def _is_prefix(known: Checkpoint, found: FoundFile, content: Content) -> bool:
     """Exact near either end. Between them, all but the last fifth of the file is checked."""
     if (missing := known.offset - found.size) <= len(known.tail):
-        return zlib.crc32(known.tail[-missing:], content.checksum(0, found.size)) == known.crc
+        return zlib.crc32(known.tail[-missing:], content.checksum(found.size)) == known.crc
     rungs = [index for index in range(len(known.ladder)) if rung(index) <= found.size]
-    return not rungs or content.checksum(0, rung(rungs[-1])) == known.ladder[rungs[-1]]
+    return not rungs or content.checksum(rung(rungs[-1])) == known.ladder[rungs[-1]]
 
 
 def _starts_alike(known: Checkpoint, found: FoundFile) -> bool:

@@ -61,8 +61,10 @@ class Content:
     def blocks(self, start: int, stop: int) -> Iterator[bytes]:
         return (self.read(offset, min(_BLOCK, stop - offset)) for offset in range(start, stop, _BLOCK))
 
-    def checksum(self, start: int, stop: int, crc: int = 0) -> int:
-        for block in self.blocks(start, stop):
+    def checksum(self, size: int) -> int:
+        """Of its first bytes."""
+        crc = 0
+        for block in self.blocks(0, size):
             crc = zlib.crc32(block, crc)
         return crc
 

@@ -289,7 +289,7 @@ class KnownFiles:
             return
         try:
             content = self._files.content(followed)
-            if content.checksum(0, own.offset) != own.crc and followed.is_intact(content):
+            if content.checksum(own.offset) != own.crc and followed.is_intact(content):
                 followed.accept_edits(content, own.offset, self.remedy)
                 self.changed.add(followed)
         except UNREADABLE:

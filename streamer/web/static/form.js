@@ -55,7 +55,7 @@ function setValue(field, value) {
   const [first, ...others] = controlsOf(field.name);
   others.forEach((own) => own.remove());
   if (field.control === "flag") return void (first.checked = value === true);
-  const [text = "", ...more] = value ?? [];
+  const [text = "", ...more] = [value ?? []].flat();
   if (field.choices && ![...first.options].some((own) => own.value === text)) first.append(make("option", { value: text }, text));
   first.value = text;
   first.parentNode.append(...more.map((own) => textBox(field, own)));
@@ -97,8 +97,8 @@ function showFields() {
 }
 
 function formChanged() {
-  const kept = Object.fromEntries(choices.fields.filter(({ name }) => name !== "header").map((field) => [field.name, valueOf(field)]));
-  sessionStorage.form = JSON.stringify({ job: form.elements.job.value, command: form.elements.command.value, values: kept });
+  const { header, ...kept } = formValues();
+  sessionStorage.form = JSON.stringify(kept);
   showFields();
   clearTimeout(previewTimer);
   previewRequest?.abort();
@@ -201,10 +201,10 @@ async function loadChoices() {
   draw($("#paths"), choices.files, () => choices.files.map((value) => make("option", { value })));
   if (!isFirst) return;
   buildForm();
-  const kept = JSON.parse(sessionStorage.form ?? "{}");
-  form.elements.job.value = choices.jobs.some(({ name }) => name === kept.job) ? kept.job : "";
-  form.elements.command.value = kept.command ?? "";
-  if ((kept.job ?? "") === form.elements.job.value) fillForm({ header: configured()?.values.header, ...kept.values });
+  const { job = "", command = "", ...changes } = JSON.parse(sessionStorage.form ?? "{}");
+  form.elements.job.value = choices.jobs.some(({ name }) => name === job) ? job : "";
+  form.elements.command.value = command;
+  if (job === form.elements.job.value) fillForm({ ...configured()?.values, ...changes });
   formChanged();
 }
 

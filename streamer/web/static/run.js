@@ -29,7 +29,7 @@ function showFigures(run, isOpened) {
   const written = isPending ? "accepted" : "written";
   const figures = [
     ["read", run.is_traces ? "Log records read" : "Rows read", number(run.read)],
-    run.is_traces ? ["trace-count", `Traces ${written}`, number(run.traces)] : ["written", `Rows ${written}`, number(run.written)],
+    run.is_traces ? ["trace-count", `Traces ${run.follows ? "and late parts " : ""}${written}`, number(run.traces)] : ["written", `Rows ${written}`, number(run.written)],
     ["rejected", "Rejected", number(sum(Object.values(reasons)))],
     ["seconds", "Time", duration(1e6 * run.seconds)],
   ];

@@ -16,7 +16,7 @@ function summaryOf({ traces, failed_traces, calls, services, edges, slowest, fai
   return [
     make("p", { id: "totals" }, `${counted(traces, "trace")}, `, link({ view: "traces", errors: "1" }, `${number(failed_traces)} failed`), `, ${counted(calls, "call")}`),
     section("Who calls whom", edges.some((own) => own.caller !== own.service) ? mapOf(services, edges) : empty("No call from one service to another was logged.")),
-    edges.length > 0 && make("details", {}, make("summary", {}, "The same as a table"), table(["Caller", "Service", ["Calls"], ["Errors"]], edges.map(edgeRow))),
+    edges.length > 0 && make("details", {}, make("summary", {}, "As a table, with calls within a service"), table(["Caller", "Service", ["Calls"], ["Errors"]], edges.map(edgeRow))),
     section("Services", serviceTable(services)),
     make("div", { className: "split even" }, section("Slowest traces", traceTable(slowest, open)),
       section("Latest failed traces", failed.length ? traceTable(failed, open) : empty("None has failed."))),
@@ -65,13 +65,17 @@ function mapOf(all, allEdges) {
   const columns = columnsOf([...services.keys()], edges);
   const tallest = Math.max(...columns.map((column) => column.length));
   const corners = new Map(columns.flatMap((column, across) =>
-    column.map((name, down) => [name, [NODE.margin + across * NODE.across, NODE.margin + 20 + (down + (tallest - column.length) / 2) * NODE.down]])));
+    column.map((name, down) => [name, [NODE.margin + across * NODE.across, NODE.margin + 20 + (down + Math.floor((tallest - column.length) / 2)) * NODE.down]])));
   const most = Math.max(...edges.map((edge) => edge.calls));
-  const lines = edges.map((edge) => {
+  const lines = edges.map((edge, at) => {
     const [[x1, y1], [x2, y2]] = [corners.get(edge.caller), corners.get(edge.service)];
-    const [from, to] = x2 > x1 ? [x1 + NODE.width, x2 - 3] : [x1, x2 + NODE.width + 3];
-    const [middle, lift] = [NODE.height / 2, Math.abs(x2 - x1) > NODE.across || x2 < x1 ? NODE.height : 0];
-    const d = `M${from},${y1 + middle} C${(2 * from + to) / 3},${y1 + middle - lift} ${(from + 2 * to) / 3},${y2 + middle - lift} ${to},${y2 + middle}`;
+    const [from, to, gap] = x2 > x1 ? [x1 + NODE.width, x2 - 3, NODE.across - NODE.width] : [x1, x2 + NODE.width + 3, NODE.width - NODE.across];
+    const bend = (xa, ya, xb, yb) => `C${(xa + xb) / 2},${ya} ${(xa + xb) / 2},${yb} ${xb},${yb}`;
+    const [start, end] = [y1, y2].map((y) => y + NODE.height / 2 + (x2 > x1 ? 0 : 10));
+    // One that passes other columns runs between their rows.
+    const lane = (y1 > y2 ? y2 + NODE.down : y2) - (NODE.down - NODE.height) / 2 + ((at % 3) - 1) * 5;
+    const way = Math.abs(x2 - x1) > NODE.across ? `${bend(from, start, from + gap, lane)} H${to - gap} ${bend(to - gap, lane, to, end)}` : bend(from, start, to, end);
+    const d = `M${from},${start} ${way}`;
     const look = { d, class: `edge${edge.errors ? " has-error" : ""}`, "stroke-width": 1 + 3 * Math.sqrt(edge.calls / most), "marker-end": "url(#arrow)" };
     return Object.assign(makeShape("path", look, makeShape("title", {}, `${edge.caller} → ${edge.service}: ${counted(edge.calls, "call")}, ${counted(edge.errors, "error")}`)), { edge });
   });

@@ -29,17 +29,15 @@ function go(changes, replaces = false) {
 
 const link = (changes, ...children) => make("a", { href: hashAfter(changes) }, ...children);
 
-class Offline extends Error {}
-
 async function ask(path, query = {}, body = undefined, signal = undefined) {
   let response, text;
   try {
     response = await fetch(address(path, query), { signal, ...(body && { method: "POST", body: JSON.stringify(body) }) });
     text = await response.text();
   } catch (error) {
-    throw signal?.aborted ? error : new Offline("streamer does not answer. Is it still running?");
+    throw signal?.aborted ? error : new Error("streamer does not answer. Is it still running?");
   }
-  if (response.status === 401) throw new Offline("This link has expired. Open the URL that streamer printed.");
+  if (response.status === 401) throw new Error("This link has expired. Open the URL that streamer printed.");
   if (response.status >= 500) throw new Error("streamer has failed to answer this. Its terminal tells why.");
   const answer = JSON.parse(text);
   if (answer.error) throw new Error(answer.error);
