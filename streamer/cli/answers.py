@@ -14,7 +14,7 @@ from streamer.cli.logs import log_to_terminal
 from streamer.engine.memory import keep_freed_memory
 from streamer.errors import OutputClosedError, UsageError, explained
 from streamer.results.answers import find_trace, summarise
-from streamer.results.drawing import draw_summary, draw_trace
+from streamer.results.drawing import Paint, draw_summary, draw_trace, unpainted
 from streamer.results.opening import open_traces
 from streamer.results.output import Output
 
@@ -32,13 +32,13 @@ def show(id: str, as_json: bool, options: dict[str, Any]) -> None:
     with _opened(options) as outputs:
         trace, line = find_trace(outputs, id)
     bar_width = min(40, max(10, shutil.get_terminal_size((100, 0)).columns // 4))
-    _print([line.decode()] if as_json else draw_trace(trace, bar_width, _paint))
+    _print([line.decode()] if as_json else draw_trace(trace, bar_width, _painter()))
 
 
 def summary(top: int, as_json: bool, options: dict[str, Any]) -> None:
     with _opened(options) as outputs:
         found = summarise(outputs, top)
-    _print([msgspec.json.encode(found).decode()] if as_json else draw_summary(found, top, _paint))
+    _print([msgspec.json.encode(found).decode()] if as_json else draw_summary(found, top, _painter()))
 
 
 def _opened(options: dict[str, Any]) -> AbstractContextManager[list[Output]]:
@@ -50,9 +50,9 @@ def _opened(options: dict[str, Any]) -> AbstractContextManager[list[Output]]:
     return open_traces(inputs or ["-"], given, may_fork=True)
 
 
-def _paint(text: str, role: str) -> str:
+def _painter() -> Paint:
     has_colours = os.isatty(1) and not os.environ.get("NO_COLOR") and os.environ.get("TERM") != "dumb"
-    return click.style(text, **_STYLES[role]) if has_colours else text
+    return (lambda text, role: click.style(text, **_STYLES[role])) if has_colours else unpainted
 
 
 def _print(lines: Iterable[str]) -> None:

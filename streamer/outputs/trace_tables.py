@@ -24,7 +24,7 @@ from streamer.traces.times import instant, microseconds, spelled_second
 
 log = logging.getLogger(__name__)
 
-_FIRST, _LAST = (microseconds(moment.replace(tzinfo=UTC)) for moment in (datetime.min, datetime.max))
+FIRST_TIME, LAST_TIME = (microseconds(moment.replace(tzinfo=UTC)) for moment in (datetime.min, datetime.max))
 _OUTSIDE_CALENDAR = "a time is outside the years 1 to 9999 in UTC"
 
 
@@ -248,7 +248,7 @@ def _outside_calendar(
     linked: LinkedSpans, events: Mapping[int, list[Event]], times: Mapping[str, int]
 ) -> list[int]:
     def is_outside(own: list[int]) -> bool:
-        return min(own, default=0) < _FIRST or max(own, default=0) > _LAST
+        return min(own, default=0) < FIRST_TIME or max(own, default=0) > LAST_TIME
 
     def times_of(spans: range) -> list[int]:
         of_events = (times[event.time] for at in spans for event in events.get(at, ()))

@@ -82,10 +82,10 @@ class OpenFile:
         return 0
 
     def _inflated(self, codec: Codec, size: int) -> Iterator[bytes]:
-        inflater = Inflater(self.name, codec)
-        for at in range(0, os.fstat(self.fd).st_size, size // 4):
-            yield from inflater.feed(self.read(at, size // 4), size)
-        inflater.finish()
+        from streamer.sources.packing import decoded  # A plain file is read without all that this imports.
+
+        stored = (self.read(at, size // 4) for at in range(0, os.fstat(self.fd).st_size, size // 4))
+        return decoded(stored, Inflater(self.name, codec), size)
 
     def _cut(self, pieces: Iterable[bytes]) -> Iterator[Block]:
         rest: list[bytes] = []

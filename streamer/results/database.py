@@ -14,6 +14,7 @@ from streamer.outputs.trace_tables import sql_times
 from streamer.results.blocks import Block, json_text
 from streamer.results.heads import TracePage, TraceQuery, head_of
 from streamer.results.output import TRACES, TREE_COLUMNS, Output, RowPage
+from streamer.traces.objects import trace_of
 
 _SPAN_BYTES = 200  # of JSON, about
 _IDS_AT_ONCE = 10_000
@@ -98,7 +99,11 @@ class DatabaseOutput(Output):
         ids = self._query(
             f"SELECT id {rows} AND {beyond} ORDER BY {column} {direction}, id {direction} LIMIT {query.size}"
         )
-        heads = [head_of(line) for (id,) in (ids[::-1] if query.is_before else ids) for line in self.find(id)]
+        heads = [
+            head_of(trace_of(line))
+            for (id,) in (ids[::-1] if query.is_before else ids)
+            for line in self.find(id)
+        ]
         return query.page(heads, eligible, total)
 
     @cached_property

@@ -6,7 +6,7 @@ from collections.abc import Callable, Iterator
 from typing import TYPE_CHECKING
 
 from streamer.names import counted, escaped
-from streamer.results.waterfall import Step, steps_of
+from streamer.results.waterfall import Step, length_of, steps_of
 from streamer.traces.objects import Trace
 
 if TYPE_CHECKING:
@@ -31,7 +31,7 @@ def spelled_duration(microseconds: int) -> str:
 def draw_trace(trace: Trace, bar_width: int = 30, paint: Paint = unpainted) -> Iterator[str]:
     steps = steps_of(trace)
     calls = [step for step in steps if step.kind == "call"]
-    whole = max((max(step.start, step.end) for step in steps), default=0) or 1
+    whole = length_of(steps) or 1
     facts = [trace.root.start, counted(len(calls), "call")]
     facts += [f"{failed:,} failed"] if (failed := sum(call.error for call in calls)) else []
     facts += [f"{counted(trace.orphans, 'orphan')} left out"] if trace.orphans else []

@@ -11,7 +11,7 @@ import msgspec
 
 from streamer.results.blocks import json_text, lines_with
 from streamer.results.tally import Tally, extent, is_placeholder, tally
-from streamer.traces.objects import ERROR_LEVELS, Call, calls_in, trace_of
+from streamer.traces.objects import ERROR_LEVELS, Call, Trace, calls_in, trace_of
 from streamer.traces.times import instant, microseconds
 
 Key = tuple[int, str]  # a trace's start or duration, and its id
@@ -32,8 +32,7 @@ class TraceHead(msgspec.Struct):
     cause: str  # the deepest call that failed, with its message
 
 
-def head_of(line: bytes) -> TraceHead:
-    trace = trace_of(line)
+def head_of(trace: Trace) -> TraceHead:
     calls = [(call, depth) for call, depth in calls_in(trace.root) if not is_placeholder(call)]
     failed = [(call, depth) for call, depth in calls if call.error]
     first, (start, end) = calls[0][0] if calls else trace.root, extent(trace.root)
@@ -69,7 +68,7 @@ class Leaders:
         keys = [own[0] for own in self._kept] + [own[:2] for own in candidates]
         best = set(self._choose(self._most, keys))
         self._kept += [
-            ((value, id), -next(self._serials), head_of(data[at : data.index(b"\n", at)]))
+            ((value, id), -next(self._serials), head_of(trace_of(data[at : data.index(b"\n", at)])))
             for value, id, at in candidates
             if (value, id) in best
         ]

@@ -18,12 +18,8 @@ from streamer.traces.keeping import Node, over_several
 from streamer.traces.spans import Event
 from streamer.traces.trees import encode_tree
 
-_SPAN_COLUMNS = {
-    "trace_id",
-    "span_id",
-    "parent_id",
-    "events",
-}  # Spans have their events only if they are alone.
+# Spans have their events only if they are alone.
+_SPAN_COLUMNS = {"trace_id", "span_id", "parent_id", "events"}
 _decode_events = msgspec.json.Decoder(list[Event]).decode
 
 

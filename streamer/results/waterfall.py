@@ -45,6 +45,10 @@ def steps_of(trace: Trace) -> list[Step]:
     return steps
 
 
+def length_of(steps: list[Step]) -> int:
+    return max((max(step.start, step.end) for step in steps), default=0)
+
+
 def _call_step(call: Call, depth: int) -> Step:
     start, end = extent(call)
     marks = ["inferred"] * call.inferred + ["detached"] * call.detached

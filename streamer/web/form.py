@@ -14,9 +14,8 @@ from streamer.job import CsvJob, Job, TracesJob, choices, option_named
 from streamer.names import display_name, without_secrets
 from streamer.web.root import Root
 
-Descriptions = Mapping[
-    str, tuple[str, str, str]
-]  # for each field: its group, the name for its value, and its help
+# For each field: its group, the name for its value, and its help.
+Descriptions = Mapping[str, tuple[str, str, str]]
 
 _FIELDS: dict[str, FieldInfo] = {
     field.name: field for kind in COMMANDS.values() for field in msgspec.structs.fields(kind)

@@ -27,6 +27,7 @@ from streamer.sources.discovery import Input, Local, find_inputs
 from streamer.sources.opening import Opener
 from streamer.tables.encoders import RowEncoder, text_of
 from streamer.tables.table import Table
+from streamer.traces.objects import trace_of
 from streamer.web.form import for_the_page
 from streamer.web.log_book import Speaker, speaker
 
@@ -155,7 +156,7 @@ async def _try(job: TracesJob | CsvJob, name: str, sample: bytes, found: Preview
         rows = (msgspec.json.decode(line, type=dict[str, msgspec.Raw]) for line in sampler.lines)
         found.rows = [[(text := text_of(value)) and text[:200] for value in row.values()] for row in rows]
     else:
-        found.traces = list(map(head_of, sampler.lines))
+        found.traces = [head_of(trace_of(line)) for line in sampler.lines]
     return bool(sampler.lines)
 
 

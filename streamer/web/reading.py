@@ -8,17 +8,17 @@ import msgspec
 
 from streamer.errors import UsageError
 from streamer.job import TracesJob
+from streamer.outputs.trace_tables import FIRST_TIME, LAST_TIME
 from streamer.results.answers import find_trace, summarise
 from streamer.results.blocks import OpenFile
 from streamer.results.heads import TraceQuery, head_of
 from streamer.results.logs import BuiltTraces
 from streamer.results.output import Output
-from streamer.results.waterfall import steps_of
+from streamer.results.waterfall import length_of, steps_of
 from streamer.web.run import NothingStoredError, Run
 
 PAGE_ROWS, PAGE_STEPS = 50, 20_000
 _TEXT, _MESSAGE = 1000, 20_000  # characters
-_YEARS_1_TO_9999 = range(-62_135_596_800 * 10**6, 253_402_300_800 * 10**6)
 Query = Mapping[str, str]
 
 
@@ -59,7 +59,7 @@ def reject_lines(run: Run, query: Query) -> Iterator[bytes]:
 def traces(run: Run, query: Query) -> Any:
     value, _, id = (query.get("before") or query.get("after") or "").partition(" ")
     least = float(query["least_ms"]) if query.get("least_ms") else None
-    if (value and int(value) not in _YEARS_1_TO_9999) or not abs(least or 0) < 1e15:
+    if (value and not FIRST_TIME <= int(value) <= LAST_TIME) or not abs(least or 0) < 1e15:
         raise UsageError("a time is out of range")
     wanted = TraceQuery(
         "slowest" if query.get("order") == "slowest" else "recent",
@@ -79,7 +79,7 @@ def traces(run: Run, query: Query) -> Any:
 
 def trace(run: Run, query: Query) -> Any:
     with _with_traces(run) as output:
-        found, line = find_trace([output], query.get("id", ""))
+        found, _ = find_trace([output], query.get("id", ""))
     steps, offset = steps_of(found), _offset(query)
     shown = [
         msgspec.structs.replace(
@@ -87,13 +87,12 @@ def trace(run: Run, query: Query) -> Any:
         )
         for own in steps[offset : offset + PAGE_STEPS]
     ]
-    whole = max((max(own.start, own.end) for own in steps), default=0)
     return {
-        "head": head_of(line),
+        "head": head_of(found),
         "orphans": found.orphans,
         "steps": shown,
         "total": len(steps),
-        "whole": whole,
+        "whole": length_of(steps),
     }
 
 

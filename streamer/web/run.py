@@ -116,8 +116,8 @@ class Run:
         if self.is_running:
             self._count()
         summary: dict[str, Any] = msgspec.structs.asdict(self.record)
-        rejects = summary.pop("rejects_path") if self.record.rejected.keys() - {"unrelated"} else None
-        del summary["path"], summary["rejects_stamp"]
+        rejects = self.record.rejects_path if self.record.rejected.keys() - {"unrelated"} else None
+        del summary["path"], summary["rejects_path"], summary["rejects_stamp"]
         summary["rejects_file"] = rejects and _shown(rejects)
         if self.is_running and job:
             summary["phase"], summary["message"] = self._condition()

@@ -169,11 +169,8 @@ class RunRegistry:
                 await to_thread.run_sync(run.look_around, abandon_on_cancel=True)
                 if run.is_running:
                     run.measure()
-                record = (
-                    run.record
-                )  # A followed job may end in a crash, and its places must be known after it.
-                if record.follows and saved.get(record.id) != (
-                    places := (record.tables, record.rejects_path)
-                ):
+                # A followed job may end in a crash, and its places must be known after it.
+                record, places = run.record, (run.record.tables, run.record.rejects_path)
+                if record.follows and saved.get(record.id) != places:
                     saved[record.id] = places
                     self._history.save(record)
