@@ -53,7 +53,7 @@ class Root:
                 )
             for path in glob.iglob(given, recursive=True) if is_glob(given) else [given]:
                 self.require(path if os.path.isdir(path) else os.path.dirname(path) or ".")
-                self._require_links(path, of_files=job.follow)
+                self._require_links(path, of_files=job.follow, of_hidden=False)
         for found in () if job.follow else find_inputs(job, OwnFiles([])):
             assert isinstance(found, Local)
             self.require(found.path)
@@ -80,11 +80,11 @@ class Root:
     def holds(self, path: str) -> bool:
         return Path(os.path.realpath(path)).is_relative_to(self.path)
 
-    def _require_links(self, top: str, of_files: bool = True) -> None:
-        """Hidden ones are never read."""
+    def _require_links(self, top: str, of_files: bool = True, of_hidden: bool = True) -> None:
+        """A hidden folder is never read, but a table of its name would be written there."""
         seen = set()
         for folder, folders, names in os.walk(top, followlinks=True):
-            folders[:] = [own for own in folders if not own.startswith(".")]
+            folders[:] = [own for own in folders if of_hidden or not own.startswith(".")]
             for path in (os.path.join(folder, name) for name in (*folders, *names * of_files)):
                 if os.path.islink(path):
                     self.require(path)

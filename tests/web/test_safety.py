@@ -218,6 +218,16 @@ def test_a_preview_names_no_file_outside_the_root():
             assert ("outside" in answer, "diary" in answer) == (True, False), given
 
 
+def test_a_table_is_not_written_through_a_hidden_link():
+    append("root/t.csv", "a\n1\n")
+    for folder in ("elsewhere", "root/out"):
+        os.mkdir(folder)
+    os.symlink("../../elsewhere", "root/out/.t")
+    with client("--root", "root") as session:
+        form = {"input": "t.csv", "output": "out/", "table": ".t", "follow": True, "confirmed": True}
+        assert "outside" in session.post("/api/runs", json=form).json()["error"]
+
+
 def test_the_form_has_every_option_of_a_job():
     with client() as session:
         fields = session.get("/api/choices").json()["fields"]
