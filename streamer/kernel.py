@@ -5,10 +5,12 @@ from collections.abc import Callable
 from functools import cache, wraps
 from importlib import import_module
 from importlib.util import find_spec
-from typing import Literal, ParamSpec, TypeVar
+from typing import Any, Literal, ParamSpec, TypeVar
 
 P = ParamSpec("P")
 T = TypeVar("T")
+
+_twins: dict[object, tuple[Callable[..., Any], Callable[[], Any]]] = {}
 
 
 @cache
@@ -28,9 +30,15 @@ def compiled_in(module: str) -> Callable[[Callable[P, T]], Callable[P, T]]:
     def decorate(plain: Callable[P, T]) -> Callable[P, T]:
         @wraps(plain)
         def call(*args: P.args, **options: P.kwargs) -> T:
-            chosen = plain if kernel_in_use() == "python" else getattr(import_module(module), plain.__name__)
-            return chosen(*args, **options)
+            return twin_in_use(call)(*args, **options)
 
+        _twins[call] = plain, cache(lambda: getattr(import_module(module), plain.__name__))
         return call
 
     return decorate
+
+
+def twin_in_use(function: Callable[P, T]) -> Callable[P, T]:
+    """What a function that is `compiled_in` would call, for a loop that cannot afford to ask each time."""
+    plain, compiled = _twins[function]
+    return plain if kernel_in_use() == "python" else compiled()

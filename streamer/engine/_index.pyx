@@ -1,10 +1,11 @@
 # cython: language_level=3, boundscheck=False, wraparound=False
 """The compiled twin of `index.KeyIndex`."""
 
-from cpython.mem cimport PyMem_Calloc, PyMem_Free
 from libc.stdint cimport uint64_t
 
 import os
+
+include "slots.pxi"
 
 cdef struct Slot:
     uint64_t key
@@ -15,11 +16,13 @@ cdef uint64_t SCRAMBLE = int.from_bytes(os.urandom(8)) | 1  # so that no input c
 
 cdef class KeyIndex:
     cdef Slot* slots
+    cdef Slot* spare  # of the same size, since fresh pages cost more than all else here
     cdef size_t size, used
     cdef int bits
 
     def __dealloc__(self):
-        PyMem_Free(self.slots)
+        free(self.slots)
+        free(self.spare)
 
     def admit(self, const unsigned long long[::1] keys not None, uint64_t first, uint64_t oldest):
         cdef size_t index, count = keys.shape[0]
@@ -28,6 +31,8 @@ cdef class KeyIndex:
         if 2 * (self.used + count) > self.size:
             self.make_room(count, oldest)
         for index in range(count):
+            if index + 16 < count:
+                prefetch(&self.slots[keys[index + 16] * SCRAMBLE >> (64 - self.bits)])
             slot = self.find(keys[index])
             if slot.after > oldest:
                 known.append((index, slot.after - 1))
@@ -49,13 +54,17 @@ cdef class KeyIndex:
         cdef int bits = 4
         for at in range(old_size):
             live += old[at].after > oldest
-        while (<size_t>1 << bits) < 4 * live + 2 * more:
+        while (<size_t>1 << bits) < 5 * live // 2 + 2 * more:
             bits += 1
-        cdef Slot* new = <Slot*>PyMem_Calloc(<size_t>1 << bits, sizeof(Slot))
-        if not new:
-            raise MemoryError
+        cdef bint keeps_size = bits <= self.bits
+        bits = max(bits, self.bits)
+        cdef size_t size = sizeof(Slot) << bits
+        cdef Slot* new = <Slot*>(memset(self.spare, 0, size) if keeps_size and self.spare else zeroed(size))
         self.slots, self.bits, self.size, self.used = new, bits, <size_t>1 << bits, live
         for at in range(old_size):
             if old[at].after > oldest:
                 self.find(old[at].key)[0] = old[at]
-        PyMem_Free(old)
+        if not keeps_size:
+            free(old)
+            free(self.spare)
+        self.spare = old if keeps_size else NULL

@@ -9,6 +9,8 @@ from libc.string cimport memchr, memcpy
 import array
 import os
 
+include "words.pxi"
+
 cdef array.array U32 = array.array("I"), U64 = array.array("Q")
 cdef uint64_t SCRAMBLE = int.from_bytes(os.urandom(8)) | 1  # so that no input can be made to fill one slot
 
@@ -16,14 +18,14 @@ cdef uint64_t SCRAMBLE = int.from_bytes(os.urandom(8)) | 1  # so that no input c
 def is_utf8(bytes data not None):
     cdef const unsigned char* p = data
     cdef const unsigned char* stop = p + len(data)
-    cdef uint64_t[2] words
     cdef int size, at
     while p < stop:
-        if stop - p >= 16:
-            memcpy(words, p, 16)
-            if not (words[0] | words[1]) & <uint64_t>0x8080808080808080ULL:
-                p += 16
-                continue
+        while stop - p >= 32 and not (word_at(p) | word_at(p + 8) | word_at(p + 16) | word_at(p + 24)) & 128 * EACH_BYTE:
+            p += 32
+        while stop - p >= 8 and not word_at(p) & 128 * EACH_BYTE:
+            p += 8
+        if stop - p >= 8:
+            p += first_in(word_at(p) & 128 * EACH_BYTE)
         while p < stop and p[0] < 0x80:
             p += 1
         if p == stop:
@@ -133,3 +135,33 @@ def picked(lines, array.array indexes not None, array.array bounds not None):
         texts.append(text)
         numbers.append(own)
     return texts, numbers
+
+
+def lines_at(const unsigned char[::1] data not None, array.array bounds not None, places, array.array indexes not None):
+    cdef unsigned long long* start = bounds.data.as_ulonglongs
+    cdef size_t at, line, size = 0, count = len(indexes)
+    cdef uint64_t place
+    for at in range(count):
+        size += start[indexes.data.as_uints[at] + 1] - start[indexes.data.as_uints[at]]
+    cdef bytes text = PyBytes_FromStringAndSize(NULL, size), own = PyBytes_FromStringAndSize(NULL, 8 * count)
+    cdef char* out = PyBytes_AS_STRING(text)
+    for at in range(count):
+        line = indexes.data.as_uints[at]
+        memcpy(out, &data[start[line]], start[line + 1] - start[line])
+        out += start[line + 1] - start[line]
+        place = places[line]
+        memcpy(PyBytes_AS_STRING(own) + 8 * at, &place, 8)
+    return text, own
+
+
+def column_totals(array.array values not None, size_t width):
+    cdef size_t column, row, zeros, rows = len(values) // width
+    cdef uint64_t total
+    cdef list totals = []
+    for column in range(width):
+        total = zeros = 0
+        for row in range(rows):
+            total += values.data.as_ulonglongs[row * width + column]
+            zeros += not values.data.as_ulonglongs[row * width + column]
+        totals.append((total, zeros))
+    return totals

@@ -41,6 +41,7 @@ class Accounting(Counters):
         if chunk.number in self._chunks:
             return
         if chunk.too_long:
+            assert isinstance(chunk.data, bytes)
             lines, rejects = 1, [too_long(chunk.number << PLACE_BITS, chunk.data)]
         self.number_lines(chunk.number, chunk.source.name, chunk.first_line, lines)
         self.read += good + len(rejects)

@@ -7,6 +7,8 @@ from heapq import heappop, heappush
 
 from streamer.engine.index import new_index
 from streamer.engine.records import ENTRY_WIDTH, Bytes, Grouped, Lines
+from streamer.engine.sorting import lines_at
+from streamer.kernel import twin_in_use
 
 MAX_BYTES = 128 << 20
 # An eviction ends early once it has gathered this much, and leaves a larger group to the
@@ -19,19 +21,19 @@ class _HeldChunk:
     """One chunk's groups. Each is a *fragment*: the lines that one id has in that chunk."""
 
     def __init__(self, lines: Lines, grouped: Grouped, first: int) -> None:
-        self.lines = lines
-        self.grouped = grouped
+        self.data, self.places = memoryview(lines.data), lines.places
+        self.entries, self.output_bounds = grouped.entries, grouped.output_bounds
+        self.output = memoryview(grouped.output)
+        self._line_bounds, self._members, self._bounds = grouped[3:6]
+        self._lines_at = twin_in_use(lines_at)
         self.first = first  # Fragments are numbered as they come.
         self.stop = first + len(grouped.entries) // ENTRY_WIDTH
-        self.size = len(lines.data) + len(grouped.output)
+        self.size = len(self.data) + len(self.output)
 
-    def members(self, index: int) -> "array[int]":
-        bounds = self.grouped.member_bounds
-        return self.grouped.members[bounds[index] : bounds[index + 1]]
-
-    def size_of(self, members: "array[int]") -> int:
-        bounds = self.grouped.line_bounds
-        return sum([bounds[line + 1] - bounds[line] for line in members])
+    def fragment(self, index: int) -> tuple[bytes, bytes]:
+        """Its lines and their places."""
+        members = self._members[self._bounds[index] : self._bounds[index + 1]]
+        return self._lines_at(self.data, self._line_bounds, self.places, members)
 
 
 class Eviction:
@@ -55,24 +57,27 @@ class Eviction:
 
     @property
     def is_full(self) -> bool:
-        return len(self._lines) >= MAX_JOINED_LINES or self._size >= MAX_JOINED_BYTES
+        return len(self._places) >= MAX_JOINED_LINES or self._size >= MAX_JOINED_BYTES
 
     def add_single(self, batch: _HeldChunk, start: int, stop: int) -> None:
-        entries, output, bounds = batch.grouped[:3]
-        self.entries += entries[start * ENTRY_WIDTH : stop * ENTRY_WIDTH]
-        self.pieces.append(memoryview(output)[bounds[start] : bounds[stop]])
+        self.entries += batch.entries[start * ENTRY_WIDTH : stop * ENTRY_WIDTH]
+        self.pieces.append(batch.output[batch.output_bounds[start] : batch.output_bounds[stop]])
 
     def add_joined(self, key: int, fragments: list[tuple[_HeldChunk, int]]) -> None:
-        parts = [(batch, batch.members(index)) for batch, index in fragments]
-        size = sum(batch.size_of(members) for batch, members in parts)
-        if sum(len(members) for _, members in parts) <= MAX_JOINED_LINES and size <= MAX_JOINED_BYTES:
+        lines, places, size = [], bytearray(), 0
+        for batch, index in fragments:
+            text, own = batch.fragment(index)
+            lines.append(text)
+            places += own
+            size += len(text)
+            if len(places) > 8 * MAX_JOINED_LINES or size > MAX_JOINED_BYTES:
+                break
+        else:
             self._size += size
             self._gaps.append((len(self.entries), len(self.pieces)))
             self.pieces.append(b"")
-            for batch, members in parts:
-                (data, places), bounds = batch.lines, batch.grouped.line_bounds
-                self._lines += [data[bounds[line] : bounds[line + 1]] for line in members]
-                self._places.extend(map(places.__getitem__, members))
+            self._lines += lines
+            self._places.frombytes(places)
         self.entries.extend((key, 0, 0, 0))
 
     def fill_gaps(self, grouped: Grouped) -> None:
@@ -119,7 +124,7 @@ class Buffer:
         """Takes in a chunk, and evicts as much as that makes necessary."""
         if not grouped.entries:
             return
-        batch = _HeldChunk(lines, grouped._replace(rejects=[]), self._next)
+        batch = _HeldChunk(lines, grouped, self._next)
         known = self._index.admit(grouped.keys, batch.first, self._oldest)
         for index, owner in known:
             if not (others := self._later.get(owner)):
@@ -155,7 +160,7 @@ class Buffer:
                 self._oldest = stop
             else:
                 if others := self._later.pop(heappop(self._exceptions)):
-                    eviction.add_joined(batch.grouped.entries[index * ENTRY_WIDTH], [(batch, index), *others])
+                    eviction.add_joined(batch.entries[index * ENTRY_WIDTH], [(batch, index), *others])
                     self._ids -= 1
                 self._oldest += 1
             if self._oldest == batch.stop:

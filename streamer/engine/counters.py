@@ -6,6 +6,7 @@ from collections.abc import Iterable, Sequence
 from typing import NamedTuple
 
 from streamer.engine.records import DEPTH, ENTRY_WIDTH, RECORDS, Reject
+from streamer.engine.sorting import column_totals
 
 
 class Unit(NamedTuple):
@@ -53,10 +54,10 @@ class Counters:
 
     def count_groups(self, entries: "array[int]") -> None:
         """Counts those of `Grouped.entries` that have a depth."""
-        depths = entries[DEPTH::ENTRY_WIDTH].tolist()
-        self.groups += len(depths) - depths.count(0)
-        self.depths += sum(depths)
-        self.written += sum(entries[RECORDS::ENTRY_WIDTH])
+        totals = column_totals(entries, ENTRY_WIDTH)
+        self.groups += len(entries) // ENTRY_WIDTH - totals[DEPTH][1]
+        self.depths += totals[DEPTH][0]
+        self.written += totals[RECORDS][0]
 
     def count_group(self, records: int, depth: int, times: int = 1) -> None:
         """A `times` of -1 takes it back."""

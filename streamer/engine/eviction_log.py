@@ -13,6 +13,7 @@ from streamer.engine.partitions import MAX_PART_BYTES, Partition, partition
 from streamer.engine.pool import Pool, PoolCall
 from streamer.engine.records import DEPTH, ENTRY_WIDTH, KEY, RECORDS, SIZE
 from streamer.engine.scratch import Scratch
+from streamer.engine.sorting import column_totals
 from streamer.kernel import kernel_in_use
 
 # Past this many unsettled ids, the input is taken to be scattered and all of it is grouped on disk.
@@ -45,8 +46,8 @@ class EvictionLog:
     async def write(self, eviction: Eviction) -> None:
         entries = eviction.entries
         self._accounting.count_groups(entries)
-        if not all(sizes := entries[SIZE::ENTRY_WIDTH]):
-            self.unsettled.update(compress(entries[KEY::ENTRY_WIDTH], map(not_, sizes)))
+        if column_totals(entries, ENTRY_WIDTH)[SIZE][1]:
+            self.unsettled.update(compress(entries[KEY::ENTRY_WIDTH], map(not_, entries[SIZE::ENTRY_WIDTH])))
         await self._entries.append([entries.tobytes()])
         await self._staged.append(eviction.pieces)
 
@@ -62,12 +63,14 @@ class EvictionLog:
             return bucket((array("Q", block.numbers) async for block in blocks), level)
 
         async def search(part: Partition) -> tuple[None, PoolCall[list[int]]]:
-            return None, PoolCall(repeated_keys, array("Q", (await part.whole()).numbers), size=part.size)
+            return None, PoolCall(repeated_keys, (await part.whole()).numbers, size=part.size)
 
         keys = (entries[KEY::ENTRY_WIDTH] async for entries in self._read_entries())
         overhead = 1 if kernel_in_use() == "compiled" else 8  # of a table of keys
         if overhead * self._entries.size // ENTRY_WIDTH <= MAX_PART_BYTES:
-            self._note_repeats(repeated_keys(array("Q", b"".join([some.tobytes() async for some in keys]))))
+            every = b"".join([some.tobytes() async for some in keys])
+            call = await pool.submit(PoolCall(repeated_keys, every, size=len(every)))
+            self._note_repeats(await call.result())
             return
         async with aclosing(partition(bucket(keys, 0), bucket_again, temp_dir)) as parts:
             async for _, repeats in pool.map(await search(part) async for part in parts):

@@ -1,9 +1,14 @@
 """A worker's first step on a chunk: from its lines to records, and then to a format's result."""
 
 from collections.abc import Callable
-from typing import Generic, NamedTuple, Protocol, TypeVar
+from functools import partial
+from pickle import PickleBuffer
+from typing import Any, Generic, NamedTuple, Protocol, TypeVar
 
-from streamer.engine.records import Extract, Lines, Reject
+from xxhash import xxh3_64_intdigest
+
+from streamer.engine.protocols import GroupFormat
+from streamer.engine.records import Extract, Grouped, Lines, Reject
 
 
 class _Result(Protocol):
@@ -21,19 +26,32 @@ class Scanned(NamedTuple, Generic[R]):
     result: R
     lines: int  # in the chunk
     rejects: list[Reject]  # of both steps
-    records: Lines | None = None  # if they were asked for, and are not the chunk's own lines
 
 
-def scan(
-    extract: Extract | None,
-    lines: Lines,
-    process: Callable[[Lines], R],
-    returns_records: bool = False,
-    keeps_text: bool = True,
-) -> Scanned[R]:
+def scan(extract: Extract | None, lines: Lines, process: Callable[[Lines], R]) -> Scanned[R]:
+    return _scan(extract, lines, process, True)[0]
+
+
+def group_ahead(
+    extract: Extract | None, lines: Lines, format: GroupFormat, keeps_text: bool
+) -> tuple[Scanned[Grouped], Lines, int]:
+    """Also gives the records, and the checksum of the lines. The records and the output can stay in an `Arena`."""
+    checksum = xxh3_64_intdigest(lines.data)
+    scanned, records = _scan(extract, lines, partial(format.group, final=False), keeps_text)
+    grouped = scanned.result._replace(output=_lent(scanned.result.output))
+    return scanned._replace(result=grouped), records._replace(data=_lent(records.data)), checksum
+
+
+def _lent(data: bytes | bytearray) -> Any:
+    """It arrives as something that a memoryview can be made of."""
+    return PickleBuffer(data)
+
+
+def _scan(
+    extract: Extract | None, lines: Lines, process: Callable[[Lines], R], keeps_text: bool
+) -> tuple[Scanned[R], Lines]:
     if not (extracted := extract and extract(lines, keeps_text)):
         result = process(lines)
-        return Scanned(result, result.lines, result.rejects)
+        return Scanned(result, result.lines, result.rejects), lines
     result = process(extracted.records)
-    rejects = sorted(extracted.rejects + result.rejects)
-    return Scanned(result, extracted.lines, rejects, extracted.records if returns_records else None)
+    return Scanned(result, extracted.lines, sorted(extracted.rejects + result.rejects)), extracted.records

@@ -88,7 +88,8 @@ def bucket_keys(keys: "array[int]", level: int) -> Buckets:
     return Buckets([b""] * FAN_OUT, [bucket.tobytes() for bucket in buckets], _two_of(keys))
 
 
-def repeated_keys(keys: "array[int]") -> list[int]:
+def repeated_keys(packed: bytes) -> list[int]:
+    keys = array("Q", packed)
     return [keys[index] for index, _ in new_index().admit(keys, 0, 0)]
 
 

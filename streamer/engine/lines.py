@@ -6,7 +6,8 @@ from collections.abc import AsyncIterable, AsyncIterator
 from typing import NamedTuple
 
 from streamer.engine.protocols import Source
-from streamer.engine.records import EXCERPT_BYTES, MAX_RECORD_BYTES, PLACE_BITS, Extract, Lines
+from streamer.engine.ranges import AnyLines, FileRange, StoredLines
+from streamer.engine.records import EXCERPT_BYTES, MAX_RECORD_BYTES, PLACE_BITS, Extract, Lines, terminated
 from streamer.kernel import compiled_in
 
 LINE_END = re.compile(rb"\r\n?|\n")
@@ -26,15 +27,17 @@ class Chunk(NamedTuple):
     number: int  # from 0, over all sources
     source: Source
     first_line: int | None  # None if it goes on from the chunk before
-    data: bytes
+    data: bytes | FileRange
     too_long: bool = False
     extract: Extract | None = None
 
     @property
-    def lines(self) -> Lines:
+    def lines(self) -> AnyLines:
         """The lines to parse: none if the chunk stands for a line that is too long."""
-        data = b"" if self.too_long else terminated(self.data)
-        return Lines(data, range(self.number << PLACE_BITS, (self.number + 1) << PLACE_BITS))
+        places = range(self.number << PLACE_BITS, (self.number + 1) << PLACE_BITS)
+        if isinstance(self.data, FileRange):
+            return StoredLines(self.data, places)
+        return Lines(b"" if self.too_long else terminated(self.data), places)
 
 
 class Cutter:
@@ -43,21 +46,21 @@ class Cutter:
     Lines end at LF, CRLF or CR. Of a line past `limit` bytes only the start is ever held.
     """
 
-    def __init__(self, limit: int = MAX_RECORD_BYTES) -> None:
+    def __init__(self, limit: int = MAX_RECORD_BYTES, offset: int = 0) -> None:
         self._limit = limit
-        self._offset = 0  # of the unfinished line
+        self.offset = offset  # of the unfinished line
         self._parts: list[bytes] = []
         self._size = 0
         self._held = b""  # what may be the start of a CRLF or of a byte order mark
 
     def feed(self, block: bytes) -> list[Cut]:
         block, self._held = self._held + block, b""
-        if self._offset == self._size == 0:
+        if self.offset == self._size == 0:
             if len(block) < len(BOM_UTF8) and BOM_UTF8.startswith(block):
                 self._held = block
                 return []
             if block.startswith(BOM_UTF8):
-                block, self._offset = block[len(BOM_UTF8) :], len(BOM_UTF8)
+                block, self.offset = block[len(BOM_UTF8) :], len(BOM_UTF8)
         if block.endswith(b"\r"):
             block, self._held = block[:-1], b"\r"
         cuts = []
@@ -91,8 +94,8 @@ class Cutter:
 
     def _take(self, rest: bytes | memoryview, too_long: bool) -> Cut:
         data = b"".join([*self._parts, rest])
-        cut = Cut(self._offset, data[: 2 * EXCERPT_BYTES] if too_long else data, too_long)
-        self._offset += self._size + len(rest)
+        cut = Cut(self.offset, data[: 2 * EXCERPT_BYTES] if too_long else data, too_long)
+        self.offset += self._size + len(rest)
         self._parts, self._size = [], 0
         return cut
 
@@ -101,11 +104,6 @@ class Cutter:
 def count_lines(data: bytes) -> int:
     """How many line ends it has."""
     return data.count(b"\n") + (data.count(b"\r") - data.count(b"\r\n") if b"\r" in data else 0)
-
-
-def terminated(data: bytes) -> bytes:
-    """With a line end after its last line."""
-    return data if not data or data.endswith((b"\n", b"\r")) else data + b"\n"
 
 
 def last_line_end(block: bytes, within: int) -> int:

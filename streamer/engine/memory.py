@@ -10,6 +10,6 @@ def keep_freed_memory() -> None:
     """For processes of our own, on glibc. Without it, each chunk pays for fresh pages."""
     with suppress(AttributeError):
         mallopt = ctypes.CDLL(None).mallopt
-        mallopt(_M_TRIM_THRESHOLD, 32 << 20)
-        mallopt(_M_MMAP_THRESHOLD, 8 << 20)
+        mallopt(_M_TRIM_THRESHOLD, 64 << 20)
+        mallopt(_M_MMAP_THRESHOLD, 16 << 20)
         mallopt(_M_ARENA_MAX, 1)

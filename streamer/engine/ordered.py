@@ -11,13 +11,16 @@ from collections.abc import AsyncIterator, Awaitable, Callable, Sequence
 from functools import partial
 from typing import Generic, NamedTuple, Protocol
 
+from anyio import to_thread
+
 from streamer.engine.context import Context
 from streamer.engine.head import Head, rows_of_head, undecodable
-from streamer.engine.lines import Chunk, Cut, terminated
+from streamer.engine.lines import Chunk, Cut
 from streamer.engine.pool import PoolCall
 from streamer.engine.protocols import RecordParser, Source
+from streamer.engine.ranges import AnyLines, FileRange
 from streamer.engine.reader import SourceCut, reading
-from streamer.engine.records import Lines, Parsed, T, footer_rejects
+from streamer.engine.records import Lines, Parsed, T, footer_rejects, terminated
 
 
 class Consumer(Protocol[T]):
@@ -30,7 +33,7 @@ class Consumer(Protocol[T]):
     def header_lines(self) -> int:
         """How many lines come before the records."""
 
-    async def take(self, lines: Lines, result: T) -> None: ...
+    async def take(self, lines: AnyLines, result: T) -> None: ...
 
     async def end(self) -> None:
         """Called when the source has been read whole and has passed its checks."""
@@ -67,7 +70,15 @@ async def run_ordered(
             first_rows = partial(rows_of_head, text, consumer.header_lines, not head.is_full)
             held, first_line = b"", consumer.header_lines + 1
             async for cut in _after_header(head, consumer.header_lines, cuts):
-                if cut is None or cut.too_long:
+                if isinstance(cut, FileRange):
+                    cut, seen = cut.with_before(len(held)), cut.tail
+                    if not (end := consumer.parser.likely_end(seen)):
+                        end = consumer.parser.likely_end(seen := await to_thread.run_sync(cut.read))
+                    taken, held = cut.split(seen, end)
+                    if not end:
+                        continue
+                    yield _Parsing(consumer, Chunk(next(numbers), source, first_line or None, taken), False)
+                elif cut is None or cut.too_long:
                     lines = held.splitlines(keepends=True)
                     rows = len(lines) - (
                         0 if cut else consumer.parser.footer_lines(terminated(held), first_rows)
@@ -102,7 +113,7 @@ async def run_ordered(
                     settings.encoding,
                 )
             await piece.consumer.take(chunk.lines, parsed.result)
-            rest = chunk.data[parsed.consumed :]
+            rest = await _read(chunk.data, parsed.consumed)
             if not rest or not parsed.consumed:
                 return rest
             piece, parsed = await parse_again(piece, rest)
@@ -111,7 +122,7 @@ async def run_ordered(
         unfinished = b""
         async for piece, parsed in pool.map((piece, parsing(piece)) async for piece in pieces(inputs)):
             if unfinished:
-                piece, parsed = await parse_again(piece, unfinished + piece.chunk.data)
+                piece, parsed = await parse_again(piece, unfinished + await _read(piece.chunk.data))
             unfinished = await deliver(piece, parsed)
             if piece.too_long:
                 await accounting.admit(
@@ -120,27 +131,37 @@ async def run_ordered(
             elif piece.is_last:
                 if piece.footer:
                     chunk = Chunk(next(numbers), piece.chunk.source, None, piece.footer)
-                    await accounting.admit(chunk, 0, 0, footer_rejects(chunk.lines))
+                    await accounting.admit(
+                        chunk, 0, 0, footer_rejects(Lines(piece.footer, chunk.lines.places))
+                    )
                 await piece.consumer.end()
 
 
-async def read_head(cuts: AsyncIterator[Cut], skipped_lines: int) -> Head:
+async def _read(data: bytes | FileRange, start: int = 0) -> bytes:
+    if isinstance(data, bytes):
+        return data[start:]
+    return (await to_thread.run_sync(data.read))[start:] if start < len(data) else b""
+
+
+async def read_head(cuts: AsyncIterator[Cut | FileRange], skipped_lines: int) -> Head:
     head = Head(skipped_lines)
     while not head.is_full and (cut := await anext(cuts, None)):
-        head.add(cut)
+        head.add(Cut(cut.start, await _read(cut)) if isinstance(cut, FileRange) else cut)
     return head
 
 
-async def _cuts_of_next_source(inputs: AsyncIterator[SourceCut]) -> AsyncIterator[Cut]:
+async def _cuts_of_next_source(inputs: AsyncIterator[SourceCut]) -> AsyncIterator[Cut | FileRange]:
     while cut := (await anext(inputs))[1]:
         yield cut
 
 
-async def _after_header(head: Head, lines: int, rest: AsyncIterator[Cut]) -> AsyncIterator[Cut | None]:
+async def _after_header(
+    head: Head, lines: int, rest: AsyncIterator[Cut | FileRange]
+) -> AsyncIterator[Cut | FileRange | None]:
     """The source without its first lines, and then None."""
     while True:
         cut = head.cuts.pop(0) if head.cuts else await anext(rest, None)
-        if cut and lines and not cut.too_long:
+        if lines and isinstance(cut, Cut) and not cut.too_long:
             skipped = cut.data.splitlines(keepends=True)[:lines]
             lines -= len(skipped)
             cut = cut._replace(data=cut.data[sum(map(len, skipped)) :])

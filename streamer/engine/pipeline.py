@@ -9,7 +9,6 @@ streams in input order, so the output does not depend on which worker finishes f
 
 from collections.abc import AsyncIterable, AsyncIterator, Callable, Iterable, Sequence
 from contextlib import ExitStack, aclosing
-from functools import partial
 from itertools import count
 
 import anyio
@@ -18,7 +17,7 @@ from streamer.engine.buffer import Buffer, Eviction
 from streamer.engine.collecting import Collecting
 from streamer.engine.context import Context
 from streamer.engine.eviction_log import EvictionLog
-from streamer.engine.extraction import scan
+from streamer.engine.extraction import group_ahead
 from streamer.engine.lines import Chunk
 from streamer.engine.pool import PoolCall
 from streamer.engine.protocols import Detector, GroupFormat, Source
@@ -48,7 +47,7 @@ async def run_grouped(
             reading(context, sources, limit) as inputs,
             aclosing(spool.record(numbered(inputs, count(), detector_for))) as chunks,
         ):
-            await _first_pass(context, format, chunks, log)
+            await _first_pass(context, format, chunks, spool, log)
             if not log.is_scattered:
                 await log.find_repeats(context.pool, temp_dir)
             await log.take_back()
@@ -60,7 +59,11 @@ async def run_grouped(
 
 
 async def _first_pass(
-    context: Context, format: GroupFormat, chunks: AsyncIterable[Chunk], eviction_log: EvictionLog
+    context: Context,
+    format: GroupFormat,
+    chunks: AsyncIterable[Chunk],
+    spool: Spool,
+    eviction_log: EvictionLog,
 ) -> None:
     """Groups in the FIFO. Stops early, and leaves the rest of `chunks`, if the input is scattered."""
     settings, pool, accounting, progress = context
@@ -74,19 +77,19 @@ async def _first_pass(
             await send.send((eviction, await pool.submit(call) if joined.data else None))
 
     async def fill() -> None:
-        group = partial(format.group, final=False)
         keeps_text = isinstance(format, Collecting)  # Otherwise only the second pass rejects a record.
         calls = (
-            (c, PoolCall(scan, c.extract, c.lines, group, True, keeps_text, size=len(c.data)))
+            (c, PoolCall(group_ahead, c.extract, c.lines, format, keeps_text, size=len(c.data)))
             async for c in chunks
         )
         with send:
-            async for chunk, (grouped, lines, rejects, records) in pool.map(calls):
+            async for chunk, ((grouped, lines, rejects), records, checksum) in pool.map(calls):
                 if eviction_log.is_scattered:
                     return
+                spool.checksums[chunk.number] = checksum
                 await accounting.admit(chunk, lines, len(grouped.members), rejects)
                 await eviction_log.note_chunk(grouped.keys)
-                await evict(buffer.add(records or chunk.lines, grouped))
+                await evict(buffer.add(records, grouped))
                 eviction_log.has_mostly_fragments = buffer.has_mostly_fragments
                 progress.buffered = len(buffer)
             await evict(buffer.drain())

@@ -6,18 +6,21 @@ import socket
 import subprocess
 import sys
 import threading
-from collections.abc import Iterator
+from array import array
+from collections.abc import Callable, Iterator
 from contextlib import ExitStack, closing, contextmanager, suppress
 from typing import Any
 
 import anyio
 
 from streamer.engine import worker
+from streamer.engine.arena import Arena
+from streamer.engine.ranges import StoredLines
 from streamer.engine.shared_buffer import SharedBuffer
 from streamer.errors import StreamerError, explained
 
 _BOOT = (
-    "import sys; sys.path[:] = sys.argv[3:]; from streamer.engine.worker import main; main(*sys.argv[1:3])"
+    "import sys; sys.path[:] = sys.argv[4:]; from streamer.engine.worker import main; main(*sys.argv[1:4])"
 )
 
 
@@ -28,7 +31,7 @@ class DeathError(StreamerError):
 class _Fork:
     """As much of Popen as a worker needs, for a copy of this process."""
 
-    def __init__(self, fds: tuple[int, int]) -> None:
+    def __init__(self, fds: tuple[int, ...]) -> None:
         self._status: int | None = None
         lifeline, self._held = os.pipe()
         self.pid = os.fork()
@@ -61,10 +64,11 @@ class Worker:
         self._process: _Fork | subprocess.Popen[bytes]
         with explained("start a worker", "try fewer with --workers"):
             self._shared_buffer = cleanup.enter_context(closing(SharedBuffer.create()))
+            self._arena = cleanup.enter_context(closing(Arena()))
             self._bell, far_end = socket.socketpair()
             cleanup.enter_context(self._bell)
             with far_end:
-                fds = far_end.fileno(), self._shared_buffer.fd
+                fds = far_end.fileno(), self._shared_buffer.fd, self._arena.fd
                 if is_forked:
                     self._process = _Fork(fds)
                     cleanup.callback(self._process.wait)
@@ -77,23 +81,24 @@ class Worker:
                     cleanup.enter_context(self._process)
         cleanup.callback(self._process.kill)
 
-    async def run(self, work: object) -> Any:
+    async def run(self, work: tuple[Callable[..., Any], tuple[object, ...]]) -> Any:
         """Takes a function with its arguments, and gives its result and any error."""
+        gap, files = self._arena.gap(), [own.range.file for own in work[1] if isinstance(own, StoredLines)]
         with explained("hand work to a worker"):
-            self._shared_buffer.post(work)
+            self._shared_buffer.post((work, gap))
         try:
-            self._bell.send(b".")
+            socket.send_fds(self._bell, [b"."], [files[0].fd]) if files else self._bell.send(b".")
             await anyio.wait_readable(self._bell)
-            answered = bool(self._bell.recv(1))
+            answered = self._bell.recv(4096)
         except ConnectionError:
-            answered = False
+            answered = b""
         if not answered:
             status = self._process.wait()
             cause = signal.strsignal(-status) if status < 0 else f"exit status {status}"
             raise DeathError(
                 f"worker {self._process.pid} died ({cause}); if memory ran out, try fewer --workers"
             )
-        return self._shared_buffer.collect()
+        return self._shared_buffer.collect(self._arena.views(gap, array("Q", answered)[1:].tolist()))
 
 
 _forked: list[Worker] = []

@@ -3,6 +3,7 @@
 from collections.abc import AsyncGenerator, Callable, Sequence
 from typing import Protocol, runtime_checkable
 
+from streamer.engine.ranges import FileRange
 from streamer.engine.records import Bytes, Extract, Grouped, Keyed, Lines, Parsed, T, Timed
 from streamer.engine.scratch import Scratch
 
@@ -33,8 +34,19 @@ class Rereadable(Protocol):
     async def read_range(self, start: int, stop: int) -> bytes: ...
 
 
+@runtime_checkable
+class Divisible(Protocol):
+    """A source that workers can read for themselves."""
+
+    def whole(self) -> FileRange: ...
+
+
 class Detector(Protocol):
     """Decides how the lines of one source become records. It is shown them in order."""
+
+    @property
+    def needs_only_ends(self) -> bool:
+        """Whether, from now on, the last lines of some data are enough to show to `choose`."""
 
     def choose(self, data: bytes, is_last: bool) -> tuple[Extract, int]:
         """What reads the first lines of `data`, and their size. The rest is shown again, with what follows it.

@@ -4,14 +4,17 @@ from collections.abc import AsyncIterable, AsyncIterator, Callable, Iterator, Se
 from contextlib import aclosing, asynccontextmanager
 
 import anyio
+from anyio import to_thread
 from anyio.abc import ObjectSendStream
 
 from streamer.engine.context import Context
+from streamer.engine.cutting import cut_file
 from streamer.engine.lines import Chunk, Cut, cut_lines
-from streamer.engine.protocols import Detector, Source
+from streamer.engine.protocols import Detector, Divisible, Source
+from streamer.engine.ranges import FileRange
 from streamer.engine.records import MAX_RECORD_BYTES
 
-SourceCut = tuple[Source, Cut | None]  # None ends a source, which has then passed all its checks
+SourceCut = tuple[Source, Cut | FileRange | None]  # None ends a source, which has then passed all its checks
 
 _SOURCES_AT_ONCE = 4
 
@@ -26,18 +29,23 @@ async def reading(
     progress.begin("reading", sum(sizes) if len(sizes) == len(sources) else None)
     streams = {}
 
-    async def read(source: Source, send: ObjectSendStream[Cut | None]) -> None:
-        counted = 0
-        async with aclosing(source.blocks(context.settings.chunk_size)) as blocks:
-            async for cut in cut_lines(blocks, limit):
-                await send.send(cut)
-                progress.done += source.position - counted
-                counted = source.position
+    async def read(source: Source, send: ObjectSendStream[Cut | FileRange | None]) -> None:
+        counted, size = 0, context.settings.chunk_size
+        if (source.size or 0) > size and isinstance(source, Divisible):
+            async for own in cut_file(source.whole(), size, limit):
+                await send.send(own)
+                position = own.stop if isinstance(own, FileRange) else own.offset + len(own.data)
+                progress.done, counted = progress.done + position - counted, position
+        else:
+            async with aclosing(source.blocks(size)) as blocks:
+                async for cut in cut_lines(blocks, limit):
+                    await send.send(cut)
+                    progress.done, counted = progress.done + source.position - counted, source.position
         await send.send(None)
 
     def start(index: int) -> None:
         if index < len(sources):
-            streams[index] = anyio.create_memory_object_stream[Cut | None](2)
+            streams[index] = anyio.create_memory_object_stream[Cut | FileRange | None](2)
             tasks.start_soon(read, sources[index], streams[index][0])
 
     def close(index: int) -> None:
@@ -72,6 +80,19 @@ async def numbered(
     detector, held = None, Cut(0, b"")
     async for source, cut in inputs:
         detector = detector or (detector_for and detector_for(source))
+        if isinstance(cut, FileRange):
+            cut = cut.with_before(len(held.data))
+            seen, size = cut.tail, 0
+            if not detector or detector.needs_only_ends:
+                extract, size = detector.choose(seen, False) if detector else (None, len(seen))
+            if detector and not size:
+                extract, size = detector.choose(seen := await to_thread.run_sync(cut.read), False)
+            taken, rest = cut.split(seen, size)
+            if size:
+                yield Chunk(next(numbers), source, first_line, taken, False, extract), taken.start
+                first_line = None
+            held = Cut(taken.stop, rest)
+            continue
         offset, data, is_last = *held[:2], True  # No record goes on past the end, or a line that is too long.
         if cut and not cut.too_long:
             offset, data, is_last = offset if data else cut.offset, data + cut.data, False

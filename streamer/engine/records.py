@@ -66,6 +66,11 @@ def original(record: bytes) -> bytes:
     return record.partition(b"\t")[2].replace(FOLD, b"\n") if record.startswith(EXTRACTED) else record
 
 
+def terminated(data: bytes) -> bytes:
+    """With a line end after its last line."""
+    return data if not data or data.endswith((b"\n", b"\r")) else data + b"\n"
+
+
 def too_long(place: int, start: bytes) -> Reject:
     return Reject(place, "too_long", f"the line is longer than {MAX_RECORD_BYTES >> 20} MiB", excerpt(start))
 

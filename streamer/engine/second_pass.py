@@ -63,7 +63,7 @@ async def bucket_chunks(
         bucket = partial(bucket_lines, format, level, wanted[chunk.number] if wanted else None, fan_out)
         return PoolCall(scan, chunk.extract, chunk.lines, bucket, size=len(chunk.data))
 
-    async for chunk, (result, lines, rejects, _) in context.pool.map((c, bucketing(c)) async for c in chunks):
+    async for chunk, (result, lines, rejects) in context.pool.map((c, bucketing(c)) async for c in chunks):
         await context.accounting.admit(chunk, lines, sum(map(len, result.buckets.numbers)) // 8, rejects)
         yield result.buckets
 

@@ -4,11 +4,19 @@ import mmap
 import os
 import pickle
 import tempfile
+from collections.abc import Callable, Iterable
 from typing import Any, Self
 
 from streamer.engine.records import Bytes
 
 _GROWTH = 1 << 20
+
+
+def memory_file() -> int:
+    if hasattr(os, "memfd_create"):
+        return os.memfd_create("streamer")
+    with tempfile.TemporaryFile() as file:
+        return os.dup(file.fileno())
 
 
 class SharedBuffer:
@@ -20,28 +28,25 @@ class SharedBuffer:
 
     @classmethod
     def create(cls) -> Self:
-        if hasattr(os, "memfd_create"):
-            fd = os.memfd_create("streamer")
-        else:
-            with tempfile.TemporaryFile() as file:
-                fd = os.dup(file.fileno())
+        fd = memory_file()
         os.ftruncate(fd, _GROWTH)
         return cls(fd)
 
-    def post(self, value: object) -> None:
+    def post(self, value: object, lend: Callable[[pickle.PickleBuffer], bool] | None = None) -> None:
+        """`lend` is pickle's `buffer_callback`."""
         self._memory.seek(0)
-        pickle.dump(value, self, pickle.HIGHEST_PROTOCOL)
+        pickle.dump(value, self, pickle.HIGHEST_PROTOCOL, buffer_callback=lend)
 
-    def write(self, data: Bytes) -> None:
+    def write(self, data: Bytes | pickle.PickleBuffer) -> None:
         """For `pickle`, which hands over large strings of bytes without copying them first."""
-        if (end := self._memory.tell() + len(data)) > len(self._memory):
+        if (end := self._memory.tell() + memoryview(data).nbytes) > len(self._memory):
             os.ftruncate(self.fd, end + _GROWTH)
             self._follow_size()
         self._memory.write(data)
 
-    def collect(self) -> Any:
+    def collect(self, lent: Iterable[memoryview] = ()) -> Any:
         self._follow_size()
-        return pickle.loads(self._memory)
+        return pickle.loads(self._memory, buffers=lent)
 
     def close(self) -> None:
         self._memory.close()

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from array import array
+from collections.abc import Sequence
 from itertools import accumulate, chain, pairwise
 
 from streamer.engine.records import Lines
@@ -32,3 +33,18 @@ def picked(lines: Lines, indexes: array[int], bounds: array[int]) -> tuple[list[
     texts = list(map(lines.data.splitlines(keepends=True).__getitem__, indexes))
     places, extents = array("Q", map(lines.places.__getitem__, indexes)).tobytes(), list(pairwise(bounds))
     return [b"".join(texts[a:b]) for a, b in extents], [places[8 * a : 8 * b] for a, b in extents]
+
+
+@_compiled
+def lines_at(
+    data: memoryview, bounds: array[int], places: Sequence[int], indexes: array[int]
+) -> tuple[bytes, bytes]:
+    """Some of the lines that have these bounds, joined, and their places as bytes."""
+    text = b"".join([data[bounds[at] : bounds[at + 1]] for at in indexes])
+    return text, array("Q", map(places.__getitem__, indexes)).tobytes()
+
+
+@_compiled
+def column_totals(values: array[int], width: int) -> list[tuple[int, int]]:
+    """For each column of a table of type Q: its sum, as far as 64 bits hold it, and how many are zero."""
+    return [(sum(column := values[at::width]) % 2**64, column.count(0)) for at in range(width)]

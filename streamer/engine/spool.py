@@ -7,8 +7,8 @@ from xxhash import xxh3_64_intdigest
 
 from streamer.engine.lines import Chunk
 from streamer.engine.protocols import Rereadable
+from streamer.engine.ranges import rewritten
 from streamer.engine.scratch import Scratch
-from streamer.errors import StreamerError
 
 
 class _Entry(NamedTuple):
@@ -16,13 +16,13 @@ class _Entry(NamedTuple):
     origin: Rereadable | None  # None for a copy
     offset: int
     size: int
-    checksum: int
 
 
 class Spool:
     """Notes where each chunk lies, and copies those whose source cannot be read twice."""
 
     def __init__(self, copies: Scratch) -> None:
+        self.checksums: dict[int, int] = {}  # of the `Chunk.lines` that have been parsed, by number
         self._copies = copies
         self._entries: list[_Entry] = []
         self._is_recording = True
@@ -32,23 +32,24 @@ class Spool:
         async for chunk, offset in chunks:
             if self._is_recording:
                 origin = chunk.source if isinstance(chunk.source, Rereadable) else None
-                offset = offset if origin else await self._copies.append([chunk.data])
-                checksum = xxh3_64_intdigest(chunk.data)
-                self._entries.append(
-                    _Entry(chunk._replace(data=b""), origin, offset, len(chunk.data), checksum)
-                )
+                if not origin:
+                    assert isinstance(chunk.data, bytes)
+                    offset = await self._copies.append([chunk.data])
+                self._entries.append(_Entry(chunk._replace(data=b""), origin, offset, len(chunk.data)))
             yield chunk
 
     async def replay(self, numbers: Iterable[int]) -> AsyncIterator[Chunk]:
         for number in numbers:
-            chunk, origin, offset, size, checksum = self._entries[number]
+            chunk, origin, offset, size = self._entries[number]
             if origin:
                 data = await origin.read_range(offset, offset + size)
             else:
                 [data] = await self._copies.read([(offset, size)])
-            if xxh3_64_intdigest(data) != checksum:
-                raise StreamerError(f"{chunk.source.name} was rewritten while it was read; run the job again")
-            yield chunk._replace(data=data)
+            chunk = chunk._replace(data=data)
+            checksum = xxh3_64_intdigest(chunk.lines.data)
+            if len(data) != size or checksum != self.checksums.get(number, checksum):
+                raise rewritten(chunk.source.name)
+            yield chunk
 
     async def from_start(self, rest: AsyncIterable[Chunk]) -> AsyncIterator[Chunk]:
         """Every chunk, once more and for the last time: those already taken, then `rest`."""

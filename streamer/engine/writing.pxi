@@ -3,6 +3,8 @@
 from cpython.bytearray cimport PyByteArray_AS_STRING, PyByteArray_Resize
 from libc.string cimport memcmp, memcpy, strlen
 
+include "words.pxi"
+
 ctypedef const unsigned char* Bytes
 
 cdef struct Name:
@@ -57,21 +59,28 @@ cdef inline char* put(char* out, const char* markup) noexcept:
 
 cdef inline char* put_name(char* out, const char* markup, Name name) noexcept:
     out = put(out, markup)
-    if name.size:
-        memcpy(out, name.text, name.size)
+    copy(out, name.text, name.size)
     return out + name.size
 
 
 cdef inline char* put_escaped(char* out, const char* markup, Name name) noexcept:
     """It may take six bytes for each."""
     cdef size_t at
-    cdef unsigned char c, any = 0
-    for at in range(name.size):
-        c = name.text[at]
-        any |= (c < 32) | (c == 34) | (c == 92)
-    if not any:
-        return put_name(out, markup, name)
+    cdef uint64_t found = 0
     out = put(out, markup)
+    if name.size < 8:
+        for at in range(name.size):
+            found |= ESCAPES[name.text[at]]
+    else:
+        for at in range((name.size - 1) >> 3):
+            found |= escaped_in_json(word_at(name.text + 8 * at))
+        found |= escaped_in_json(word_at(name.text + name.size - 8))
+    return put_each(out, name) if found else put_name(out, b"", name)
+
+
+cdef char* put_each(char* out, Name name) noexcept:
+    cdef size_t at
+    cdef unsigned char c
     for at in range(name.size):
         c = name.text[at]
         if ESCAPES[c]:

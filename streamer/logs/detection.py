@@ -8,6 +8,7 @@ import time
 from collections import Counter
 from contextlib import suppress
 from functools import cached_property
+from importlib import import_module
 from typing import TYPE_CHECKING
 
 import msgspec
@@ -16,6 +17,7 @@ from streamer import registry
 from streamer.engine.lines import LINE_END
 from streamer.engine.records import MAX_RECORD_BYTES, Extract
 from streamer.job import TracesJob
+from streamer.kernel import kernel_in_use
 from streamer.logs.format import FAULTS, LogFormat, Read, Setting
 from streamer.logs.lines import as_they_stand
 from streamer.logs.services import service_of
@@ -95,6 +97,10 @@ class FormatDetector:
         self.detection = detection
         self._readers, self._name, self._setting = readers, name, setting
 
+    @property
+    def needs_only_ends(self) -> bool:
+        return bool(self.detection.format) and not (self.detection.envelope or self.detection.is_indented)
+
     def choose(self, data: bytes, is_last: bool, is_quiet: bool = False) -> tuple[Extract, int]:
         """`is_quiet` is for a followed file that has stopped growing for now."""
         detection, is_new = self.detection, not self.detection.format
@@ -125,8 +131,8 @@ class FormatDetector:
 
     def _detect(self, data: bytes, is_last: bool) -> tuple[Detection, bool]:
         """The best choice so far, and whether no later line could change it."""
-        given, first = self._readers.given, data.lstrip()[:4096]
-        if not given and five_fields(LINE_END.split(first, maxsplit=1)[0]):
+        given = self._readers.given
+        if not given and _starts_with_five_fields(data):
             return Detection(_LINES), True
         from streamer.logs.envelopes import ENVELOPES
         from streamer.logs.framing import Framing, opens_document, without_colours
@@ -160,6 +166,20 @@ class FormatDetector:
             if number + 1 >= SAMPLE_LINES or (size := size + len(raw)) >= _SAMPLE_BYTES:
                 return Detection(shapes.most_common(1)[0][0], envelope), True
         return Detection(given or max(shapes, key=shapes.__getitem__, default=_TEXT), envelope), False
+
+
+def import_readers(start: bytes) -> None:
+    """Those that a log which starts so is likely to need."""
+    if not _starts_with_five_fields(start):
+        for name in registry.LOG_FORMATS:
+            _format(name)
+        if kernel_in_use() == "compiled":
+            import_module("streamer.logs.compiled")
+        import_module("streamer.logs.reading")
+
+
+def _starts_with_five_fields(data: bytes) -> bool:
+    return bool(five_fields(LINE_END.split(data.lstrip()[:4096], maxsplit=1)[0]))
 
 
 def _is_timed_text(text: bytes) -> bool:

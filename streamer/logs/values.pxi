@@ -34,12 +34,11 @@ cdef inline Bytes skip_spaces(Bytes p) noexcept:
 
 
 cdef inline Bytes skip_plain(Bytes p, Bytes stop) noexcept:
-    """Eight bytes at a time, while none is a quote, a backslash or under a space."""
-    cdef uint64_t word, ones = 0x0101010101010101ULL
+    cdef uint64_t found
     while stop - p >= 8:
-        memcpy(&word, p, 8)
-        if (((word ^ 34 * ones) - ones) | ((word ^ 92 * ones) - ones) | (word - 32 * ones)) & ~word & 128 * ones:
-            break
+        found = escaped_in_json(word_at(p))
+        if found:
+            return p + first_in(found)
         p += 8
     while IS_PLAIN[p[0]]:
         p += 1

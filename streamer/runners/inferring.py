@@ -10,7 +10,7 @@ from streamer.engine.accounting import Accounting
 from streamer.engine.context import Context
 from streamer.engine.ordered import run_ordered
 from streamer.engine.protocols import RecordParser, Rereadable, Source
-from streamer.engine.records import Lines
+from streamer.engine.ranges import AnyLines
 from streamer.engine.scratch import Scratch
 from streamer.job import CsvJob
 from streamer.outputs.publishers.single import Discard
@@ -34,7 +34,7 @@ class _Profiler:
     names: list[str]
     columns: dict[str, Profile]
 
-    async def take(self, lines: Lines, result: list[Profile]) -> None:
+    async def take(self, lines: AnyLines, result: list[Profile]) -> None:
         for name, found in zip(self.names, result, strict=False):
             if name in self.columns:
                 self.columns[name] = self.columns[name].merge(found)

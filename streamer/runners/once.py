@@ -1,15 +1,18 @@
 """Running a job that ends, here or on a cluster."""
 
+from contextlib import suppress
 from importlib import import_module
 
 from streamer.engine.pool import Pool
 from streamer.engine.progress import Progress
 from streamer.engine.stats import Stats
-from streamer.job import CsvJob, Job, SchemaJob
+from streamer.errors import StreamerError
+from streamer.job import CsvJob, Job, SchemaJob, TracesJob
 from streamer.kernel import kernel_in_use
 from streamer.runners.plan import Request
 from streamer.runners.publishing import Work, publish
 from streamer.sources.discovery import Local
+from streamer.sources.file import FileSource
 
 
 async def run(request: Request, progress: Progress | None = None, pool: Pool | None = None) -> Stats:
@@ -25,6 +28,13 @@ def workers_ahead(request: Request) -> int:
     _work_of(job)
     if kernel_in_use() == "compiled":
         import_module("streamer.tables.compiled" if isinstance(job, CsvJob) else "streamer.traces.compiled")
+    if isinstance(job, TracesJob):
+        from streamer.logs.detection import import_readers
+
+        largest = max(files, key=lambda own: own.status.st_size)
+        with suppress(StreamerError):  # The run will say why.
+            whole = FileSource(*largest, may_grow=True).whole()
+            import_readers(whole.file.read(0, min(len(whole), 4096)))
     return min(job.worker_count(), sum(own.status.st_size for own in files) // job.chunk_size + 1)
 
 

@@ -9,7 +9,7 @@ from streamer.engine.context import Context
 from streamer.engine.counters import Refusal, Unit
 from streamer.engine.ordered import Begin, Consumer, run_ordered
 from streamer.engine.protocols import RecordParser, Source
-from streamer.engine.records import Lines
+from streamer.engine.ranges import AnyLines
 from streamer.errors import UsageError
 from streamer.job import CsvJob
 from streamer.names import display_name
@@ -100,7 +100,7 @@ class NoRows:
     writer: Writer
     table: str
 
-    async def take(self, lines: Lines, result: None) -> None:
+    async def take(self, lines: AnyLines, result: None) -> None:
         pass
 
     async def end(self) -> None:
@@ -118,7 +118,7 @@ class RowConsumer:
     accounting: Accounting
     keeps_keys: bool = False  # for the next source of the same table
 
-    async def take(self, lines: Lines, result: Rows) -> None:
+    async def take(self, lines: AnyLines, result: Rows) -> None:
         self.accounting.padded += result.padded
         table, keys, text = self.bound.table.name, self.bound.keys, RecordText(lines, result.stops)
         releases, turn = keys.releases, self.bound.take_turn(result)

@@ -8,6 +8,7 @@ from typing import BinaryIO, TypeVar
 
 from aiofiles.threadpool.binary import AsyncBufferedReader
 
+from streamer.engine.ranges import FileRange, OpenFile, require_whole, stamp_of
 from streamer.errors import StreamerError, explained
 from streamer.names import display_name
 from streamer.sources.blobs import Range
@@ -24,7 +25,7 @@ class FileSource:
     """
 
     def __init__(self, path: str, status: os.stat_result, may_grow: bool) -> None:
-        self._may_grow = may_grow
+        self._stamp = None if may_grow else stamp_of(status)
         self.name = display_name(path)
         self.size = status.st_size
         self.position = 0
@@ -33,9 +34,7 @@ class FileSource:
 
     async def blocks(self, size: int) -> AsyncGenerator[bytes]:
         if 0 < self.size <= min(size, _SMALL_BYTES):
-            with self._open_file() as file:
-                block = file.read(self.size)
-                self._require_whole(file.fileno(), len(block) == self.size)
+            block = self.whole().read()
             self.position += len(block)
             yield block
             return
@@ -43,6 +42,13 @@ class FileSource:
             async for block in blocks:
                 self.position += len(block)
                 yield block
+
+    def whole(self) -> FileRange:
+        with explained(f"read {self.name}"):
+            fd = os.open(self._path, os.O_RDONLY)
+        file = OpenFile(self.name, fd, self._stamp).close_when_unused()
+        self._require_same(fd)
+        return FileRange(file, 0, self.size)
 
     def expect(self, ranges: Sequence[Range]) -> None:
         pass
@@ -55,16 +61,7 @@ class FileSource:
                     break
                 start += len(block)
                 yield block
-            self._require_whole(file.fileno(), start >= stop)
-
-    def _require_whole(self, fd: int, has_all: bool) -> None:
-        if not has_all:
-            raise StreamerError(f"{self.name} was truncated while it was read; run the job again")
-        now = os.fstat(fd)
-        if not self._may_grow and (now.st_size, now.st_mtime_ns) != (self.size, self._status.st_mtime_ns):
-            raise StreamerError(
-                f"{self.name} changed while it was read; run the job again when it is complete"
-            )
+            require_whole(self.name, file.fileno(), self._stamp, start >= stop)
 
     async def read_range(self, start: int, stop: int) -> bytes:
         with self._open() as file:
@@ -85,6 +82,9 @@ class FileSource:
     @contextmanager
     def _open_file(self) -> Iterator[BufferedReader]:
         with explained(f"read {self.name}"), open(self._path, "rb") as file:
-            if not os.path.samestat(os.fstat(file.fileno()), self._status):
-                raise StreamerError(f"{self.name} was replaced while the job ran; run the job again")
+            self._require_same(file.fileno())
             yield file
+
+    def _require_same(self, fd: int) -> None:
+        if not os.path.samestat(os.fstat(fd), self._status):
+            raise StreamerError(f"{self.name} was replaced while the job ran; run the job again")

@@ -5,6 +5,7 @@ from functools import cached_property
 from itertools import compress, count
 from operator import not_
 
+from streamer.engine.ranges import AnyLines
 from streamer.engine.records import Lines, Reason, Reject, excerpt, reject_text
 from streamer.tables.dialect import Dialect, read_records, split_lines
 from streamer.tables.mending import OWN_COLUMNS, unguarded
@@ -16,7 +17,7 @@ _ASCII_SPACES = " \t\v\f\x1c\x1d\x1e\x1f"
 class RecordText:
     """Finds the text of a chunk's records again, which only rejects need."""
 
-    def __init__(self, lines: Lines, stops: dict[int, int]) -> None:
+    def __init__(self, lines: AnyLines, stops: dict[int, int]) -> None:
         self.lines = lines
         self._stops = stops
 

@@ -92,7 +92,7 @@ cdef class Scan:
         self.nodes = <Node*>allocate(most * sizeof(Node))
         self.table.names = <Name*>allocate(most * sizeof(Name))
         self.table.slots = <uint32_t*>allocate(4 * most * sizeof(uint32_t))
-        odd = self.read_lines(3 if is_utf8 else 1)
+        odd = self.read_lines(is_utf8)
         self.odd_ids = read_odd(odd, self.line_bounds) if odd else {}
         self.number_groups(key_of)
 
@@ -102,7 +102,7 @@ cdef class Scan:
         PyMem_Free(self.table.names)
         PyMem_Free(self.table.slots)
 
-    cdef list read_lines(self, int plain):
+    cdef list read_lines(self, bint is_utf8):
         cdef Bytes first = self.data, stop = first + len(self.data), line = first, end
         cdef Minute minute
         cdef Span* span
@@ -113,9 +113,9 @@ cdef class Scan:
         while line < stop:
             span = &self.spans[self.count]
             if line[0]:
-                end = read_span(line, stop, plain, &minute, span)
+                end = read_span(line, stop, is_utf8, &minute, span)
             else:
-                end = read_extracted(line, stop, plain, &minute, span)
+                end = read_extracted(line, stop, is_utf8, &minute, span)
             if not end:
                 odd.append(index)
                 span.line, end = NULL, line
@@ -226,7 +226,7 @@ cdef class Scan:
             is_odd = keeps = False
             for i in range(first, first + count):
                 is_odd |= self.nodes[i].span.line == NULL
-                keeps |= self.nodes[i].span.line != NULL and self.nodes[i].span.flags & KEEPS
+                keeps |= self.nodes[i].span.line != NULL and self.nodes[i].span.flags & KEEPS != 0
             root = NULL if is_odd else link(self.nodes + first, count, &self.table)
             out = PyByteArray_AS_STRING(output) + used
             end = render(root, count, out, &entry[3]) if root else NULL

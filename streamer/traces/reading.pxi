@@ -1,10 +1,6 @@
 # Reading a line. Each function returns where it stopped, or NULL if the text is not ordinary.
 # They stop at the first byte out of place, so at the latest at the NUL that ends a bytes object.
 
-# For each byte: 1 if JSON takes it as it is 2 if it is a part of a wider letter. A space is not PLAIN.
-cdef unsigned char[256] IN_TEXT = [2 if b > 127 else int(b >= 32 and b not in b'"\\') for b in range(256)]
-cdef unsigned char[256] PLAIN = [2 if b > 127 else int(b > 32 and b not in b'"\\') for b in range(256)]
-
 
 cdef inline Bytes skip_blanks(Bytes p) noexcept:
     while p[0] in b" \t":
@@ -12,8 +8,16 @@ cdef inline Bytes skip_blanks(Bytes p) noexcept:
     return p
 
 
-cdef inline Bytes skip_word(Bytes p, int plain) noexcept:
-    while PLAIN[p[0]] & plain:
+cdef inline Bytes skip_plain(Bytes p, Bytes stop, bint is_utf8, unsigned char least) noexcept:
+    """To a byte under `least`, a quote or a backslash. Unless `is_utf8`, it stops at a wider letter too."""
+    cdef uint64_t word, found
+    while stop - p >= 8:
+        word = word_at(p)
+        found = below(word, least) | equal_to(word, 34) | equal_to(word, 92) | word & (not is_utf8) * 128 * EACH_BYTE
+        if found:
+            return p + first_in(found)
+        p += 8
+    while least <= p[0] < (256 if is_utf8 else 128) and p[0] not in b'"\\':
         p += 1
     return p
 
@@ -26,19 +30,19 @@ cdef inline Bytes take_field(Span* span, Field* field, Bytes p, Bytes end) noexc
     return skip_blanks(end + 1)
 
 
-cdef Bytes read_span(Bytes p, Bytes stop, int plain, Minute* minute, Span* span) noexcept:
+cdef Bytes read_span(Bytes p, Bytes stop, bint is_utf8, Minute* minute, Span* span) noexcept:
     span.line, span.details, span.flags = p, Field(0, 0), 0
     p = skip_blanks(p)
     p = take_field(span, &span.start, p, read_time(p, stop, minute, &span.began))
     if p:
         p = take_field(span, &span.end, p, read_time(p, stop, minute, &span.ended))
     if p:
-        p = take_field(span, &span.trace, p, skip_word(p, plain))
+        p = take_field(span, &span.trace, p, skip_plain(p, stop, is_utf8, 33))
     if p:
-        p = take_field(span, &span.service, p, skip_word(p, plain))
+        p = take_field(span, &span.service, p, skip_plain(p, stop, is_utf8, 33))
     if not p:
         return NULL
-    cdef Bytes end = skip_word(p, plain), arrow = p + 1
+    cdef Bytes end = skip_plain(p, stop, is_utf8, 33), arrow = p + 1
     while end - arrow > 2 and (arrow[0] != b"-" or arrow[1] != b">"):
         arrow += 1
     if end - arrow <= 2:
@@ -49,12 +53,6 @@ cdef Bytes read_span(Bytes p, Bytes stop, int plain, Minute* minute, Span* span)
     return p if p[0] in b"\r\n" and p - span.line <= LONGEST_ORDINARY_LINE else NULL
 
 
-cdef inline Bytes skip_text(Bytes p, int plain) noexcept:
-    while IN_TEXT[p[0]] & plain:
-        p += 1
-    return p
-
-
 cdef inline Bytes take_string(Span* span, Field* field, Bytes p, Bytes end) noexcept:
     """Notes a JSON string that another must follow."""
     if end == NULL or end == p or end[0] != b'"' or end[1] != b"," or end[2] != b'"':
@@ -63,7 +61,7 @@ cdef inline Bytes take_string(Span* span, Field* field, Bytes p, Bytes end) noex
     return end + 3
 
 
-cdef Bytes read_extracted(Bytes p, Bytes stop, int plain, Minute* minute, Span* span) noexcept:
+cdef Bytes read_extracted(Bytes p, Bytes stop, bint is_utf8, Minute* minute, Span* span) noexcept:
     """For a record that `spans.make_records` wrote."""
     span.line, span.flags = p, 0
     if p[1] != b"[":
@@ -78,14 +76,14 @@ cdef Bytes read_extracted(Bytes p, Bytes stop, int plain, Minute* minute, Span* 
     if p:
         p = take_string(span, &span.end, p, read_time(p, stop, minute, &span.ended))
     if p:
-        p = take_string(span, &span.trace, p, skip_text(p, plain))
+        p = take_string(span, &span.trace, p, skip_plain(p, stop, is_utf8, 32))
     if p:
-        p = take_string(span, &span.service, p, skip_text(p, plain))
+        p = take_string(span, &span.service, p, skip_plain(p, stop, is_utf8, 32))
     if p:
-        p = take_string(span, &span.caller, p, skip_text(p, plain))
+        p = take_string(span, &span.caller, p, skip_plain(p, stop, is_utf8, 32))
     if not p:
         return NULL
-    cdef Bytes end = skip_text(p, plain)
+    cdef Bytes end = skip_plain(p, stop, is_utf8, 32)
     cdef Bytes line_end = <Bytes>memchr(end, 10, stop - end)
     cdef Bytes tab = <Bytes>memchr(end, 9, line_end - end) if line_end else NULL
     if end[0] != b'"' or not tab or tab - end < 2 or tab - span.line > LONGEST_ORDINARY_LINE:

@@ -12,6 +12,7 @@ from streamer.engine.accounting import Accounting
 from streamer.engine.lines import cut_lines
 from streamer.engine.ordered import Consumer, read_head, run_ordered
 from streamer.engine.protocols import RecordParser, Source
+from streamer.engine.ranges import AnyLines
 from streamer.engine.records import Lines
 from streamer.errors import StreamerError
 from streamer.job import CsvJob
@@ -78,8 +79,8 @@ class _HandingBack:
     relay: Relay
     source: int
 
-    async def take(self, lines: Lines, result: Rows | None) -> None:
-        self.relay.note(ParsedRows(self.source, lines, result), 2 * len(lines.data))
+    async def take(self, lines: AnyLines, result: Rows | None) -> None:
+        self.relay.note(ParsedRows(self.source, Lines(lines.data, lines.places), result), 2 * len(lines.data))
 
     async def end(self) -> None:
         self.relay.note(Ended(self.source))
@@ -100,7 +101,7 @@ class _Claiming:
     relay: Relay
     outbox: ClaimsOutbox
 
-    async def take(self, lines: Lines, result: Rows | None) -> None:
+    async def take(self, lines: AnyLines, result: Rows | None) -> None:
         self.relay.keep_in_touch()
         if result:
             self.outbox.add(result.claims[0])

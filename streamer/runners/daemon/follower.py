@@ -8,9 +8,8 @@ from collections.abc import Sequence
 import msgspec
 from anyio import to_thread
 
-from streamer.engine.lines import terminated
 from streamer.engine.pool import Pool
-from streamer.engine.records import Lines, Reject
+from streamer.engine.records import Lines, Reject, terminated
 from streamer.job import Job
 from streamer.outputs.own_files import OwnFiles
 from streamer.runners.daemon.committer import Committer

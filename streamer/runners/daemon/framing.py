@@ -5,8 +5,8 @@ from contextlib import suppress
 
 import msgspec
 
-from streamer.engine.lines import last_line_end, terminated
-from streamer.engine.records import Extract
+from streamer.engine.lines import last_line_end
+from streamer.engine.records import Extract, terminated
 from streamer.job import TracesJob
 from streamer.logs.detection import Detection, FormatDetector, LogReaders
 from streamer.runners.daemon.state import State

@@ -21,7 +21,6 @@ from streamer.engine.fragments import (
     sight_ids,
 )
 from streamer.engine.hash_partition import reject_too_many
-from streamer.engine.lines import terminated
 from streamer.engine.pool import PoolCall
 from streamer.engine.records import (
     MAX_GROUP_BYTES,
@@ -31,6 +30,7 @@ from streamer.engine.records import (
     Reject,
     original,
     reject_text,
+    terminated,
 )
 from streamer.job import TracesJob
 from streamer.outputs.paths import is_stream
@@ -92,7 +92,7 @@ class TraceFollower(Follower):
         chunks = await to_thread.run_sync(self._read, due, now) if due and not self._must_pause(now) else []
         live_time = self._pacer.live_time() if chunks else 0
         find = partial(find_fragments, self._format)
-        async for chunk, (found, _, rejects, _) in self.pool.map(self._parsings(chunks, find)):
+        async for chunk, (found, _, rejects) in self.pool.map(self._parsings(chunks, find)):
             self.reject(rejects, found.good)
             fragments = self._timed(chunk.followed, found, live_time)
             self._reject_late(self._groups.add(fragments, now), chunk.followed, now)

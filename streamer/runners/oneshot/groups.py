@@ -11,6 +11,7 @@ from typing import Any
 
 from streamer.engine.accounting import Accounting
 from streamer.engine.pipeline import run_grouped
+from streamer.engine.ranges import AnyLines
 from streamer.engine.records import Lines, Reject
 from streamer.engine.scratch import Scratch
 from streamer.errors import UsageError
@@ -52,8 +53,8 @@ class _Originals:
         self._extents: list[tuple[int, int]] = []
         self._counts = [0]  # of the rows before each batch
 
-    async def add(self, lines: Lines, stops: dict[int, int], starts: Sequence[int]) -> None:
-        data = pickle.dumps((lines, stops, starts))
+    async def add(self, lines: AnyLines, stops: dict[int, int], starts: Sequence[int]) -> None:
+        data = pickle.dumps((Lines(lines.data, lines.places), stops, starts))
         self._extents.append((await self._copies.append([data]), len(data)))
         self._counts.append(self._counts[-1] + len(starts))
 

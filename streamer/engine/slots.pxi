@@ -1,0 +1,28 @@
+# Memory for hash tables.
+
+from libc.stdlib cimport free
+from libc.string cimport memset
+from posix.stdlib cimport posix_memalign
+
+cdef extern from *:
+    """
+    #include <sys/mman.h>
+    #ifdef MADV_HUGEPAGE
+    #define ask_for_huge_pages(start, size) madvise(start, size, MADV_HUGEPAGE)
+    #else
+    #define ask_for_huge_pages(start, size)
+    #endif
+    """
+    void ask_for_huge_pages(void* start, size_t size)
+    void prefetch "__builtin_prefetch"(const void*)
+
+
+cdef void* zeroed(size_t size) except NULL:
+    """It is to be given to `free`. With small pages, faults and misses take most of a large table's time."""
+    cdef size_t huge = 2 << 20
+    cdef void* memory
+    if posix_memalign(&memory, huge if size >= huge else 16, size):
+        raise MemoryError
+    if size >= huge:
+        ask_for_huge_pages(memory, size)
+    return memset(memory, 0, size)
