@@ -7,6 +7,7 @@ names = [
     "streamer.traces._kernel",
     "streamer.tables._kernel",
     "streamer.tables._claims",
+    "streamer.tables._grouping",
     "streamer.engine._index",
     "streamer.engine._lines",
     "streamer.logs._kernel",

@@ -5,7 +5,13 @@ import sys
 from tests.engine.test_kernel import compare_functions, compare_inserts
 from tests.logs.test_kernel import compare_logs
 from tests.results.test_kernel import compare_tallies
-from tests.tables.test_kernel import compare_claims, compare_moments, compare_parsers, compare_profiles
+from tests.tables.test_kernel import (
+    compare_arrow,
+    compare_claims,
+    compare_moments,
+    compare_parsers,
+    compare_profiles,
+)
 from tests.traces.test_kernel import compare_formats, compare_indexes
 
 for seed in range(int(sys.argv[1]), int(sys.argv[2])):
@@ -19,6 +25,7 @@ for seed in range(int(sys.argv[1]), int(sys.argv[2])):
         compare_moments,
         compare_profiles,
         compare_claims,
+        compare_arrow,
         compare_tallies,
     ):
         try:

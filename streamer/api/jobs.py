@@ -3,13 +3,13 @@
 import asyncio
 import sys
 from collections.abc import AsyncGenerator, Awaitable, Callable, Generator
-from contextlib import aclosing
+from contextlib import aclosing, closing
 from typing import TypeVar
 
 import anyio
 from msgspec.structs import replace
 
-from streamer.api.records import RowBatch, row_batch
+from streamer.api.records import RowBatch, small_batches
 from streamer.engine.progress import Progress
 from streamer.engine.stats import Stats
 from streamer.errors import UsageError
@@ -61,18 +61,25 @@ def iter_traces(job: TracesJob) -> Generator[Trace]:
 def aiter_rows(job: CsvJob) -> AsyncGenerator[RowBatch]:
     """The job's rows, in place of its output. They come as they are read, so a failure may follow them."""
 
-    async def produce(send: Send[RowBatch]) -> None:
-        await _hand_over(
-            without_output(_required(job, CsvJob)), lambda table, data: send(row_batch(table, data))
-        )
+    async def batches() -> AsyncGenerator[RowBatch]:
+        async with aclosing(_row_lines(job)) as blocks:
+            async for table, data in blocks:
+                for batch in small_batches(table, data):
+                    yield batch
 
-    return _iterate(produce)
+    return batches()
 
 
 def iter_rows(job: CsvJob) -> Generator[RowBatch]:
     """The blocking twin of `aiter_rows`."""
+
+    def batches() -> Generator[RowBatch]:
+        with closing(_blocking(_row_lines(job))) as blocks:
+            for table, data in blocks:
+                yield from small_batches(table, data)
+
     require_no_loop("aiter_rows")
-    return _blocking(aiter_rows(job))
+    return batches()
 
 
 def require_no_loop(twin: str) -> None:
@@ -109,6 +116,12 @@ async def _hand_over(job: TracesJob | CsvJob, take: Callable[[str, bytes], Await
 def _tree_lines(job: TracesJob) -> AsyncGenerator[list[bytes]]:
     job = _required(job, TracesJob)
     return _iterate(lambda send: _hand_over(without_output(job), lambda _, data: send(data.splitlines())))
+
+
+def _row_lines(job: CsvJob) -> AsyncGenerator[tuple[str, bytes]]:
+    return _iterate(
+        lambda send: _hand_over(without_output(_required(job, CsvJob)), lambda *block: send(block))
+    )
 
 
 async def _iterate(produce: Callable[[Send[T]], Awaitable[object]]) -> AsyncGenerator[T]:

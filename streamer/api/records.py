@@ -2,12 +2,15 @@
 
 from __future__ import annotations
 
+from collections.abc import Iterator
 from decimal import Decimal
 from typing import Any
 
 import msgspec
 
 from streamer.engine.worker import call
+
+_SMALL_BYTES = 64 << 10
 
 
 class RowBatch(msgspec.Struct):
@@ -20,5 +23,14 @@ class RowBatch(msgspec.Struct):
 _decode_rows = msgspec.json.Decoder(dict[str, Any], float_hook=Decimal).decode_lines
 
 
-def row_batch(table: str, data: bytes) -> RowBatch:
+def row_batch(table: str, data: bytes | memoryview) -> RowBatch:
     return RowBatch(table, call(_decode_rows, (data,)))
+
+
+def small_batches(table: str, data: bytes) -> Iterator[RowBatch]:
+    """Each is made when it is asked for, and so is still in the processor's cache when it is used."""
+    start = 0
+    while start < len(data):
+        stop = data.find(b"\n", start + _SMALL_BYTES) + 1 or len(data)
+        yield row_batch(table, memoryview(data)[start:stop])
+        start = stop

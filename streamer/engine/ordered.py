@@ -9,18 +9,21 @@ before turns out to have left a record unfinished, the two are joined and parsed
 
 from collections.abc import AsyncIterator, Awaitable, Callable, Sequence
 from functools import partial
+from itertools import islice
 from typing import Generic, NamedTuple, Protocol
 
 from anyio import to_thread
 
 from streamer.engine.context import Context
 from streamer.engine.head import Head, rows_of_head, undecodable
-from streamer.engine.lines import Chunk, Cut
+from streamer.engine.lines import LINE_END, Chunk, Cut
 from streamer.engine.pool import PoolCall
 from streamer.engine.protocols import RecordParser, Source
 from streamer.engine.ranges import AnyLines, FileRange
 from streamer.engine.reader import SourceCut, reading
 from streamer.engine.records import Lines, Parsed, T, footer_rejects, terminated
+
+_MOST_BATCHED = 64
 
 
 class Consumer(Protocol[T]):
@@ -58,10 +61,16 @@ async def run_ordered(
     settings, pool, accounting, _ = context
     numbers = accounting.chunk_numbers
 
-    def parsing(piece: _Parsing[T]) -> PoolCall[Parsed[T]]:
-        return PoolCall(
-            piece.consumer.parser.parse, piece.chunk.lines, piece.is_last, size=len(piece.chunk.data)
-        )
+    def parsing(*batch: _Parsing[T]) -> PoolCall[list[Parsed[T]]]:
+        parser, lasts = batch[0].consumer.parser, [piece.is_last for piece in batch]
+        size = sum([len(piece.chunk.data) for piece in batch])
+        return PoolCall(_parse_each, parser, lasts, *[piece.chunk.lines for piece in batch], size=size)
+
+    async def parsings(inputs: AsyncIterator[SourceCut]) -> AsyncIterator[tuple[_Parsing[T], Parsed[T]]]:
+        batches = _batched(pieces(inputs), settings.chunk_size // 4)
+        async for batch, results in pool.map((own, parsing(*own)) async for own in batches):
+            for pair in zip(batch, results, strict=True):
+                yield pair
 
     async def pieces(inputs: AsyncIterator[SourceCut]) -> AsyncIterator[_Parsing[T]]:
         for source in sources:
@@ -79,12 +88,10 @@ async def run_ordered(
                         continue
                     yield _Parsing(consumer, Chunk(next(numbers), source, first_line or None, taken), False)
                 elif cut is None or cut.too_long:
-                    lines = held.splitlines(keepends=True)
-                    rows = len(lines) - (
-                        0 if cut else consumer.parser.footer_lines(terminated(held), first_rows)
-                    )
-                    chunk = Chunk(next(numbers), source, first_line or None, b"".join(lines[:rows]))
-                    yield _Parsing(consumer, chunk, True, cut, b"".join(lines[rows:]))
+                    count = 0 if cut else consumer.parser.footer_lines(terminated(held), first_rows)
+                    footer = b"".join(held.splitlines(keepends=True)[-count:]) if count else b""
+                    chunk = Chunk(next(numbers), source, first_line or None, held[: len(held) - len(footer)])
+                    yield _Parsing(consumer, chunk, True, cut, footer)
                     held = b""
                 else:
                     held += cut.data
@@ -99,7 +106,7 @@ async def run_ordered(
 
     async def parse_again(piece: _Parsing[T], data: bytes) -> tuple[_Parsing[T], Parsed[T]]:
         piece = piece._replace(chunk=Chunk(next(numbers), piece.chunk.source, None, data))
-        return piece, await (await pool.submit(parsing(piece))).result()
+        return piece, (await (await pool.submit(parsing(piece))).result())[0]
 
     async def deliver(piece: _Parsing[T], parsed: Parsed[T]) -> bytes:
         """Returns the start of a record that is not finished."""
@@ -120,7 +127,7 @@ async def run_ordered(
 
     async with reading(context, sources) as inputs:
         unfinished = b""
-        async for piece, parsed in pool.map((piece, parsing(piece)) async for piece in pieces(inputs)):
+        async for piece, parsed in parsings(inputs):
             if unfinished:
                 piece, parsed = await parse_again(piece, unfinished + await _read(piece.chunk.data))
             unfinished = await deliver(piece, parsed)
@@ -135,6 +142,27 @@ async def run_ordered(
                         chunk, 0, 0, footer_rejects(Lines(piece.footer, chunk.lines.places))
                     )
                 await piece.consumer.end()
+
+
+def _parse_each(parser: RecordParser[T], lasts: list[bool], *chunks: Lines) -> list[Parsed[T]]:
+    return list(map(parser.parse, chunks, lasts))
+
+
+async def _batched(pieces: AsyncIterator[_Parsing[T]], size: int) -> AsyncIterator[list[_Parsing[T]]]:
+    """Small sources that share a parser go together, since one alone is not worth a call to a worker."""
+    batch: list[_Parsing[T]] = []
+    room = size
+    async for piece in pieces:
+        is_small = piece.is_last and len(piece.chunk.data) < size  # and so no range
+        if batch and not (is_small and piece.consumer.parser is batch[0].consumer.parser):
+            yield batch
+            batch, room = [], size
+        batch.append(piece)
+        if (room := room - len(piece.chunk.data)) <= 0 or len(batch) == _MOST_BATCHED or not is_small:
+            yield batch
+            batch, room = [], size
+    if batch:
+        yield batch
 
 
 async def _read(data: bytes | FileRange, start: int = 0) -> bytes:
@@ -162,9 +190,9 @@ async def _after_header(
     while True:
         cut = head.cuts.pop(0) if head.cuts else await anext(rest, None)
         if lines and isinstance(cut, Cut) and not cut.too_long:
-            skipped = cut.data.splitlines(keepends=True)[:lines]
-            lines -= len(skipped)
-            cut = cut._replace(data=cut.data[sum(map(len, skipped)) :])
+            ends = [end.end() for end in islice(LINE_END.finditer(cut.data), lines)]
+            lines -= len(ends)
+            cut = cut._replace(data=b"" if lines else cut.data[ends[-1] :])
         yield cut
         if cut is None:
             return

@@ -5,6 +5,7 @@ and `anyio.to_process` move data through pipes, which copies it several times.
 """
 
 import logging
+import time
 from collections import deque
 from collections.abc import AsyncIterable, AsyncIterator, Callable
 from contextlib import ExitStack, asynccontextmanager
@@ -22,6 +23,7 @@ Tag = TypeVar("Tag")
 log = logging.getLogger(__name__)
 
 _MOST_DEATHS = 3  # on one call
+_TURN_SECONDS = 0.002  # for calls in this process, before other tasks get theirs
 
 
 class PoolCall(Generic[T]):
@@ -38,7 +40,8 @@ class PoolCall(Generic[T]):
         self._done.set()
 
     async def result(self) -> T:
-        await self._done.wait()
+        if not self._done.is_set():
+            await self._done.wait()
         if self._error:
             raise self._error
         return self._result
@@ -58,13 +61,16 @@ class Pool:
         self.started = 0
         self.window = 2 * size + 1  # calls in flight that keep every worker busy
         self._tasks = tasks
+        self._yields_at = 0.0
         self._inline_bytes, self._tiny_bytes = inline_bytes, inline_bytes // 64
         self._send, self._receive = anyio.create_memory_object_stream[PoolCall[Any]](self.window)
 
     async def submit(self, call: PoolCall[T]) -> PoolCall[T]:
         self._inline_bytes -= call.size
         if not self.size or self._inline_bytes > 0 or call.size < self._tiny_bytes:
-            await anyio.lowlevel.checkpoint()
+            if time.monotonic() > self._yields_at:
+                await anyio.lowlevel.checkpoint()
+                self._yields_at = time.monotonic() + _TURN_SECONDS
             call.settle(worker.call(*call.work))
             return call
         if self.started < self.size and not self._send.statistics().tasks_waiting_receive:

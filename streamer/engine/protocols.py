@@ -1,7 +1,7 @@
 """All that the engine knows of sources, formats and sinks."""
 
 from collections.abc import AsyncGenerator, Callable, Sequence
-from typing import Protocol, runtime_checkable
+from typing import Protocol, TypeGuard, runtime_checkable
 
 from streamer.engine.ranges import FileRange
 from streamer.engine.records import Bytes, Extract, Grouped, Keyed, Lines, Parsed, T, Timed
@@ -9,7 +9,7 @@ from streamer.engine.scratch import Scratch
 
 
 class Source(Protocol):
-    """One input, as a stream of bytes."""
+    """One input, as a stream of bytes. One that has a true `is_small` is not read ahead."""
 
     @property
     def name(self) -> str:
@@ -27,11 +27,14 @@ class Source(Protocol):
         """The content, in blocks of about `size` bytes that do not depend on timing."""
 
 
-@runtime_checkable
-class Rereadable(Protocol):
+class Rereadable(Source, Protocol):
     """A source whose content need not be copied to be read a second time."""
 
     async def read_range(self, start: int, stop: int) -> bytes: ...
+
+
+def is_rereadable(source: object) -> TypeGuard[Rereadable]:
+    return hasattr(source, "read_range")
 
 
 @runtime_checkable

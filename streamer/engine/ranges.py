@@ -3,9 +3,11 @@
 import os
 import weakref
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Self
+
+from msgspec import Struct
+from msgspec.structs import replace
 
 from streamer.engine.records import Lines, terminated
 from streamer.errors import StreamerError, explained
@@ -13,8 +15,7 @@ from streamer.errors import StreamerError, explained
 _CHECKED_BYTES = 64
 
 
-@dataclass(frozen=True)
-class OpenFile:
+class OpenFile(Struct, frozen=True, weakref=True):
     name: str
     fd: int
     stamp: tuple[int, int] | None  # its size and time of change, unless it may grow
@@ -49,8 +50,7 @@ def rewritten(name: str) -> StreamerError:
     return StreamerError(f"{name} was rewritten while it was read; run the job again")
 
 
-@dataclass(frozen=True)
-class FileRange:
+class FileRange(Struct, frozen=True):
     file: OpenFile
     start: int
     stop: int

@@ -1,6 +1,6 @@
 """The first stage of every job: sources, in order, cut into whole lines."""
 
-from collections.abc import AsyncIterable, AsyncIterator, Callable, Iterator, Sequence
+from collections.abc import AsyncGenerator, AsyncIterable, AsyncIterator, Callable, Iterator, Sequence
 from contextlib import aclosing, asynccontextmanager
 
 import anyio
@@ -29,22 +29,27 @@ async def reading(
     progress.begin("reading", sum(sizes) if len(sizes) == len(sources) else None)
     streams = {}
 
-    async def read(source: Source, send: ObjectSendStream[Cut | FileRange | None]) -> None:
+    async def cuts_of(source: Source) -> AsyncGenerator[Cut | FileRange]:
         counted, size = 0, context.settings.chunk_size
         if (source.size or 0) > size and isinstance(source, Divisible):
             async for own in cut_file(source.whole(), size, limit):
-                await send.send(own)
+                yield own
                 position = own.stop if isinstance(own, FileRange) else own.offset + len(own.data)
                 progress.done, counted = progress.done + position - counted, position
         else:
             async with aclosing(source.blocks(size)) as blocks:
                 async for cut in cut_lines(blocks, limit):
-                    await send.send(cut)
+                    yield cut
                     progress.done, counted = progress.done + source.position - counted, source.position
+
+    async def read(source: Source, send: ObjectSendStream[Cut | FileRange | None]) -> None:
+        async with aclosing(cuts_of(source)) as cuts:
+            async for cut in cuts:
+                await send.send(cut)
         await send.send(None)
 
     def start(index: int) -> None:
-        if index < len(sources):
+        if index < len(sources) and not getattr(sources[index], "is_small", False):
             streams[index] = anyio.create_memory_object_stream[Cut | FileRange | None](2)
             tasks.start_soon(read, sources[index], streams[index][0])
 
@@ -54,9 +59,13 @@ async def reading(
 
     async def in_order() -> AsyncIterator[SourceCut]:
         for index, source in enumerate(sources):
-            while cut := await streams[index][1].receive():
-                yield source, cut
-            close(index)
+            if index in streams:
+                while cut := await streams[index][1].receive():
+                    yield source, cut
+                close(index)
+            else:  # It is read sooner than a task is started.
+                for cut in [own async for own in cuts_of(source)]:
+                    yield source, cut
             start(index + _SOURCES_AT_ONCE)
             yield source, None
 

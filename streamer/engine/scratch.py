@@ -51,6 +51,17 @@ class Scratch:
             await self.flush()
         return offset
 
+    def append_now(self, data: Bytes) -> int:
+        """It blocks, like `read_now`. Neither is for a file that `append` is used on."""
+        with self._explained():
+            offset, self.size = self.size, self._write([data], self.size)
+        self._stored = self.size
+        return offset
+
+    def read_now(self, offset: int, size: int) -> bytes:
+        with explained(f"read {self._name}"):
+            return os.pread(self._file.fileno(), size, offset)
+
     async def flush(self) -> None:
         async with self._flushing:
             if pieces := self._pending[:]:

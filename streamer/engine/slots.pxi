@@ -4,6 +4,8 @@ from libc.stdlib cimport free
 from libc.string cimport memset
 from posix.stdlib cimport posix_memalign
 
+include "words.pxi"
+
 cdef extern from *:
     """
     #include <sys/mman.h>
@@ -14,7 +16,6 @@ cdef extern from *:
     #endif
     """
     void ask_for_huge_pages(void* start, size_t size)
-    void prefetch "__builtin_prefetch"(const void*)
 
 
 cdef void* zeroed(size_t size) except NULL:

@@ -6,7 +6,7 @@ from typing import NamedTuple
 from xxhash import xxh3_64_intdigest
 
 from streamer.engine.lines import Chunk
-from streamer.engine.protocols import Rereadable
+from streamer.engine.protocols import Rereadable, is_rereadable
 from streamer.engine.ranges import rewritten
 from streamer.engine.scratch import Scratch
 
@@ -31,7 +31,7 @@ class Spool:
         """Passes on the chunks, which come with their offsets and are numbered from 0."""
         async for chunk, offset in chunks:
             if self._is_recording:
-                origin = chunk.source if isinstance(chunk.source, Rereadable) else None
+                origin = chunk.source if is_rereadable(chunk.source) else None
                 if not origin:
                     assert isinstance(chunk.data, bytes)
                     offset = await self._copies.append([chunk.data])

@@ -14,6 +14,7 @@ cdef extern from *:
     """
     const uint64_t EACH_BYTE
     uint64_t first_byte_lowest(uint64_t word) nogil
+    void prefetch "__builtin_prefetch"(const void* address) nogil
     int trailing_zeros "__builtin_ctzll"(uint64_t word) nogil
 
 

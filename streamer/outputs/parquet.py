@@ -5,17 +5,17 @@ from collections.abc import Iterator, Sequence
 
 import msgspec
 import pyarrow as pa
-import pyarrow.compute as pc
 
 from streamer.engine.records import Bytes
 from streamer.outputs.file_type import FileType
 from streamer.tables.columns import INT64, Column, needs_over_64_bits
-from streamer.tables.encoders import Columns, JsonArrays, split_rows
+from streamer.tables.encoders import Columns, JsonArrays
 from streamer.tables.table import Table
 from streamer.tables.values import DEFAULT_SCALE, EMPTY, FIXED_DIGITS, Field
 
 _GROUP_ROWS, _GROUP_BYTES = 128 << 10, 32 << 20
 _SAMPLE_ROWS = 10_000
+_KINDS = {pa.bool_(): "flag", pa.date32(): "date", pa.int64(): "integer", pa.timestamp("us"): "datetime"}
 
 
 def _column(field: Field) -> tuple[Column, pa.DataType]:
@@ -63,20 +63,26 @@ class ArrowEncoder(msgspec.Struct, frozen=True):
         mask = pa.Array.from_buffers(pa.uint8(), len(is_kept), [None, pa.py_buffer(bytes(is_kept))])
         return _stream(next(_tables(data)).filter(mask.cast(pa.bool_())))
 
-    def identities(self, columns: Columns, data: bytes) -> list[bytes]:
-        return split_rows(columns.lines(JsonArrays((False,) * len(self.schema))))
+    def identities(self, columns: Columns, data: bytes) -> bytes:
+        return columns.lines(JsonArrays((False,) * len(self.schema)))
 
 
 def _typed(columns: Columns, at: int, type: pa.DataType) -> pa.Array:
     """Every value has been found to fit, and a cast that would change one raises all the same."""
+    present = pa.py_buffer(columns.present(at))
+    kind, scale = ("number", type.scale) if pa.types.is_decimal(type) else (_KINDS.get(type), 0)
+    if kind and (values := columns.typed(at, kind, scale)):
+        return pa.Array.from_buffers(type, columns.rows, [present, pa.py_buffer(values)])
     offsets, data = columns.packed(at)
-    rows, buffers = len(offsets) - 1, [pa.py_buffer(offsets), pa.py_buffer(data)]
-    has_value = pc.binary_length(pa.Array.from_buffers(pa.string(), rows, [None, *buffers])).cast(pa.bool_())
-    texts = pa.Array.from_buffers(pa.string(), rows, [has_value.buffers()[1], *buffers])
-    if pa.types.is_string(type) and EMPTY.encode()[:1] in data and EMPTY.encode() in data:
-        return pc.if_else(pc.equal(texts, EMPTY), "", texts)
+    texts = pa.Array.from_buffers(pa.string(), columns.rows, [present, *map(pa.py_buffer, (offsets, data))])
+    if pa.types.is_string(type) and not (EMPTY.encode()[:1] in data and EMPTY.encode() in data):
+        return texts
+    from pyarrow import compute  # It is slow to import.
+
+    if pa.types.is_string(type):
+        return compute.if_else(compute.equal(texts, EMPTY), "", texts)
     if pa.types.is_time(type):  # Arrow reads a time only as a part of a timestamp.
-        texts = pc.utf8_replace_slice(texts, 0, 0, "1970-01-01 ").cast(pa.timestamp("us"))
+        texts = compute.utf8_replace_slice(texts, 0, 0, "1970-01-01 ").cast(pa.timestamp("us"))
     return texts.cast(type)
 
 
@@ -115,10 +121,13 @@ class _Output(io.RawIOBase):
         return b"".join(blocks)
 
 
-def _repeating(group: pa.Table) -> list[str]:
-    """The columns for which a dictionary is worth trying."""
-    sample = group.slice(0, _SAMPLE_ROWS)
-    return [name for name in sample.column_names if 3 * len(sample[name].unique()) <= 2 * len(sample)]
+def _repeats(column: pa.ChunkedArray) -> bool:
+    """Whether a dictionary is worth trying."""
+    if not len(column) or pa.types.is_boolean(column.type):
+        return False
+    sample = pa.concat_arrays(column.slice(0, _SAMPLE_ROWS).chunks)
+    raw = sample.view(pa.binary() if pa.types.is_string(sample.type) else pa.binary(sample.type.byte_width))
+    return bool(3 * len(set(raw.to_pylist())) <= 2 * (len(raw) - raw.null_count))
 
 
 class _Packer:
@@ -148,7 +157,9 @@ class _Packer:
 
         group = pa.concat_tables(self._pending) if self._pending else pa.schema([]).empty_table()
         self._writer = self._writer or parquet.ParquetWriter(
-            self._output, group.schema, use_dictionary=_repeating(group)
+            self._output,
+            group.schema,
+            use_dictionary=[name for name in group.column_names if _repeats(group[name])],
         )
         if len(group):
             self._writer.write_table(group, len(group))

@@ -14,7 +14,8 @@ from streamer.errors import StreamerError, UsageError, explained
 from streamer.job import CsvJob
 from streamer.names import display_name, is_url
 from streamer.outputs.destination import Tables, Writer
-from streamer.runners.headers import about, parser_for, read_layout
+from streamer.runners.foresight import Foresight
+from streamer.runners.headers import about, parser_for, read_layout, told
 from streamer.sources.discovery import stem
 from streamer.tables.cells import RecordText
 from streamer.tables.checks import Rule
@@ -89,6 +90,8 @@ class Binder:
         self.ignored: dict[str, list[str]] = {}  # the columns left out of each source
         self.resources = load_resources(job)
         self.inferred: dict[str, Schema] = {}  # by table
+        self.foresight: Foresight | None = None
+        self._last: tuple[object, list[str], BoundTable, RecordParser[Rows]] | None = None
         self._found: dict[str, Resource | None] = {}
         self._warned: set[str] = set()
         self._job = job
@@ -130,13 +133,29 @@ class Binder:
     async def layout(self, source: str, file: str, table: str, head: str) -> Layout:
         """It has no names if the source is empty."""
         resource = self.resource(file)
-        return read_layout(
-            self._job, source, head, await self.expected(file, table), resource.options if resource else None
-        )
+        question = await self.expected(file, table), resource.options if resource else None
+        if self.foresight and (layout := await self.foresight.layout(source, head, question)):
+            return told(self._job, source, layout)
+        return read_layout(self._job, source, head, *question)
 
     async def bind(
         self, source: str, file: str, table: str, layout: Layout, head: str = ""
     ) -> tuple[BoundTable, RecordParser[Rows]]:
+        # Files of one table are mostly alike. A narrowed table has keys of its own for each.
+        likeness = table, layout, id(self.resource(file))
+        if self._last and self._last[0] == likeness and self._last[2] is self.bound.get(table):
+            _, ignored, bound, parser = self._last
+        else:
+            ignored, bound, parser = await self._bind(source, file, table, layout, head)
+            self._last = likeness, ignored, bound, parser
+        if ignored:
+            self.ignored[source] = ignored
+        return bound, parser
+
+    async def _bind(
+        self, source: str, file: str, table: str, layout: Layout, head: str
+    ) -> tuple[list[str], BoundTable, RecordParser[Rows]]:
+        """It also gives the columns that are left out."""
         ours = len(OWN_COLUMNS) * layout.dialect.is_mended
         names, is_given = (
             layout.names[ours:],
@@ -154,13 +173,15 @@ class Binder:
                 self.bound[table] = BoundTable(schema, opened, encoder, self._new_keys(opened))
             bound = await self._narrowed(self.bound[table], found)
         positions = [found[field.name] for field in bound.table.fields]
-        if ignored := left_out(names, positions):
-            self.ignored[source] = ignored
         rules = bound.table.rules([None if at is None else at + ours for at in positions])
         with about(source):
             rules = tuple(_as_spelled(rule, self._job, layout) for rule in rules)
         validator = Validator(rules, bound.table.keys, bound.encoder)
-        return bound, FastParser(parser_for(self._job, layout, validator.validate), validator)
+        return (
+            left_out(names, positions),
+            bound,
+            FastParser(parser_for(self._job, layout, validator.validate), validator),
+        )
 
     async def _narrowed(self, bound: BoundTable, found: dict[str, int | None]) -> BoundTable:
         present = [at for at, field in enumerate(bound.table.fields) if found[field.name] is not None]

@@ -49,8 +49,11 @@ def read_layout(
         )
         if renames and layout.names:
             layout = layout._replace(names=_renamed(layout.names, renames, has_one_table(job)))
-    if not tells:
-        return layout
+    return told(job, source, layout) if tells else layout
+
+
+def told(job: CsvJob, source: str, layout: Layout) -> Layout:
+    """Logs what is unusual in it."""
     dialect = layout.dialect
     if dialect.escape and not job.escape:
         log.info("%s: reading backslashes as escapes; --escape none would keep them", source)

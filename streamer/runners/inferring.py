@@ -9,7 +9,7 @@ from typing import Any
 from streamer.engine.accounting import Accounting
 from streamer.engine.context import Context
 from streamer.engine.ordered import run_ordered
-from streamer.engine.protocols import RecordParser, Rereadable, Source
+from streamer.engine.protocols import RecordParser, Source, is_rereadable
 from streamer.engine.ranges import AnyLines
 from streamer.engine.scratch import Scratch
 from streamer.job import CsvJob
@@ -99,8 +99,6 @@ async def infer_for_loading(run: Run) -> tuple[Proposals, list[Source]]:
     context, plan = run.context, run.plan
     assert isinstance(plan.job, CsvJob)
     copy = run.cleanup.enter_context(Scratch.temporary(plan.job.temp_dir))
-    sources = [
-        own if isinstance(own, Rereadable) or plan.job.cluster else _Copied(own, copy) for own in plan.sources
-    ]
+    sources = [own if is_rereadable(own) or plan.job.cluster else _Copied(own, copy) for own in plan.sources]
     quiet = context._replace(accounting=Accounting(Discard(), None, context.progress))
     return await propose_fields(quiet, plan.job, sources, plan.tables, tells=False), sources

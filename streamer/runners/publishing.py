@@ -13,7 +13,7 @@ from streamer.engine.accounting import Accounting
 from streamer.engine.context import Context
 from streamer.engine.pool import Pool, open_pool
 from streamer.engine.progress import Progress
-from streamer.engine.protocols import Rereadable
+from streamer.engine.protocols import is_rereadable
 from streamer.engine.stats import Stats
 from streamer.errors import RejectedError, ShrunkError, first_failure
 from streamer.job import CsvJob
@@ -74,9 +74,7 @@ async def _work_and_commit(
     stats_file = open_file(job.stats) if job.stats else Discard()
     cleanup.push_async_callback(stats_file.close)
     writer = await cleanup.enter_async_context(plan.destination.open(plan.tables))
-    sizes = [
-        source.size for source in plan.sources if isinstance(source, Rereadable) and source.size is not None
-    ]
+    sizes = [source.size for source in plan.sources if is_rereadable(source) and source.size is not None]
     writer.input_bytes = sum(sizes) if len(sizes) == len(plan.sources) else None
     if isinstance(job, CsvJob) and len(set(plan.tables)) > 1:
         await writer.check_tables()

@@ -1,7 +1,9 @@
 """Loading CSV sources in order, as a one-shot run and a cluster do."""
 
 from collections.abc import Awaitable, Callable, Sequence
+from contextlib import closing
 from dataclasses import dataclass
+from functools import partial
 from typing import Any
 
 from streamer.engine.accounting import Accounting
@@ -10,12 +12,14 @@ from streamer.engine.counters import Refusal, Unit
 from streamer.engine.ordered import Begin, Consumer, run_ordered
 from streamer.engine.protocols import RecordParser, Source
 from streamer.engine.ranges import AnyLines
+from streamer.engine.shelf import Shelf
 from streamer.errors import UsageError
 from streamer.job import CsvJob
 from streamer.names import display_name
 from streamer.outputs.destination import TableData, Writer
 from streamer.runners.binding import Binder, BoundTable
 from streamer.runners.csv_rejects import CsvRejects
+from streamer.runners.foresight import Foresight
 from streamer.runners.headers import parser_for
 from streamer.runners.publishing import Run
 from streamer.sources.filters import Transcoded
@@ -32,7 +36,8 @@ def binder_for(run: Run) -> Binder:
     """Raises if the schema fits none of the sources."""
     job, sources = run.plan.job, run.plan.sources
     assert isinstance(job, CsvJob)
-    binder = Binder(job, run.writer, new_keys, run.writer)
+    shelf = run.cleanup.enter_context(closing(Shelf(job.temp_dir)))
+    binder = Binder(job, run.writer, partial(new_keys, shelf=shelf), run.writer)
     if job.schema and sources and not any(binder.resource(source.name) for source in sources):
         names = listed([[*resource.paths, resource.name][0] for resource in binder.resources])
         raise UsageError(f"no input has the name of a resource in {display_name(job.schema)}: {names}")
@@ -66,6 +71,8 @@ async def load_rows(
         stats["inferred"] = {
             table: {own["name"]: own["type"] for own in fields} for table, fields in proposals.items()
         }
+    if read is run_ordered:
+        binder.foresight = Foresight(job, context.pool, sources)
     tables, rejects = dict(zip(sources, plan.tables, strict=True)), CsvRejects(job, len(sources) > 1)
     if job.has_csv_rejects:
         context.accounting.encode_rejects = rejects
@@ -87,8 +94,8 @@ async def load_rows(
     return stats | {"ignored_columns": binder.ignored or None}
 
 
-def new_keys(table: Table) -> KeySet:
-    return KeySet([new_claims() for _ in table.keys])
+def new_keys(table: Table, shelf: Shelf | None = None) -> KeySet:
+    return KeySet([new_claims(shelf) for _ in table.keys], shelf)
 
 
 @dataclass
@@ -135,7 +142,7 @@ class RowConsumer:
 
     async def end(self) -> None:
         if not self.keeps_keys:
-            self.bound.keys = new_keys(self.bound.table)
+            self.bound.keys = new_keys(self.bound.table, self.bound.keys.shelf)
         await self.writer.end(self.bound.table.name)
 
     async def _write(self, rows: Rows, text: RecordText, turn: Turn) -> None:

@@ -28,9 +28,10 @@ class FileSource:
         self._stamp = None if may_grow else stamp_of(status)
         self.name = display_name(path)
         self.size = status.st_size
+        self.is_small = self.size <= _SMALL_BYTES
         self.position = 0
         self._path = path
-        self._status = status
+        self._identity = status.st_dev, status.st_ino
 
     async def blocks(self, size: int) -> AsyncGenerator[bytes]:
         if 0 < self.size <= min(size, _SMALL_BYTES):
@@ -86,5 +87,5 @@ class FileSource:
             yield file
 
     def _require_same(self, fd: int) -> None:
-        if not os.path.samestat(os.fstat(fd), self._status):
+        if ((now := os.fstat(fd)).st_dev, now.st_ino) != self._identity:
             raise StreamerError(f"{self.name} was replaced while the job ran; run the job again")

@@ -11,11 +11,12 @@ from cpython.bytes cimport PyBytes_FromStringAndSize
 from cpython.mem cimport PyMem_Free, PyMem_Realloc
 from cpython.unicode cimport Py_UNICODE_ISSPACE, PyUnicode_AsUTF8AndSize, PyUnicode_DecodeUTF8
 from libc.stdint cimport uint64_t
-from libc.string cimport memcmp, memcpy, memset
+from libc.string cimport memcmp, memcpy, memmove, memset
 
 import array
 
 include "../engine/calendar.pxi"
+include "../engine/words.pxi"
 
 ctypedef unsigned char* Bytes
 
@@ -68,7 +69,7 @@ cdef inline Text trimmed(Text text) noexcept:
 
 
 cdef inline Bytes put(Bytes out, Text text) noexcept:
-    memcpy(out, text.start, text.size)
+    copy(out, text.start, text.size)
     return out + text.size
 
 
@@ -76,15 +77,44 @@ cdef inline uint64_t hash_of(Text text) noexcept:
     cdef uint64_t total = 0
     cdef Py_ssize_t at
     for at in range(text.size):
-        total = (total + text.start[at]) * <uint64_t>0x9E3779B97F4A7C15ULL
-    return total
+        total = total * 257 + text.start[at]
+    return total * <uint64_t>0x9E3779B97F4A7C15ULL
 
 
 cdef inline bint is_same(Text one, Text other) noexcept:
     return one.size == other.size and not memcmp(one.start, other.start, one.size)
 
 
+cdef inline Py_ssize_t plain_size(Text text) noexcept:
+    """So much of its start has nothing that any template escapes."""
+    cdef Py_ssize_t at = 0
+    cdef uint64_t word, found
+    while text.size >= 8 and at < text.size:
+        at = min(at, text.size - 8)
+        word = word_at(text.start + at)
+        found = escaped_in_json(word) | equal_to(word, 39)
+        if found:
+            return at + first_in(found)
+        at += 8
+    return at
+
+
+cdef inline Bytes next_of(Bytes p, Bytes stop, unsigned char mark) noexcept:
+    """Or of a line end, or else `stop`."""
+    cdef uint64_t word, found
+    while stop - p >= 8:
+        word = word_at(p)
+        found = equal_to(word, mark) | equal_to(word, 10) | equal_to(word, 13)
+        if found:
+            return p + first_in(found)
+        p += 8
+    while p < stop and p[0] != mark and p[0] not in b"\r\n":
+        p += 1
+    return p
+
+
 include "values.pxi"
+include "typed.pxi"
 
 
 cdef class Grid:
@@ -97,7 +127,8 @@ cdef class Grid:
     cdef bytearray data  # a copy, in which doubled quotes are undone
     cdef list replacements  # keeps alive the strings that cells point into
     cdef Text* cells
-    cdef Py_ssize_t width, rows, room
+    cdef readonly Py_ssize_t rows
+    cdef Py_ssize_t width, room
 
     def __cinit__(self, bytes data not None, Py_ssize_t width):
         self.data, self.width = bytearray(data), width
@@ -128,9 +159,6 @@ cdef class Grid:
         cdef bint has_text, has_extra, has_quotes
         cdef Text* row
         cdef Text cell
-        cdef unsigned char[256] is_end
-        memset(is_end, 0, 256)
-        is_end[separator] = is_end[10] = is_end[13] = True
         while p < stop:
             if (self.rows + 1) * self.width > most_cells:
                 return False
@@ -147,8 +175,7 @@ cdef class Grid:
                     if not p or not (p[0] == separator or p[0] in b"\r\n"):
                         return False
                 else:
-                    while not is_end[p[0]]:
-                        p += 1
+                    p = next_of(p, stop, separator)
                     cell = Text(start, p - start)
                 if fields >= self.width:
                     has_extra |= trimmed(cell).size > 0
@@ -191,16 +218,20 @@ cdef class Grid:
 
     cdef Bytes read_quoted(self, Bytes p, Bytes stop, Text* cell) noexcept:
         """Returns what follows the closing quote and any spaces, or NULL if there is no such quote."""
-        cdef Bytes out = p
+        cdef Bytes out = p, end
         cell.start = p
-        while p < stop and (p[0] != b'"' or p[1] == b'"'):
+        while True:
+            end = next_of(p, stop, b'"')
+            if end == stop:
+                return NULL
+            if out < p:
+                memmove(out, p, end - p)
+            out, p = out + (end - p), end
+            if p[0] == b'"' and p[1] != b'"':
+                break
             self.lines += p[0] == b"\n" or (p[0] == b"\r" and p[1] != b"\n")
-            p += p[0] == b'"'
             out[0] = p[0]
-            out += 1
-            p += 1
-        if p >= stop:
-            return NULL
+            out, p = out + 1, p + 1 + (p[0] == b'"')
         cell.size = out - cell.start
         p += 1
         while p[0] == b" ":
@@ -223,13 +254,15 @@ cdef class Grid:
         cdef Py_ssize_t row, slot = 0
         cdef Text[RECENT] recent, results
         cdef Text* cell
-        cdef Text copy
-        memset(recent, 0, sizeof(recent))
+        cdef Text untouched
+        if known:
+            memset(recent, 0, sizeof(recent))
         self.replacements.append(spare)
         for row in range(self.rows):
             cell = &self.cells[row * self.width + column]
+            self.look_ahead(row, column)
             if not respells:
-                copy, cell = cell[0], &copy
+                untouched, cell = cell[0], &untouched
             if not cell.size:
                 if not rule.required:
                     continue
@@ -339,8 +372,25 @@ cdef class Grid:
         """A column that is -1 is all nulls."""
         return self.cells[row * self.width + column] if column >= 0 else Text(<Bytes>b"", 0)
 
+    cdef inline void look_ahead(self, Py_ssize_t row, Py_ssize_t column) noexcept:
+        if row + 24 < self.rows and column >= 0:
+            prefetch(&self.cells[(row + 24) * self.width + column])
+            prefetch(self.cells[(row + 8) * self.width + column].start)
+
     def column(self, Py_ssize_t column):
         return [decoded(self.cell(row, column)) for row in range(self.rows)]
+
+    def records(self, make):
+        """Each row as a `sampling.Record`."""
+        cdef list records = []
+        cdef Py_ssize_t row, at, extent
+        for row in range(self.rows):
+            extent = self.width
+            while extent and not self.cell(row, extent - 1).size:
+                extent -= 1
+            start, cells = self.starts.data.as_uints[row], [decoded(self.cell(row, at)) for at in range(self.width)]
+            records.append(make(start, self.stops.get(start) or start + 1, cells, extent))
+        return records
 
     def packed(self, Py_ssize_t column):
         cdef array.array offsets = array.clone(I32, self.rows + 1, True)
@@ -351,8 +401,30 @@ cdef class Grid:
         cdef bytes data = PyBytes_FromStringAndSize(NULL, size)
         cdef Bytes out = text_of(data).start
         for row in range(self.rows):
+            self.look_ahead(row, column)
             out = put(out, self.cell(row, column))
         return offsets, data
+
+    def present(self, Py_ssize_t column):
+        cdef bytearray bits = bytearray((self.rows + 7) // 8)
+        cdef Bytes out = <Bytes>PyByteArray_AS_STRING(bits)
+        cdef Py_ssize_t row
+        for row in range(self.rows):
+            out[row >> 3] |= (self.cell(row, column).size > 0) << (row & 7)
+        return bits
+
+    def typed(self, Py_ssize_t column, str kind not None, int scale):
+        cdef int code = KINDS.index(kind), size = (1, 4, 8, 8, 16)[code]
+        cdef bytearray values = bytearray(self.rows * size if code else (self.rows + 7) // 8)
+        cdef Bytes out = <Bytes>PyByteArray_AS_STRING(values)
+        cdef Py_ssize_t row
+        cdef Text cell
+        for row in range(self.rows):
+            cell = self.cell(row, column)
+            self.look_ahead(row, column)
+            if cell.size and not put_typed(out, row, cell, <Kind>code, scale):
+                return None
+        return values
 
     def render(self, template, list columns):
         """The rows by an `encoders.Template`. A column that is -1 is all nulls."""
@@ -366,6 +438,7 @@ cdef class Grid:
         cdef unsigned char[256] is_special
         for i in range(256):
             is_special[i] = escapes[i] is not None
+            assert not is_special[i] or i < 32 or i in b"\"'\\"
         cdef bytearray output = bytearray()
         cdef Text* cells
         cdef Text cell
@@ -387,7 +460,9 @@ cdef class Grid:
                     continue
                 out[0] = quote
                 out += quote_size
-                for i in range(cell.size):
+                i = plain_size(cell)
+                out = put(out, Text(cell.start, i))
+                for i in range(i, cell.size):
                     special = cell.start[i]
                     out[0] = special
                     out = put(out, text_of(<bytes>escapes[special])) if is_special[special] else out + 1

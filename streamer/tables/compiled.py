@@ -34,6 +34,16 @@ class _GridColumns(NamedTuple):
     def packed(self, at: int) -> tuple["array[int]", bytes]:
         return self.grid.packed(self.positions[at])
 
+    def present(self, at: int) -> bytearray:
+        return self.grid.present(self.positions[at])
+
+    def typed(self, at: int, kind: str, scale: int) -> bytearray | None:
+        return self.grid.typed(self.positions[at], kind, scale)
+
+    @property
+    def rows(self) -> int:
+        return self.grid.rows
+
     def lines(self, encoder: LineEncoder) -> bytes:
         return self.grid.render(_template(encoder), encoder.arranged(self.positions))
 
@@ -47,12 +57,12 @@ def _split(parser: CsvParser[Any], lines: Lines) -> Grid | None:
     """None if the chunk is not ordinary."""
     dialect, width, budget = parser[:3]
     separator, size = dialect.separator, len(lines.data)
-    is_ordinary = separator.isascii() and separator != " " and not dialect.is_mended and lines.is_utf8
+    is_ordinary = not dialect.is_mended and lines.is_utf8
     has_nulls = any(null.encode() in lines.data for null in dialect.nulls)
     if (
         size > min(budget, MAX_RECORD_BYTES)
         or has_nulls
-        or not (is_ordinary and dialect.is_standard_for(lines.data))
+        or not (is_ordinary and dialect.suits_kernel(lines.data))
     ):
         return None
     grid = Grid(lines.data, width)

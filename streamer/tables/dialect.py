@@ -41,6 +41,9 @@ class Dialect(NamedTuple):
         marks = [self.escape, self.comment, *((self.quote, '"') if self.quote != '"' else ())]
         return not any(mark and mark.encode() in data for mark in marks)
 
+    def suits_kernel(self, data: bytes) -> bool:
+        return self.separator.isascii() and self.separator != " " and self.is_standard_for(data)
+
     @property
     def spaces(self) -> str:
         """A pattern for what may stand between a closing quote and the separator."""

@@ -11,6 +11,8 @@ from typing import Any, NamedTuple, Protocol, TypeVar
 import msgspec
 
 T = TypeVar("T")
+# A column as Arrow has one: the 32-bit offset of each value and of the end, and all their UTF-8.
+Packed = tuple["array[int]", bytes]
 
 _encode_lines = msgspec.json.Encoder().encode_lines
 _JSON_ESCAPES = tuple(
@@ -36,10 +38,18 @@ class Template(NamedTuple):
 class Columns(Protocol):
     """Valid rows, as columns of canonical text in which an empty string is a null."""
 
+    @property
+    def rows(self) -> int: ...
+
     def column(self, at: int) -> list[str]: ...
 
-    def packed(self, at: int) -> tuple["array[int]", bytes]:
-        """A column as Arrow has one: the 32-bit offset of each value and of the end, and all their UTF-8."""
+    def packed(self, at: int) -> Packed: ...
+
+    def present(self, at: int) -> bytearray:
+        """A bit for each row, from the lowest of each byte, that is set unless it has a null."""
+
+    def typed(self, at: int, kind: str, scale: int) -> bytearray | None:
+        """Arrow's values for a flag, date, integer, datetime or number, if they can be had sooner than by a cast."""
 
     def lines(self, encoder: "LineEncoder") -> bytes:
         """A line for each row."""
@@ -48,12 +58,22 @@ class Columns(Protocol):
 class TextColumns(NamedTuple):
     values: Sequence[list[str]]
 
+    @property
+    def rows(self) -> int:
+        return len(self.values[0])
+
     def column(self, at: int) -> list[str]:
         return self.values[at]
 
-    def packed(self, at: int) -> tuple["array[int]", bytes]:
-        encoded = list(map(str.encode, self.values[at]))
-        return array("i", accumulate(map(len, encoded), initial=0)), b"".join(encoded)
+    def packed(self, at: int) -> Packed:
+        return pack(list(map(str.encode, self.values[at])))
+
+    def present(self, at: int) -> bytearray:
+        digits = "".join(["1" if value else "0" for value in reversed(self.values[at])])
+        return bytearray(int(digits or "0", 2).to_bytes((len(digits) + 7) // 8, "little"))
+
+    def typed(self, at: int, kind: str, scale: int) -> None:
+        return None
 
     def lines(self, encoder: "LineEncoder") -> bytes:
         return encoder.render(encoder.arranged(list(self.values)))
@@ -67,8 +87,8 @@ class RowEncoder(Protocol):
     def select(self, data: bytes, is_kept: Sequence[int]) -> bytes:
         """Some rows of a batch."""
 
-    def identities(self, columns: Columns, data: bytes) -> list[bytes]:
-        """For each row of a batch, bytes that only an identical row has."""
+    def identities(self, columns: Columns, data: bytes) -> bytes:
+        """For each row of a batch, a line that only an identical row has."""
 
 
 class LineEncoder(msgspec.Struct, frozen=True):
@@ -94,8 +114,12 @@ class LineEncoder(msgspec.Struct, frozen=True):
     def select(self, data: bytes, is_kept: Sequence[int]) -> bytes:
         return select_lines(data, is_kept)
 
-    def identities(self, columns: Columns, data: bytes) -> list[bytes]:
-        return split_rows(data)
+    def identities(self, columns: Columns, data: bytes) -> bytes:
+        return data
+
+
+def pack(texts: list[bytes]) -> Packed:
+    return array("i", accumulate(map(len, texts), initial=0)), b"".join(texts)
 
 
 def select_lines(data: bytes, is_kept: Sequence[int]) -> bytes:

@@ -1,13 +1,15 @@
 """Rows grouped by a column, as the engine sees them: each is a line with its id, a tab and the row, both as JSON."""
 
 from array import array
-from collections import defaultdict
 from collections.abc import Sequence
-from itertools import accumulate, chain
+from itertools import accumulate, pairwise
+from operator import sub
 
 from xxhash import xxh64_intdigest
 
-from streamer.engine.records import Grouped, Keyed, Lines
+from streamer.engine.records import ENTRY_WIDTH, KEY, RECORDS, SIZE, Grouped, Keyed, Lines
+from streamer.engine.sorting import by_key, taken
+from streamer.kernel import compiled_in
 from streamer.tables.encoders import Columns, JsonArrays, JsonObjects, LineEncoder, T, Template, split_rows
 from streamer.tables.values import identity
 
@@ -38,34 +40,41 @@ class WithId(LineEncoder, frozen=True):
         return b"".join([b"%b\t%b" % (id[1:-3], row) for id, row in zip(ids, split_rows(rows), strict=True)])
 
 
+@compiled_in("streamer.tables._grouping")
+def numbered_ids(data: bytes) -> tuple["array[int]", "array[int]", list[bytes]]:
+    """The bounds of the lines, the number of each one's id, and the ids."""
+    lines, numbers = split_rows(data), dict[bytes, int]()
+    own = array("I", [numbers.setdefault(line[: line.find(9)], len(numbers)) for line in lines])
+    return array("Q", accumulate(map(len, lines), initial=0)), own, list(numbers)
+
+
+@compiled_in("streamer.tables._grouping")
+def rendered(
+    data: bytes, line_bounds: "array[int]", members: "array[int]", bounds: "array[int]"
+) -> tuple[bytes | bytearray, "array[int]"]:
+    """A line for each group, and their bounds."""
+    lines, outputs = split_rows(data), []
+    for start, stop in pairwise(bounds):
+        id, _, rows = b"".join(map(lines.__getitem__, members[start:stop])).partition(b"\t")
+        outputs.append(b'{"id":%b,"rows":[%b]}\n' % (id, rows[:-1].replace(b"\n%b\t" % id, b",")))
+    return b"".join(outputs), array("Q", accumulate(map(len, outputs), initial=0))
+
+
 class RowGroupFormat:
     def find_keys(self, lines: Lines) -> Keyed:
-        keys = array("Q", [xxh64_intdigest(line[: line.find(9)]) for line in split_rows(lines.data)])
+        _, numbers, ids = numbered_ids(lines.data)
+        keys = taken(array("Q", map(xxh64_intdigest, ids)), numbers)
         return Keyed(len(keys), array("I", range(len(keys))), keys, [])
 
     def gather(self, lines: Lines) -> Grouped:
         return self.group(lines, False)
 
     def group(self, lines: Lines, final: bool) -> Grouped:
-        raw = split_rows(lines.data)
-        groups: dict[bytes, list[int]] = defaultdict(list)
-        for index, line in enumerate(raw):
-            groups[line[: line.find(9)]].append(index)
-        outputs = [
-            b'{"id":%b,"rows":[%b]}\n'
-            % (id, b"".join(map(raw.__getitem__, own))[len(id) + 1 : -1].replace(b"\n%b\t" % id, b","))
-            for id, own in groups.items()
-        ]
-        entries = (
-            (xxh64_intdigest(id), len(out), len(own), 1)
-            for (id, own), out in zip(groups.items(), outputs, strict=True)
-        )
-        return Grouped(
-            entries=array("Q", chain.from_iterable(entries)),
-            output=b"".join(outputs),
-            output_bounds=array("Q", accumulate(map(len, outputs), initial=0)),
-            line_bounds=array("Q", accumulate(map(len, raw), initial=0)),
-            members=array("I", chain.from_iterable(groups.values())),
-            member_bounds=array("I", accumulate(map(len, groups.values()), initial=0)),
-            rejects=[],
-        )
+        line_bounds, numbers, ids = numbered_ids(lines.data)
+        members, bounds = by_key(array("Q", numbers))
+        output, ends = rendered(lines.data, line_bounds, members, bounds)
+        entries = array("Q", [1]) * (ENTRY_WIDTH * len(ids))
+        entries[KEY::ENTRY_WIDTH] = array("Q", map(xxh64_intdigest, ids))
+        entries[SIZE::ENTRY_WIDTH] = array("Q", map(sub, ends[1:], ends))
+        entries[RECORDS::ENTRY_WIDTH] = array("Q", map(sub, bounds[1:], bounds))
+        return Grouped(entries, output, ends, line_bounds, members, bounds, [])

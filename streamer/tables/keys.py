@@ -1,4 +1,4 @@
-"""Exact duplicate detection, in 32 bytes a key.
+"""Exact duplicate detection.
 
 A row's *claim* on a key is the key's 128-bit digest, the 64-bit digest of the row, and its place.
 """
@@ -6,12 +6,14 @@ A row's *claim* on a key is the key's 128-bit digest, the 64-bit digest of the r
 import struct
 from array import array
 from collections.abc import Iterable, Iterator, Sequence
-from itertools import repeat
+from itertools import pairwise, repeat
 from typing import NamedTuple, Protocol
 
 from xxhash import xxh3_64_digest, xxh3_128_digest
 
-from streamer.kernel import kernel_in_use
+from streamer.engine.shelf import Shelf
+from streamer.kernel import compiled_in, kernel_in_use
+from streamer.tables.encoders import Columns, Packed, pack, split_rows
 from streamer.tables.values import Type, identity
 
 _CLAIM = struct.Struct("=16s8sQ")
@@ -19,6 +21,7 @@ CLAIM_BYTES = _CLAIM.size
 DIGEST_BYTES = 16  # of the key, with which a claim starts
 NO_KEY = bytes(DIGEST_BYTES)  # a key with a null in it is equal to no other
 _MOST_IN_BUCKET = 32
+_RESPELLED = ("number", "time", "datetime")
 
 
 class Lost(NamedTuple):
@@ -30,28 +33,27 @@ class Lost(NamedTuple):
     rival: int
 
 
-def make_claims(
-    keys: Iterable[Sequence[tuple[Type, list[str]]]], rows: list[bytes], places: Iterable[int]
-) -> list[bytes]:
-    """For each key, given as its typed columns, the claims of all rows."""
-    digests, places = list(map(xxh3_64_digest, rows)), list(places)
-    claims = []
-    for key in keys:
-        columns = [
-            [value and identity(type, value) for value in column]
-            if type in ("number", "time", "datetime")
-            else column
-            for type, column in key
-        ]
-        encoded = [map(str.encode, column) for column in columns]
-        texts = encoded[0] if len(key) == 1 else map(b"\xff".join, zip(*encoded, strict=True))
-        hashes: Iterable[bytes] = map(xxh3_128_digest, texts)
-        if any("" in column for column in columns):
-            hashes = [
-                digest if all(parts) else NO_KEY for digest, *parts in zip(hashes, *columns, strict=True)
-            ]
-        claims.append(b"".join(map(_CLAIM.pack, hashes, digests, places)))
-    return claims
+def key_texts(key: Sequence[tuple[Type, int]], columns: Columns) -> Packed:
+    """For a key, given as the type and the position of each column. A row with a null in it has no text."""
+    if len(key) == 1 and key[0][0] not in _RESPELLED:
+        return columns.packed(key[0][1])
+    parts = [
+        [value and identity(type, value) for value in columns.column(at)]
+        if type in _RESPELLED
+        else columns.column(at)
+        for type, at in key
+    ]
+    rows = zip(*(map(str.encode, part) for part in parts), strict=True)
+    return pack([b"\xff".join(row) if all(row) else b"" for row in rows])
+
+
+@compiled_in("streamer.tables._claims")
+def make_claims(keys: Packed, rows: bytes, first_place: int, starts: "array[int]") -> bytes:
+    """`rows` has a line for each row, which only an identical row has."""
+    offsets, texts = keys
+    digests = [xxh3_128_digest(texts[a:b]) if a < b else NO_KEY for a, b in pairwise(offsets)]
+    places = map(first_place.__add__, starts)
+    return b"".join(map(_CLAIM.pack, digests, map(xxh3_64_digest, split_rows(rows)), places))
 
 
 def claim_at(claims: bytes, row: int) -> bytes:
@@ -123,18 +125,20 @@ class PackedClaims:
                 buckets[slot & 4 * size - 1] += bucket[at : at + CLAIM_BYTES]
 
 
-def new_claims() -> PackedClaims:
+def new_claims(shelf: Shelf | None = None) -> PackedClaims:
+    """With a `shelf` there is no `held`. Only the kernel uses one."""
     if kernel_in_use() == "python":
         return PackedClaims()
     from streamer.tables import _claims
 
-    return _claims.PackedClaims()
+    return _claims.PackedClaims(shelf)
 
 
 class KeySet:
     """The keys that one table's rows hold. The first row wins, and only if all its keys are free."""
 
-    def __init__(self, tables: Sequence[Claims]) -> None:
+    def __init__(self, tables: Sequence[Claims], shelf: Shelf | None = None) -> None:
+        self.shelf = shelf  # that they use
         self._tables = tables
         self.releases = 0
 

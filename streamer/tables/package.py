@@ -134,6 +134,8 @@ def resource_for(
     resources: list[Resource], path: str, table: str | None, stem: Callable[[str], str]
 ) -> Resource | None:
     """By as much of the path as matches, then by the file's name, and then by the table's."""
+    if len(resources) < 2 and not any(own.name or own.paths for own in resources):
+        return next(iter(resources), None)
     ours = _parts(path)
 
     def likeness(resource: Resource) -> tuple[int, ...]:

@@ -10,7 +10,7 @@ from streamer.tables.checks import Rule, check
 from streamer.tables.dialect import Dialect, likely_end
 from streamer.tables.encoders import Columns, LineEncoder, RowEncoder, TextColumns
 from streamer.tables.footer import Footer
-from streamer.tables.keys import make_claims
+from streamer.tables.keys import key_texts, make_claims
 from streamer.tables.table import Key
 from streamer.tables.values import EMPTY, Type
 
@@ -88,9 +88,9 @@ class Validator(NamedTuple):
         if isinstance(self.encoder, LineEncoder) and any(rule.field.keeps_empty for rule in self.rules):
             data = data.replace(EMPTY.encode(), b"")
         if self.keys:
-            typed = [[(self._key_type(at), columns.column(at)) for at in key] for key in self.keys]
-            places = map(lines.places[0].__add__, starts)
-            claims = make_claims(typed, self.encoder.identities(columns, data), places)
+            rows = self.encoder.identities(columns, data)
+            texts = (key_texts([(self._key_type(at), at) for at in key], columns) for key in self.keys)
+            claims = [make_claims(own, rows, lines.places[0], starts) for own in texts]
         return Rows(data, starts, stops, claims, padded)
 
     def _key_type(self, at: int) -> Type:

@@ -7,7 +7,9 @@ from statistics import median_low
 
 import msgspec
 
-from streamer.tables.dialect import Dialect, read_records
+from streamer import registry
+from streamer.kernel import kernel_in_use
+from streamer.tables.dialect import Broken, Dialect, read_records
 from streamer.tables.spellings import NULL_WORDS, could_be_thousands, formats_for, is_unit, undressed
 
 MAX_TITLE_RECORDS = 30
@@ -65,20 +67,47 @@ def column_kinds(rows: list[Record], width: int) -> list[str]:
     return kinds
 
 
+def _records_of(lines: list[str], dialect: Dialect) -> tuple[list[Record], list[Broken]]:
+    if kernel_in_use() == "compiled" and (even := _even_records(lines, dialect)):
+        return even, []
+    rows, starts, stops, broken, _ = read_records(lines, dialect, is_last=True)
+    records = []
+    for row, start in zip(rows, starts, strict=True):
+        extent = len(cells := list(map(str.strip, row)))
+        while extent and not cells[extent - 1]:
+            extent -= 1
+        if extent:
+            records.append(Record(start, stops.get(start, start + 1), cells, extent))
+    return records, broken
+
+
+def _even_records(lines: list[str], dialect: Dialect) -> list[Record] | None:
+    """By the kernel, if all are as wide as the first line looks."""
+    data = "".join(lines).encode()
+    if not (
+        dialect.trim
+        and len(data) < _SAMPLE_CHARACTERS
+        and data.endswith(b"\n")
+        and dialect.suits_kernel(data)
+    ):
+        return None
+    width = lines[0].count(dialect.separator) + 1
+    grid = registry.load("streamer.tables._kernel:Grid")(data, width)
+    is_even = (
+        width > 1
+        and grid.split(ord(dialect.separator), True, width, len(data) + width)
+        and not grid.ragged_rows
+    )
+    return grid.records(Record) if is_even else None
+
+
 class Reading:
     """The sample without its blank rows. Methods take the index of a record that may be the header."""
 
     def __init__(self, lines: list[str], dialect: Dialect) -> None:
         self.dialect = dialect
-        rows, starts, stops, self.broken, _ = read_records(lines, dialect, is_last=True)
+        self.records, self.broken = _records_of(lines, dialect)
         self.first_broken = self.broken[0].start if self.broken else len(lines)
-        self.records = []
-        for row, start in zip(rows, starts, strict=True):
-            extent = len(cells := list(map(str.strip, row)))
-            while extent and not cells[extent - 1]:
-                extent -= 1
-            if extent:
-                self.records.append(Record(start, stops.get(start, start + 1), cells, extent))
 
     @cached_property
     def oddities(self) -> int:

@@ -8,10 +8,11 @@ import pytest
 
 from streamer.engine.lines import count_lines
 from streamer.engine.records import Lines, is_utf8
-from streamer.engine.sorting import by_key, picked, taken
+from streamer.engine.sorting import by_key, column_totals, lines_at, picked, taken
 from streamer.outputs.sql.sqlite.connection import connect
 from streamer.outputs.trace_tables import sql_times
 from streamer.tables.encoders import JsonArrays
+from streamer.tables.grouping import numbered_ids, rendered
 
 
 def compare_functions(seed):
@@ -43,6 +44,12 @@ def compare_functions(seed):
         same(taken, members, members),
         bounds,
     )
+    same(column_totals, keys * 3, 3)
+    ids = [b'"a"', b"1", b'"a, with a long name"', b"null"]
+    data = b"".join(b"%b\t{%b}\n" % (rng.choice(ids), b"x" * rng.randrange(50)) for _ in range(count))
+    line_bounds, numbers, _ = same(numbered_ids, data)
+    same(rendered, data, line_bounds, *by_key(array("Q", numbers)))
+    same(lines_at, memoryview(data), line_bounds, rng.choice([range(9, 99), keys]), members[::2])
     same(sql_times, [rng.randrange(-62135596800 * 10**6, 253402300800 * 10**6) for _ in range(20)])
 
 

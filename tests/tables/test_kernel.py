@@ -1,21 +1,27 @@
 """The CSV kernel and the Python parser give the same results."""
 
+import os
 import random
 from datetime import datetime, timedelta
+from unittest import mock
 
 import pytest
 
 from streamer.engine.records import Lines
+from streamer.engine.shelf import Shelf
 from streamer.kernel import kernel_in_use
+from streamer.outputs.parquet import FILE_TYPE as PARQUET
 from streamer.outputs.sql.mysql import types
 from streamer.outputs.sql.sqlite import types as sqlite
 from streamer.tables import checks, claim_buckets, keys
 from streamer.tables.checks import Rule
-from streamer.tables.dialect import Dialect
+from streamer.tables.dialect import Dialect, split_lines
 from streamer.tables.encoders import CopyRows, JsonArrays, JsonObjects, SqlTuples
 from streamer.tables.grouping import WithId
 from streamer.tables.inference import Hints, profile, propose
 from streamer.tables.parser import CsvParser, Validator
+from streamer.tables.sampling import Reading
+from streamer.tables.table import Table
 from streamer.tables.values import Field
 
 if kernel_in_use() == "python":
@@ -142,10 +148,10 @@ class Packed(JsonArrays, frozen=True):
     """Takes the columns as Parquet's encoder does."""
 
     def encode(self, columns):
-        return repr([columns.packed(at) for at in range(len(self.bare))]).encode()
+        return repr([(columns.packed(at), columns.present(at)) for at in range(len(self.bare))]).encode()
 
     def identities(self, columns, data):
-        return columns.lines(self).splitlines()
+        return columns.lines(self)
 
 
 def compare_parsers(seed):
@@ -190,17 +196,62 @@ def compare_parsers(seed):
     wanted = plain.parse(lines, is_last)
     for _ in range(2):  # the second time with values remembered
         assert CompiledCsvParser(plain, validator).parse(lines, is_last) == wanted
+    sample = split_lines(text)
+    with mock.patch.dict(os.environ, STREAMER_KERNEL="python"):
+        slow = [vars(Reading(sample[at : at + 4], dialect)) for at in range(len(sample))]
+    assert [vars(Reading(sample[at : at + 4], dialect)) for at in range(len(sample))] == slow
+
+
+def compare_arrow(seed):
+    rng = random.Random(seed)
+
+    def digits(most):
+        return str(rng.randrange(10 ** rng.randrange(most)))
+
+    def moment():
+        return datetime.min + timedelta(microseconds=rng.randrange(315537897600 * 10**6))
+
+    makers = {
+        "boolean": lambda: rng.choice(["true", "false"]),
+        "integer": lambda: rng.choice("+- ") + digits(rng.choice([9, 21])),
+        "number": lambda: (
+            f"{rng.choice('+- ')}{digits(9)}.{digits(rng.choice([9, 21]))}{rng.choice(['', '', 'e2'])}"
+        ),
+        "date": lambda: moment().date().isoformat(),
+        "datetime": lambda: (
+            moment().isoformat()[: rng.choice([19, 21, 23, 26])] + rng.choice(["", "Z", "+02:00"])
+        ),
+        "string": lambda: random_cell(rng, 0),
+    }
+    fields = tuple(
+        Field(type, type, scale=rng.choice([None, 0, 2, 9, 30])) for type in rng.sample([*makers], 2)
+    )
+    table, encoder = PARQUET.design(Table("t", fields))
+    validator = Validator(table.rules([0, 1]), (), encoder)
+    rows = [[makers[own.type]() * (rng.random() < 0.8) for own in fields] for _ in range(rng.randrange(12))]
+    lines = Lines("".join(",".join(row) + "\n" for row in rows).encode(), range(1 << 32))
+    plain = CsvParser(Dialect(), 2, 1 << 20, validator.validate)
+    assert CompiledCsvParser(plain, validator).parse(lines, True) == plain.parse(lines, True)
+
+
+def test_typed_columns_are_those_of_arrows_casts():
+    for seed in range(1500):
+        compare_arrow(seed)
 
 
 def compare_claims(seed):
     rng, fast, plain = random.Random(seed), _claims.PackedClaims(), keys.PackedClaims()
     digests = [keys.NO_KEY, *(rng.randbytes(16) for _ in range(200))]
+    digests += [own[:8] + rng.randbytes(8) for own in digests[:50]]  # Each has the hash of another.
+    shelved = _claims.PackedClaims(shelf := Shelf(None), rng.randrange(6))
     for _ in range(30):
         claims = [rng.choice(digests) + rng.randbytes(16) for _ in range(rng.randint(1, 20))]
-        assert fast.add_free(b"".join(claims)) == list(plain.add_free(b"".join(claims)))
-        for table in (fast, plain):
+        joined = b"".join(claims)
+        assert fast.add_free(joined) == shelved.add_free(joined) == list(plain.add_free(joined))
+        for table in (fast, shelved, plain):
             table.remove(claims[0])
-        assert list(map(fast.get, claims)) == list(map(plain.get, claims))
+        assert list(map(fast.get, claims)) == list(map(shelved.get, claims)) == list(map(plain.get, claims))
+    shelf.close()
     held, filters = fast.held(), [bytearray(64), bytearray(64)]
     assert _claims.in_buckets(held) == claim_buckets.in_buckets.__wrapped__(held)
     assert sorted(b"".join(_claims.in_buckets(held))) == sorted(plain.held())

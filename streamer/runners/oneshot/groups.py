@@ -11,7 +11,7 @@ from typing import Any
 
 from streamer.engine.accounting import Accounting
 from streamer.engine.pipeline import run_grouped
-from streamer.engine.ranges import AnyLines
+from streamer.engine.ranges import AnyLines, OpenFile, StoredLines
 from streamer.engine.records import Lines, Reject
 from streamer.engine.scratch import Scratch
 from streamer.errors import UsageError
@@ -30,6 +30,8 @@ from streamer.tables.naming import listed, match
 from streamer.tables.parser import Rows
 from streamer.tables.settlement import Turn
 from streamer.tables.table import Table
+
+_MOST_OPEN = 32  # files that are read again in place, and not copied
 
 
 @dataclass
@@ -50,20 +52,30 @@ class _Originals:
 
     def __init__(self, copies: Scratch) -> None:
         self._copies = copies
-        self._extents: list[tuple[int, int]] = []
+        self._batches: list[tuple[StoredLines | None, tuple[int, int]]] = []
         self._counts = [0]  # of the rows before each batch
+        self._files: set[OpenFile] = set()
 
     async def add(self, lines: AnyLines, stops: dict[int, int], starts: Sequence[int]) -> None:
-        data = pickle.dumps((Lines(lines.data, lines.places), stops, starts))
-        self._extents.append((await self._copies.append([data]), len(data)))
+        stored = lines if isinstance(lines, StoredLines) and len(self._files) < _MOST_OPEN else None
+        if stored:
+            self._files.add(stored.range.file)
+        data = pickle.dumps((None if stored else Lines(lines.data, lines.places), stops, starts))
+        self._batches.append(
+            (
+                stored and StoredLines(stored.range, stored.places),
+                (await self._copies.append([data]), len(data)),
+            )
+        )
         self._counts.append(self._counts[-1] + len(starts))
 
     async def rejects(self, rows: Sequence[int], message: str) -> list[Reject]:
         """Takes the numbers of keyed rows, from 0."""
         found = []
         for batch, own in groupby(sorted(rows), key=lambda row: bisect_right(self._counts, row) - 1):
-            lines, stops, starts = pickle.loads((await self._copies.read([self._extents[batch]]))[0])
-            text = RecordText(lines, stops)
+            stored, extent = self._batches[batch]
+            lines, stops, starts = pickle.loads((await self._copies.read([extent]))[0])
+            text = RecordText(stored.read() if stored else lines, stops)
             found += [text.reject(starts[row - self._counts[batch]], "too_long", message) for row in own]
         return found
 

@@ -1,0 +1,68 @@
+# From checked values to their binary form in Arrow. What is not spelled in the commonest way is left to Arrow's casts.
+
+cdef enum Kind:
+    FLAG, DATE, INTEGER, DATETIME, NUMBER
+
+cdef tuple KINDS = ("flag", "date", "integer", "datetime", "number")
+cdef uint64_t[19] TENS = [10**n for n in range(19)]
+
+cdef extern from *:
+    """
+    #ifdef __SIZEOF_INT128__
+    typedef __int128 widest;
+    #else
+    typedef long long widest;
+    #endif
+    """
+    ctypedef long long widest
+
+
+cdef inline int read_decimal(Text text, int64_t* digits) noexcept:
+    """How many of its digits follow the point, or -1."""
+    cdef Bytes p = text.start + (text.start[0] == b"-"), stop = text.start + text.size, point = NULL
+    cdef int64_t total = 0
+    if not 0 < stop - p <= 18:
+        return -1
+    while p < stop:
+        if is_digit(p[0]):
+            total = total * 10 + (p[0] - 48)
+        elif p[0] == b"." and not point:
+            point = p
+        else:
+            return -1
+        p += 1
+    digits[0] = -total if text.start[0] == b"-" else total
+    return stop - point - 1 if point else 0
+
+
+cdef inline bint put_typed(Bytes out, Py_ssize_t row, Text text, Kind kind, int scale) noexcept:
+    cdef int64_t value = 0
+    cdef int decimals
+    cdef widest wide
+    cdef Bytes p = text.start
+    if kind == FLAG:
+        out[row >> 3] |= (p[0] == b"1") << (row & 7)
+        return text.size == 1 and p[0] in b"01"
+    if kind == INTEGER:
+        return read_decimal(text, <int64_t*>out + row) == 0
+    if kind == NUMBER:
+        decimals = read_decimal(text, &value)
+        if sizeof(widest) < 16 or decimals < 0 or not 0 <= scale - decimals <= 18:
+            return False
+        wide = <widest>value * <int64_t>TENS[scale - decimals]
+        memcpy(out + 16 * row, &wide, sizeof(widest))
+        return True
+    if text.size != 10 if kind == DATE else not (text.size == 19 or (21 <= text.size <= 26 and p[19] == b".")):
+        return False
+    cdef int year = 100 * two_digits(p) + two_digits(p + 2), month = two_digits(p + 5), day = two_digits(p + 8)
+    if not is_day(year, month, day):
+        return False
+    if kind == DATE:
+        (<int*>out)[row] = days_since_1970(year, month, day)
+        return True
+    if text.size > 19 and read_decimal(Text(p + 20, text.size - 20), &value):
+        return False
+    (<int64_t*>out)[row] = value * <int64_t>TENS[26 - text.size] + 1000000 * (
+        ((days_since_1970(year, month, day) * 24 + two_digits(p + 11)) * 60 + two_digits(p + 14)) * 60 + two_digits(p + 17)
+    )
+    return True
