@@ -8,12 +8,14 @@ names = [
     "streamer.tables._kernel",
     "streamer.tables._claims",
     "streamer.tables._grouping",
+    "streamer.engine._frames",
     "streamer.engine._index",
     "streamer.engine._lines",
     "streamer.logs._kernel",
     "streamer.outputs.sql.sqlite._kernel",
     "streamer.outputs.otlp._kernel",
     "streamer.results._kernel",
+    "streamer.runners.daemon._closed_ids",
 ]
 kernels = cythonize([Extension(name, [name.replace(".", "/") + ".pyx"]) for name in names], build_dir="build")
 for kernel in kernels:

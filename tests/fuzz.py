@@ -2,7 +2,7 @@
 
 import sys
 
-from tests.engine.test_kernel import compare_functions, compare_inserts
+from tests.engine.test_kernel import compare_closed_keys, compare_functions, compare_inserts
 from tests.logs.test_kernel import compare_logs
 from tests.results.test_kernel import compare_tallies
 from tests.tables.test_kernel import (
@@ -25,6 +25,7 @@ for seed in range(int(sys.argv[1]), int(sys.argv[2])):
         compare_moments,
         compare_profiles,
         compare_claims,
+        compare_closed_keys,
         compare_arrow,
         compare_tallies,
     ):

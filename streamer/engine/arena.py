@@ -7,6 +7,7 @@ import weakref
 from contextlib import suppress
 from itertools import accumulate, pairwise
 from pickle import PickleBuffer
+from typing import Any
 
 from streamer.engine.shared_buffer import memory_file
 
@@ -15,6 +16,11 @@ _LEAST_BYTES = 64 << 10  # Less is as soon copied.
 _STEP = 16 << 10
 
 Gap = tuple[int, int]  # start and stop
+
+
+def lent(data: bytes | bytearray) -> Any:
+    """For a part of a call's result. It arrives as something that a memoryview can be made of."""
+    return PickleBuffer(data)
 
 
 def put(fd: int, gap: Gap, sizes: list[int], buffer: PickleBuffer) -> bool:
@@ -27,9 +33,9 @@ def put(fd: int, gap: Gap, sizes: list[int], buffer: PickleBuffer) -> bool:
 
 
 class Arena:
-    """The parent names a gap with each call, and the result's `PickleBuffer`s go there if they fit.
+    """The parent names a gap with each call, and what is `lent` goes there if it fits.
 
-    That space is free again when the parent has dropped its last view of them.
+    That space is free again when the parent has dropped its last view of it.
     """
 
     def __init__(self) -> None:
@@ -46,7 +52,7 @@ class Arena:
         os.close(self.fd)
 
     def gap(self) -> Gap:
-        """The lowest that would hold somewhat more than the last result."""
+        """The lowest that would hold somewhat more than the latest results."""
         self._used = sorted(own for own in self._used if own[2]() is not None)
         start = 0
         for used_start, used_stop, _ in self._used:
@@ -61,6 +67,6 @@ class Arena:
         size = min(-(-sum(sizes) // _STEP) * _STEP, gap[1] - gap[0])  # Each new size makes a type.
         owner = (ctypes.c_char * size).from_buffer(self._memory, gap[0])  # which every slice keeps alive
         self._used.append((gap[0], gap[0] + size, weakref.ref(owner)))
-        self._wanted = size + size // 16
+        self._wanted = max(size + size // 16, self._wanted - self._wanted // 16)
         view = memoryview(owner).cast("B")
         return [view[start:stop] for start, stop in pairwise(accumulate(sizes, initial=0))]

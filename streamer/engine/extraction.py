@@ -2,11 +2,11 @@
 
 from collections.abc import Callable
 from functools import partial
-from pickle import PickleBuffer
-from typing import Any, Generic, NamedTuple, Protocol, TypeVar
+from typing import Generic, NamedTuple, Protocol, TypeVar
 
 from xxhash import xxh3_64_intdigest
 
+from streamer.engine.arena import lent
 from streamer.engine.protocols import GroupFormat
 from streamer.engine.records import Extract, Grouped, Lines, Reject
 
@@ -38,13 +38,8 @@ def group_ahead(
     """Also gives the records, and the checksum of the lines. The records and the output can stay in an `Arena`."""
     checksum = xxh3_64_intdigest(lines.data)
     scanned, records = _scan(extract, lines, partial(format.group, final=False), keeps_text)
-    grouped = scanned.result._replace(output=_lent(scanned.result.output))
-    return scanned._replace(result=grouped), records._replace(data=_lent(records.data)), checksum
-
-
-def _lent(data: bytes | bytearray) -> Any:
-    """It arrives as something that a memoryview can be made of."""
-    return PickleBuffer(data)
+    grouped = scanned.result._replace(output=lent(scanned.result.output))
+    return scanned._replace(result=grouped), records._replace(data=lent(records.data)), checksum
 
 
 def _scan(

@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING, NamedTuple
 
 import msgspec
 
+from streamer.engine.arena import lent
 from streamer.engine.records import SELF_SUFFICIENT, Lines, Reject
 from streamer.engine.sorting import by_key, picked, taken
 
@@ -31,7 +32,7 @@ class Fragment(msgspec.Struct, array_like=True, gc=False):
 
 
 class Fragments(NamedTuple):
-    encoded: bytes  # a list of Fragment, as MessagePack, which builds them without Python
+    encoded: memoryview  # a list of Fragment, as MessagePack, which builds them without Python
     good: int
     samples: list[int]  # the ends of evenly spaced records
     positions: "array[int]"  # for each fragment, the sample at or before its last record
@@ -64,7 +65,7 @@ def find_fragments(format: "TimedFormat", lines: Lines) -> Fragments:
     stride = len(ends) // _MOST_SAMPLES + 1
     positions = array("H", [members[stop - 1] // stride for stop in bounds[1:]])
     return Fragments(
-        msgspec.msgpack.encode(fragments), len(good), ends[::stride].tolist(), positions, count, rejects
+        lent(msgspec.msgpack.encode(fragments)), len(good), ends[::stride].tolist(), positions, count, rejects
     )
 
 

@@ -138,6 +138,7 @@ class Destination(ABC):
     title = ""  # its kind, for people
     may_refuse = True  # whether it may turn down some records of a write
     can_update = False  # whether it can change what it has been given
+    has_indexes = False  # Then it takes traces soonest in the order of their ids.
     folder: str | None = None  # if it is one, and holds a file or a folder for each table
     path: str | None = None  # if it is a regular file
 

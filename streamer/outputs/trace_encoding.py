@@ -23,9 +23,7 @@ class TraceUnits(NamedTuple):
 
     @classmethod
     def of(cls, records: Lines, record_bounds: "array[int]", linked: LinkedSpans) -> "TraceUnits":
-        return cls(
-            records, record_bounds, array("I", linked.line), array("I", linked.line_bounds), linked.depth
-        )
+        return cls(records, record_bounds, linked.line, array("I", linked.line_bounds), linked.depth)
 
     def at(self, trace: int) -> Unit:
         (data, places), bounds = self.records, self.record_bounds

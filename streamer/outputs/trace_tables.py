@@ -1,7 +1,8 @@
 """Linked spans as rows of the `traces`, `spans` and `events` tables."""
 
 import logging
-from collections.abc import Mapping, Sequence
+from array import array
+from collections.abc import Iterable, Mapping
 from datetime import UTC, datetime
 from itertools import chain, pairwise, repeat
 from operator import attrgetter, sub
@@ -10,17 +11,18 @@ from typing import NamedTuple
 import msgspec
 
 from streamer.engine.counters import Refusal
+from streamer.engine.sorting import taken
 from streamer.errors import DeniedError, StreamerError
 from streamer.job import TracesJob
-from streamer.kernel import compiled_in
 from streamer.outputs.destination import TableData, Tables
-from streamer.tables.encoders import RowEncoder
+from streamer.tables.encoders import RowEncoder, joined_rows
+from streamer.tables.numbers import Numbers, are_within
 from streamer.tables.table import Table
 from streamer.tables.validating import columns_of
 from streamer.tables.values import Field, Type
 from streamer.traces.linked import LinkedSpans
 from streamer.traces.spans import Details, Event, decode_details
-from streamer.traces.times import instant, microseconds, spelled_second
+from streamer.traces.times import instant, microseconds
 
 log = logging.getLogger(__name__)
 
@@ -87,19 +89,17 @@ EVENTS = Table(
 )
 _NO_DETAILS = Details()
 _FLAGS = "0", "1"
+_Columns = dict[str, list[str] | Numbers]
 
 
 class EncodedTable(NamedTuple):
     table: Table
     encoder: RowEncoder
 
-    def data(self, columns: Mapping[str, list[str]], bounds: Sequence[int] | None = None) -> TableData:
+    def data(self, columns: _Columns, bounds: list[int] | None = None) -> TableData:
         """With `bounds`, the rows between each two of them share a line."""
         data = self.encoder.encode(columns_of([columns[field.name] for field in self.table.fields]))
-        if bounds:
-            rows = data.split(b"\n")
-            data = b"\n".join([*(b"".join(rows[start:stop]) for start, stop in pairwise(bounds)), b""])
-        return TableData(self.table.name, data)
+        return TableData(self.table.name, joined_rows(data, bounds) if bounds else data)
 
 
 class TraceTables(NamedTuple):
@@ -112,7 +112,8 @@ class TraceTables(NamedTuple):
     updates: bool = False  # Then any earlier spans and events of each trace are deleted first.
 
     def encode(self, linked: LinkedSpans) -> tuple[list[TableData], list[Refusal]]:
-        details = [decode_details(own) if own else _NO_DETAILS for own in linked.details]
+        is_bare = not any(linked.details)
+        details = [] if is_bare else [decode_details(own) if own else _NO_DETAILS for own in linked.details]
         events = {at: own.events for at, own in enumerate(details) if own.events}
         times = {event.time: microseconds(instant(event.time)) for own in events.values() for event in own}
         if refusals := [
@@ -132,58 +133,67 @@ class TraceTables(NamedTuple):
         if self.spans.table.fields[-1].name == "events":
             spans["events"] = [
                 msgspec.json.encode(own.events).decode() if own.events else "" for own in details
-            ]
-        tables.append(self.spans.data(spans, linked.bounds if self.ids else None))
+            ] or linked.details
+        tables.append(
+            self.spans.data(
+                {**spans, **_times(linked.began, linked.ended)}, linked.bounds if self.ids else None
+            )
+        )
         if self.events and events:
             columns, bounds = _event_columns(linked, events, times)
             tables.append(self.events.data(columns, bounds if self.ids else None))
         return tables, []
 
 
+def _times(began: "array[int]", ended: "array[int]") -> _Columns:
+    return {
+        "start_time": Numbers(began, are_times=True),
+        "end_time": Numbers(ended, are_times=True),
+        "duration_us": Numbers(ended, began),
+    }
+
+
 def _span_columns(linked: LinkedSpans, details: list[Details]) -> dict[str, list[str]]:
-    counts, is_bare = map(sub, linked.bounds[1:], linked.bounds), not any(linked.details)
+    """Those that are text. `details` is empty if no call has any."""
+    counts = map(sub, linked.bounds[1:], linked.bounds)
     columns = {
         "trace_id": list(chain.from_iterable(map(repeat, linked.trace, counts))),
         "span_id": linked.id,
         "parent_id": linked.caller,
         "service": linked.service,
-        "start_time": sql_times(linked.began),
-        "end_time": sql_times(linked.ended),
-        "duration_us": list(map(str, map(sub, linked.ended, linked.began))),
-        "name": linked.details if is_bare else [own.name for own in details],
-        "attributes": linked.details if is_bare else [bytes(own.attributes).decode() for own in details],
+        "name": [own.name for own in details] or linked.details,
+        "attributes": [bytes(own.attributes).decode() for own in details] or linked.details,
     }
+    unset = ["0"] * len(linked.id)
     for name in ("error", "inferred", "detached"):
-        columns[name] = (
-            ["0"] * len(details) if is_bare else [_FLAGS[flag] for flag in map(attrgetter(name), details)]
-        )
+        columns[name] = [_FLAGS[flag] for flag in map(attrgetter(name), details)] or unset
     return columns
 
 
-def _trace_columns(linked: LinkedSpans, spans: Mapping[str, list[str]]) -> dict[str, list[str]]:
+def _trace_columns(linked: LinkedSpans, spans: Mapping[str, list[str]]) -> _Columns:
     """A trace has the service and the name of its first call, and lasts as long as its root."""
-    firsts, names = linked.bounds[:-1], ("service", "start_time", "end_time", "duration_us", "name")
-    columns = {name: list(map(spans[name].__getitem__, firsts)) for name in names}
-    for tree, (start, stop) in (
-        enumerate(pairwise(linked.bounds)) if linked.level.count(1) > len(firsts) else ()
-    ):
-        last = max((at for at in range(start, stop) if linked.level[at] == 1), key=linked.ended.__getitem__)
-        columns["end_time"][tree] = spans["end_time"][last]
-        columns["duration_us"][tree] = str(linked.ended[last] - linked.began[start])
-    return columns | {
+    bounds, errors = array("q", linked.bounds), spans["error"]
+    firsts = array("I", linked.bounds[:-1])
+    ended = taken(linked.ended, firsts)
+    for tree, (start, stop) in enumerate(pairwise(bounds)) if linked.level.count(1) > len(firsts) else ():
+        ended[tree] = max(linked.ended[at] for at in range(start, stop) if linked.level[at] == 1)
+    return _times(taken(linked.began, firsts), ended) | {
         "id": linked.trace,
-        "span_count": list(map(str, map(sub, linked.bounds[1:], firsts))),
-        "depth": list(map(str, linked.depth)),
+        **{name: list(map(spans[name].__getitem__, firsts)) for name in ("service", "name")},
+        "span_count": Numbers(bounds[1:], bounds[:-1]),
+        "depth": Numbers(array("q", linked.depth)),
         "tree": linked.tree,
-        "error": [_FLAGS["1" in spans["error"][start:stop]] for start, stop in pairwise(linked.bounds)],
+        "error": [_FLAGS["1" in errors[a:b]] for a, b in pairwise(bounds)]
+        if "1" in errors
+        else errors[: len(firsts)],
     }
 
 
 def _event_columns(
     linked: LinkedSpans, events: Mapping[int, list[Event]], times: Mapping[str, int]
-) -> tuple[dict[str, list[str]], list[int]]:
+) -> tuple[_Columns, list[int]]:
     """With the bounds of each trace's rows, which are numbered from 1 in the order of their times."""
-    rows, moments, bounds = [], [], [0]
+    rows, moments, bounds = [], array("q"), [0]
     for tree, trace in enumerate(linked.trace):
         own = [(at, event) for at in linked.spans_of(tree) for event in events.get(at, ())]
         own.sort(key=lambda pair: times[pair[1].time])
@@ -203,9 +213,8 @@ def _event_columns(
             moments.append(times[event.time])
         bounds.append(len(rows))
     names = [field.name for field in EVENTS.fields if field.name != "time"]
-    return dict(zip(names, map(list, zip(*rows, strict=True)), strict=True)) | {
-        "time": sql_times(moments)
-    }, bounds
+    columns: _Columns = dict(zip(names, map(list, zip(*rows, strict=True)), strict=True))
+    return columns | {"time": Numbers(moments, are_times=True)}, bounds
 
 
 async def open_trace_tables(job: TracesJob, tables: Tables, has_several: bool = True) -> TraceTables:
@@ -247,21 +256,14 @@ def _require_exact_times(table: Table) -> None:
 def _outside_calendar(
     linked: LinkedSpans, events: Mapping[int, list[Event]], times: Mapping[str, int]
 ) -> list[int]:
-    def is_outside(own: list[int]) -> bool:
-        return min(own, default=0) < FIRST_TIME or max(own, default=0) > LAST_TIME
+    def is_outside(own: Iterable[int]) -> bool:
+        return not are_within(array("q", own), FIRST_TIME, LAST_TIME)
 
     def times_of(spans: range) -> list[int]:
         of_events = (times[event.time] for at in spans for event in events.get(at, ()))
         return [*(linked.began[at] for at in spans), *(linked.ended[at] for at in spans), *of_events]
 
-    trees = range(len(linked.trace)) if is_outside([*linked.began, *linked.ended, *times.values()]) else ()
+    trees = (
+        range(len(linked.trace)) if any(map(is_outside, (linked.began, linked.ended, times.values()))) else ()
+    )
     return [tree for tree in trees if is_outside(times_of(linked.spans_of(tree)))]
-
-
-@compiled_in("streamer.tables._kernel")
-def sql_times(times: list[int]) -> list[str]:
-    """From microseconds since 1970 to text as SQL spells it."""
-    seconds = {
-        second: spelled_second(second).replace("T", " ") for second in {time // 10**6 for time in times}
-    }
-    return [f"{seconds[time // 10**6]}.{time % 10**6:06d}" for time in times]

@@ -10,10 +10,10 @@ from streamer.errors import StreamerError, UsageError
 from streamer.names import display_name
 from streamer.outputs.sql.database import is_own_table
 from streamer.outputs.sql.destination import SqlDestination
-from streamer.outputs.trace_tables import sql_times
 from streamer.results.blocks import Block, json_text
 from streamer.results.heads import TracePage, TraceQuery, head_of
 from streamer.results.output import TRACES, TREE_COLUMNS, Output, RowPage
+from streamer.tables.numbers import sql_time
 from streamer.traces.objects import trace_of
 
 _SPAN_BYTES = 200  # of JSON, about
@@ -93,7 +93,7 @@ class DatabaseOutput(Output):
         beyond = "1 = 1"
         if query.neighbour:
             value, id = query.neighbour
-            edge = catalog.literal(sql_times([value])[0]) if query.order == "recent" else value
+            edge = catalog.literal(sql_time(value)) if query.order == "recent" else value
             beyond = f"({column} {sign} {edge} OR {column} = {edge} AND id {sign} {catalog.literal(id)})"
         [(total, eligible)] = self._query(f"SELECT COUNT(*), COUNT(CASE WHEN {beyond} THEN 1 END) {rows}")
         ids = self._query(

@@ -19,10 +19,12 @@ async def open_encoding(run: Run) -> TraceEncoding:
 
 
 async def encode_frames(
-    context: Context, encoding: TraceEncoding, frames: AsyncIterable[Bytes]
+    context: Context, encoding: TraceEncoding, frames: AsyncIterable[Bytes], sorts: bool = False
 ) -> AsyncIterator[EncodedTraces]:
     """`frames` is the output of `Collecting`, in blocks of any size."""
-    batches = read_frames(frames, context.settings.chunk_size // 2)  # Rows are larger than their records.
+    batches = read_frames(
+        frames, context.settings.chunk_size // 2, sorts
+    )  # Rows are larger than their records.
     calls = ((None, PoolCall(encoding.encode, batch, size=len(batch.data))) async for batch in batches)
     async for _, encoded in context.pool.map(calls):
         yield encoded

@@ -1,6 +1,8 @@
 from array import array
+from collections.abc import Sequence
 
 from streamer.tables.encoders import Template
+from streamer.tables.numbers import Numbers
 from streamer.tables.sampling import Record
 from streamer.tables.shortcuts import Shortcut
 
@@ -12,7 +14,7 @@ class Grid:
     lines: int
     padded: int
     def __init__(self, data: bytes, width: int) -> None: ...
-    def fill(self, columns: list[list[str]]) -> None: ...
+    def fill(self, columns: Sequence[list[str] | Numbers]) -> None: ...
     def split(self, separator: int, trim: bool, exact: int, most_cells: int) -> bool: ...
     def suspects(
         self, column: int, shortcut: Shortcut, known: dict[str, str], respells: bool = True

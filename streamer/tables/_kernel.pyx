@@ -11,7 +11,7 @@ from cpython.bytes cimport PyBytes_FromStringAndSize
 from cpython.mem cimport PyMem_Free, PyMem_Realloc
 from cpython.unicode cimport Py_UNICODE_ISSPACE, PyUnicode_AsUTF8AndSize, PyUnicode_DecodeUTF8
 from libc.stdint cimport uint64_t
-from libc.string cimport memcmp, memcpy, memmove, memset
+from libc.string cimport memchr, memcmp, memcpy, memmove, memset
 
 import array
 
@@ -137,20 +137,46 @@ cdef class Grid:
     def __dealloc__(self):
         PyMem_Free(self.cells)
 
-    def fill(self, list columns not None):
-        """In place of `split`, with texts that are final."""
-        cdef Py_ssize_t row, at, rows = len(columns[0])
+    def fill(self, columns):
+        """In place of `split`, with texts that are final, or `Numbers`."""
+        cdef Py_ssize_t row, at, rows = len(columns[0] if isinstance(columns[0], list) else columns[0].values)
+        cdef Text* cell
         self.replacements += columns
         for row in range(rows):
             self.next_row()
             self.rows += 1
-        cdef list column
-        cdef Text* cell
         for at, column in enumerate(columns):
-            assert len(column) == rows and at < self.width
+            assert at < self.width
+            if not isinstance(column, list):
+                self.spell(at, column.values, column.less, column.are_times)
+                continue
+            assert len(column) == rows
             for row in range(rows):
                 cell = &self.cells[row * self.width + at]
-                cell.start = <Bytes>PyUnicode_AsUTF8AndSize(column[row], &cell.size)
+                cell.start = <Bytes>PyUnicode_AsUTF8AndSize((<list>column)[row], &cell.size)
+
+    cdef spell(self, Py_ssize_t column, array.array values, array.array less, bint are_times):
+        cdef bytes texts = PyBytes_FromStringAndSize(NULL, 26 * self.rows)
+        cdef Bytes out = text_of(texts).start, start
+        cdef int64_t value, rest
+        cdef Py_ssize_t row
+        assert len(values) == self.rows and (less is None or len(less) == self.rows)
+        self.replacements.append(texts)
+        for row in range(self.rows):
+            value = values.data.as_longlongs[row] - (0 if less is None else less.data.as_longlongs[row])
+            start, out = out, out + 26
+            if are_times:
+                rest = (value % 1000000 + 1000000) % 1000000
+                put_second(start, (value - rest) // 1000000, b" ")[0] = b"."
+                put_digits(start + 20, rest, 6)
+            else:
+                start, rest = out, -value if value < 0 else value
+                while rest or start == out:
+                    start -= 1
+                    start[0], rest = 48 + rest % 10, rest // 10
+                (start - 1)[0] = b"-"
+                start -= value < 0
+            self.cells[row * self.width + column] = Text(start, out - start)
 
     def split(self, unsigned char separator, bint trim, Py_ssize_t exact, Py_ssize_t most_cells):
         """Returns False if it declines. Unless `exact` is 0, every row must have that many fields."""
@@ -433,17 +459,19 @@ cdef class Grid:
         cdef array.array positions = array.array("i", columns)
         cdef unsigned char quote = ord(template.quote or b" ")
         cdef Py_ssize_t quote_size = len(template.quote)
-        cdef Py_ssize_t markup = sum(map(len, before)) + len(after) + (2 + len(null)) * len(before)
+        cdef Py_ssize_t markup = sum(map(len, before)) + len(after) + (2 + len(null)) * len(before) + 8
         cdef Py_ssize_t row, at, i, need, used = 0, room = 0, count = len(before)
-        cdef unsigned char[256] is_special
+        cdef unsigned char[256] sizes
+        cdef unsigned char[256][8] spellings
         for i in range(256):
-            is_special[i] = escapes[i] is not None
-            assert not is_special[i] or i < 32 or i in b"\"'\\"
+            sizes[i], spellings[i][0] = 1, i
+            if escapes[i] is not None:
+                assert len(escapes[i]) <= 6 and (i < 32 or i in b"\"'\\")
+                sizes[i] = put(spellings[i], text_of(escapes[i])) - spellings[i]
         cdef bytearray output = bytearray()
         cdef Text* cells
         cdef Text cell
         cdef Bytes out
-        cdef unsigned char special
         for row in range(self.rows):
             cells, need = self.cells + row * self.width, markup
             for at in range(self.width):
@@ -463,22 +491,32 @@ cdef class Grid:
                 i = plain_size(cell)
                 out = put(out, Text(cell.start, i))
                 for i in range(i, cell.size):
-                    special = cell.start[i]
-                    out[0] = special
-                    out = put(out, text_of(<bytes>escapes[special])) if is_special[special] else out + 1
+                    memcpy(out, spellings[cell.start[i]], 8)
+                    out += sizes[cell.start[i]]
                 out[0] = quote
                 out += quote_size
             used = put(out, text_of(after)) - <Bytes>PyByteArray_AS_STRING(output)
         return PyByteArray_AS_STRING(output)[:used]
 
 
-def sql_times(list times not None):
-    cdef unsigned char[26] text
-    cdef int64_t time, fraction
-    cdef list texts = []
-    for time in times:
-        fraction = (time % 1000000 + 1000000) % 1000000
-        put_second(text, (time - fraction) // 1000000, b" ")[0] = b"."
-        put_digits(text + 20, fraction, 6)
-        texts.append(decoded(Text(<Bytes>text, 26)))
-    return texts
+def are_within(array.array values not None, int64_t least, int64_t most):
+    cdef Py_ssize_t at
+    for at in range(len(values)):
+        if not least <= values.data.as_longlongs[at] <= most:
+            return False
+    return True
+
+
+def joined_rows(bytes data not None, list bounds not None):
+    cdef bytearray output = bytearray(len(data) + len(bounds))
+    cdef Bytes p = text_of(data).start, stop = p + len(data), first = <Bytes>PyByteArray_AS_STRING(output), out = first, end
+    cdef Py_ssize_t at, rows
+    for at in range(1, len(bounds)):
+        rows = bounds[at] - bounds[at - 1]
+        for _ in range(rows):
+            end = <Bytes>memchr(p, 10, stop - p)
+            assert end != NULL
+            out, p = put(out, Text(p, end - p)), end + 1
+        out[0] = b"\n"
+        out += 1
+    return first[: out - first]

@@ -1,6 +1,7 @@
 """The same results as a `CsvParser` that validates or profiles, with the kernel doing all that is ordinary."""
 
 from array import array
+from collections.abc import Sequence
 from functools import lru_cache
 from typing import Any, NamedTuple
 
@@ -12,6 +13,7 @@ from streamer.tables.cells import MAX_CELLS, RecordText
 from streamer.tables.checks import Rule, check, remember, remembered
 from streamer.tables.encoders import Columns, LineEncoder, Template
 from streamer.tables.inference import Profile, profile_of
+from streamer.tables.numbers import Numbers
 from streamer.tables.parser import CsvParser, Rows, Validator
 from streamer.tables.shortcuts import shortcut
 from streamer.tables.values import Field
@@ -48,7 +50,7 @@ class _GridColumns(NamedTuple):
         return self.grid.render(_template(encoder), encoder.arranged(self.positions))
 
 
-def grid_columns(values: list[list[str]]) -> Columns:
+def grid_columns(values: Sequence[list[str] | Numbers]) -> Columns:
     (grid := Grid(b"", len(values))).fill(values)
     return _GridColumns(grid, list(range(len(values))))
 

@@ -5,10 +5,12 @@ import re
 from array import array
 from collections.abc import Iterable, Sequence
 from functools import lru_cache
-from itertools import accumulate, compress, repeat
+from itertools import accumulate, compress, pairwise, repeat
 from typing import Any, NamedTuple, Protocol, TypeVar
 
 import msgspec
+
+from streamer.kernel import compiled_in
 
 T = TypeVar("T")
 # A column as Arrow has one: the 32-bit offset of each value and of the end, and all their UTF-8.
@@ -124,6 +126,13 @@ def pack(texts: list[bytes]) -> Packed:
 
 def select_lines(data: bytes, is_kept: Sequence[int]) -> bytes:
     return b"".join(compress(split_rows(data), is_kept))
+
+
+@compiled_in("streamer.tables._kernel")
+def joined_rows(data: bytes, bounds: list[int]) -> bytes:
+    """The rows between each two bounds, from 0, come to share a line."""
+    rows = data.split(b"\n")
+    return b"\n".join([*(b"".join(rows[start:stop]) for start, stop in pairwise(bounds)), b""])
 
 
 def split_rows(data: bytes) -> list[bytes]:

@@ -1,17 +1,18 @@
 """Choosing between the kernel and its twin, in the process that parses."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
 from streamer.engine.records import Lines, Parsed
 from streamer.kernel import kernel_in_use
 from streamer.tables.encoders import Columns, TextColumns
+from streamer.tables.numbers import Numbers
 from streamer.tables.parser import CsvParser, Validator
 
 
-def columns_of(values: list[list[str]]) -> Columns:
+def columns_of(values: Sequence[list[str] | Numbers]) -> Columns:
     if kernel_in_use() == "python":
-        return TextColumns(values)
+        return TextColumns([own.texts() if isinstance(own, Numbers) else own for own in values])
     from streamer.tables.compiled import grid_columns
 
     return grid_columns(values)

@@ -52,7 +52,7 @@ cdef struct Node:
     Node* first_call
     Node* next_call
     Name event  # the JSON of the one that it is, under `keep`
-    int owner  # and the index of its call
+    int owner  # and the index of its call, there or in a `LinkedSpans`
 
 cdef array.array U32 = array.array("I"), U64 = array.array("Q"), I64 = array.array("q")
 
@@ -233,7 +233,7 @@ cdef class Scan:
             if end:
                 entry[1], entry[2] = end - out, count
                 if linked is not None:
-                    list_spans(root, linked)
+                    list_spans(root, count, linked)
             elif is_odd or keeps or final:
                 built = None if is_odd or linked is not None else keep(self.nodes + first, count, self.key_of, &entry[3])
                 entry[2] = count

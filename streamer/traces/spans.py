@@ -176,3 +176,14 @@ def why_malformed(raw: bytes) -> str | None:
     if len(line.split(maxsplit=3)) != 3:
         return f"the times are not followed by exactly three fields; a line is {_SHAPE}"
     return f"the last field is not CALLER->SPAN; a line is {_SHAPE}"
+
+
+_third_field = re.compile(
+    rb'\0\[\d+,"[^"]*","[^"]*","([^"]*)|\s*\S+(?: \d\d:\S*)?\s+\S+(?: \d\d:\S*)?\s+(\S*)'
+).match
+
+
+def likely_id(records: bytes) -> bytes:
+    """The first one's trace id, well enough to sort by."""
+    found = _third_field(records)
+    return found[found.lastindex or 0] if found else b""

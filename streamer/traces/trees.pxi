@@ -87,34 +87,45 @@ cdef inline str text_of(Span* span, Field field):
     return PyUnicode_DecodeUTF8(<const char*>span.line + field.at, field.size, NULL)
 
 
-cdef list_spans(Node* node, linked):
+cdef inline str if_fine(Span* span, Field time):
+    return text_of(span, time) if time.size > 26 else ""
+
+
+cdef int compare_indexes(const void* left, const void* right) noexcept nogil:
+    return -1 if (<uint32_t*>left)[0] < (<uint32_t*>right)[0] else 1
+
+
+cdef list_spans(Node* node, uint32_t count, linked):
     """Adds a whole tree to a `LinkedSpans`."""
     cdef list ids = linked.id, callers = linked.caller, levels = linked.level, services = linked.service
-    cdef list starts = linked.start, ends = linked.end, began = linked.began, ended = linked.ended
-    cdef list details = linked.details, kinds = linked.kind, lines = []
+    cdef list starts = linked.start, ends = linked.end, details = linked.details, kinds = linked.kind
+    cdef array.array began = linked.began, ended = linked.ended, lines = linked.line
+    cdef size_t at = len(ids), line = len(lines)
     cdef uint64_t level = 1
     cdef Span* span
+    array.resize_smart(began, at + count)
+    array.resize_smart(ended, at + count)
+    array.resize_smart(lines, line + count)
     linked.trace.append(text_of(node.span, node.span.trace))
     while node:
-        span = node.span
+        span, node.owner = node.span, at
         ids.append(text_of(span, span.span))
-        callers.append(text_of(span, span.caller) if node.parent else "")
+        callers.append(ids[node.parent.owner] if node.parent else "")
         levels.append(level)
         services.append(text_of(span, span.service))
-        starts.append(text_of(span, span.start))
-        ends.append(text_of(span, span.end))
-        began.append(span.began)
-        ended.append(span.ended)
+        starts.append(if_fine(span, span.start))
+        ends.append(if_fine(span, span.end))
         details.append(text_of(span, span.details) if span.details.size > 2 else "")
         kinds.append(span.flags >> KIND_SHIFT)
-        lines.append(span.index)
+        began.data.as_longlongs[at], ended.data.as_longlongs[at] = span.began, span.ended
+        lines.data.as_uints[line] = span.index
+        at, line = at + 1, line + 1
         if node.first_call:
             node, level = node.first_call, level + 1
             continue
         while node.parent and not node.next_call:
             node, level = node.parent, level - 1
         node = node.next_call
-    linked.bounds.append(len(ids))
-    lines.sort()
-    (<list>linked.line).extend(lines)
-    linked.line_bounds.append(len(linked.line))
+    qsort(lines.data.as_uints + line - count, count, sizeof(uint32_t), compare_indexes)
+    linked.bounds.append(at)
+    linked.line_bounds.append(line)

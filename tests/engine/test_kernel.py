@@ -6,13 +6,16 @@ from contextlib import closing
 
 import pytest
 
+from streamer.engine.collecting import Collecting, unframed, whole_frames
 from streamer.engine.lines import count_lines
 from streamer.engine.records import Lines, is_utf8
 from streamer.engine.sorting import by_key, column_totals, lines_at, picked, taken
 from streamer.outputs.sql.sqlite.connection import connect
-from streamer.outputs.trace_tables import sql_times
-from streamer.tables.encoders import JsonArrays
-from streamer.tables.grouping import numbered_ids, rendered
+from streamer.runners.daemon import _closed_ids, closed_ids
+from streamer.tables.compiled import grid_columns
+from streamer.tables.encoders import JsonArrays, joined_rows
+from streamer.tables.grouping import RowGroupFormat, numbered_ids, rendered
+from streamer.tables.numbers import Numbers, are_within
 
 
 def compare_functions(seed):
@@ -50,13 +53,51 @@ def compare_functions(seed):
     line_bounds, numbers, _ = same(numbered_ids, data)
     same(rendered, data, line_bounds, *by_key(array("Q", numbers)))
     same(lines_at, memoryview(data), line_bounds, rng.choice([range(9, 99), keys]), members[::2])
-    same(sql_times, [rng.randrange(-62135596800 * 10**6, 253402300800 * 10**6) for _ in range(20)])
+    frames = bytearray(
+        Collecting(RowGroupFormat(), lambda text: text[: rng.randrange(30)])
+        .group(Lines(data, keys), False)
+        .output
+        * 2
+    )
+    starts, _ = same(whole_frames, frames[: rng.randrange(len(frames) + 1)])
+    same(unframed, frames, starts, rng.randrange(3), rng.randrange(500))
+    same(joined_rows, data, [0, *sorted(rng.choices(range(count + 1), k=4))])
+    times = array(
+        "q",
+        [
+            rng.randrange(-62135596800 * 10**6, 253402300800 * 10**6) // 10 ** rng.randrange(20)
+            for _ in range(20)
+        ],
+    )
+    same(are_within, times, min(times) + rng.randrange(2), max(times) - rng.randrange(2))
+    for numbers in (Numbers(times, are_times=True), Numbers(times), Numbers(times, times[::-1])):
+        assert grid_columns([numbers]).column(0) == numbers.texts()
 
 
 @pytest.mark.parametrize("block", range(3))
 def test_same_results(block):
     for seed in range(300 * block, 300 * block + 300):
         compare_functions(seed)
+
+
+def compare_closed_keys(seed):
+    rng, twins, queue = random.Random(seed), (closed_ids.ClosedKeys(), _closed_ids.ClosedKeys()), []
+    keys = [0, *(rng.getrandbits(64) for _ in range(rng.choice([5, 300])))]
+    for _ in range(40):
+        if queue and rng.random() < 0.5:
+            batch, change = queue.pop(0), "remove_oldest"
+        else:
+            queue.append(batch := array("Q", rng.choices(keys, k=rng.choice([0, 3, 100]))))
+            change = "add"
+        for twin in twins:
+            getattr(twin, change)(batch)
+        plain, fast = ([(key in twin, twin.count(key)) for key in keys] for twin in twins)
+        assert plain == fast
+
+
+def test_closed_keys_are_remembered_alike():
+    for seed in range(60):
+        compare_closed_keys(seed)
 
 
 def compare_inserts(seed):

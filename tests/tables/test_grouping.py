@@ -56,16 +56,18 @@ def test_ids_have_their_type_and_keys_still_hold():
     assert (stats.groups, rejected()) == (2, [(5, "invalid"), (7, "conflict")])
 
 
-def test_a_group_past_the_limit_is_rejected_as_it_was_read(monkeypatch):
+@pytest.mark.parametrize("chunk_size", [10, 20])
+def test_a_group_past_the_limit_is_rejected_as_it_was_read(monkeypatch, chunk_size):
+    monkeypatch.setattr("streamer.engine.head.HEAD_BYTES", 10)  # The rest is then read in ranges.
     for module in (partitions, regroup):
         monkeypatch.setattr(module, "MAX_PART_BYTES", 100)
     monkeypatch.setattr(partitions, "PART_BYTES", 50)
     monkeypatch.setattr(regroup, "MAX_GROUP_RECORDS", 5)
     monkeypatch.setattr("streamer.engine.buffer.MAX_JOINED_LINES", 2)
-    stats = load("k,v\nsmall,1\n" + 'big,"a\nb"\n' * 6, group_by="k", chunk_size=10)
+    stats = load("k,v\nsmall,1\n" + 'big,"a\nb"\n' * 60, group_by="k", chunk_size=chunk_size)
     assert (list(groups()), stats.written) == (["small"], 1)
     assert rejected("line", "reason", "text") == [
-        (line, "too_long", 'big,"a\nb"') for line in range(3, 15, 2)
+        (line, "too_long", 'big,"a\nb"') for line in range(3, 123, 2)
     ]
 
 

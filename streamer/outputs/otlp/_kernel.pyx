@@ -104,7 +104,8 @@ def requests(linked, request_of):
     """`request_of(tree)` gives the line of any other tree."""
     cdef list traces = linked.trace, bounds = linked.bounds, ids = linked.id, levels = linked.level
     cdef list services = linked.service, starts = linked.start, ends = linked.end, details = linked.details
-    cdef list began = linked.began, ended = linked.ended, kinds = linked.kind
+    cdef list kinds = linked.kind
+    cdef const long long[::1] began = linked.began, ended = linked.ended
     cdef bytearray output = bytearray()
     cdef bytes line
     cdef Call[MOST_CALLS] calls

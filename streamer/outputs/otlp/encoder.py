@@ -16,7 +16,6 @@ from streamer.traces.times import nanoseconds
 
 _OPENING, _CLOSING = b'{"resourceSpans":[', b"]}"
 _NO_DETAILS, _INFERRED = Details(), {"streamer.inferred": True}
-_TO_MICROSECONDS = len("2026-01-01T00:00:00.000000")  # No time this short has finer digits.
 _decode_attributes = msgspec.json.Decoder(dict[str, Any], float_hook=Decimal).decode
 
 
@@ -105,8 +104,8 @@ def _kept(attributes: msgspec.Raw) -> dict[str, Any]:
     return _decode_attributes(attributes) if attributes else {}
 
 
-def _time(text: str, microseconds: int | None = None) -> str:
-    total = nanoseconds(text) if microseconds is None or len(text) > _TO_MICROSECONDS else 1000 * microseconds
+def _time(text: str, microseconds: int = 0) -> str:
+    total = nanoseconds(text) if text else 1000 * microseconds
     if not 0 <= total < 2**64:
         raise _UnfitError("OTLP has no times before 1970 or after 2554")
     return str(total)

@@ -14,7 +14,7 @@ from streamer.tables.encoders import LineEncoder
 
 
 class SqlDestination(Destination):
-    can_update = True
+    can_update = has_indexes = True
 
     def __init__(self, job: Job) -> None:
         super().__init__(job)

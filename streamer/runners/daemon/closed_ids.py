@@ -1,8 +1,9 @@
-"""The keys of traces that have closed, in about ten bytes each."""
+"""The keys of traces that have closed, in 10 to 14 bytes each."""
 
 import sys
 from array import array
-from collections.abc import Iterable
+
+from streamer.kernel import kernel_in_use
 
 _BUCKETS = 1 << 16
 
@@ -25,7 +26,7 @@ class ClosedKeys:
         bucket = bytes(self._buckets.get(key % _BUCKETS, b""))
         return array("Q", bucket).count(int.from_bytes(key.to_bytes(8), sys.byteorder))
 
-    def add(self, keys: Iterable[int]) -> None:
+    def add(self, keys: "array[int]") -> None:
         buckets = self._buckets
         for key in keys:
             if (bucket := buckets.get(key % _BUCKETS)) is None:
@@ -35,3 +36,11 @@ class ClosedKeys:
     def remove_oldest(self, keys: "array[int]") -> None:
         for key in keys:
             del self._buckets[key % _BUCKETS][:8]
+
+
+def new_closed_keys() -> ClosedKeys:
+    if kernel_in_use() == "python":
+        return ClosedKeys()
+    from streamer.runners.daemon import _closed_ids
+
+    return _closed_ids.ClosedKeys()

@@ -18,7 +18,7 @@ from streamer.engine.buffer import MAX_BYTES
 from streamer.engine.fragments import Fragment
 from streamer.engine.records import MAX_GROUP_BYTES, MAX_GROUP_RECORDS
 from streamer.job import Job
-from streamer.runners.daemon.closed_ids import ClosedKeys
+from streamer.runners.daemon.closed_ids import new_closed_keys
 from streamer.runners.daemon.state import State
 
 _KEY_BITS, _TAKEN_AT_ONCE = 64, 4000
@@ -68,10 +68,11 @@ class OpenTraces:
         self._rootless: OrderedDict[int, _Group] = OrderedDict()
         # Each group's last end and key, as one integer, without and with a root.
         self._schedules = SortedList(), SortedList()
+        self._unsorted: tuple[set[int], set[int]] = set(), set()  # entries that are yet to join those
         self._oversized: set[int] = set()
         self._rounds: dict[int, _Round] = {}
         self._closed: dict[int, _Closed] = {}  # by round
-        self._remembered = ClosedKeys()
+        self._remembered = new_closed_keys()
         self._reopened: set[int] = set()
         self._expired: deque[int] = deque(maxlen=10_000)
         self._held = self._bytes = 0
@@ -197,17 +198,22 @@ class OpenTraces:
         return group
 
     def _unschedule(self, group: _Group) -> None:
-        if group.entry is not None:
+        if group.entry in (unsorted := self._unsorted[group.has_root]):
+            unsorted.remove(group.entry)
+        elif group.entry is not None:
             self._schedules[group.has_root].remove(group.entry)
 
     def _schedule(self, key: int, group: _Group) -> None:
         group.entry = group.last_end << _KEY_BITS | key
-        self._schedules[group.has_root].add(group.entry)
+        self._unsorted[group.has_root].add(group.entry)
 
     def _due_keys(self, passed: Passed | None, quiet_until: float | None) -> Generator[int]:
         """The caller must close each before it asks for the next."""
         while self._oversized:
             yield self._oversized.pop()
+        for schedule, unsorted in zip(self._schedules, self._unsorted, strict=True):
+            schedule.update(unsorted)
+            unsorted.clear()
         for schedule, time in zip(self._schedules, reversed(passed or ()), strict=False):
             while entries := schedule[: min(schedule.bisect_left(time << _KEY_BITS), _TAKEN_AT_ONCE)]:
                 del schedule[: len(entries)]

@@ -17,6 +17,7 @@ from streamer.runners.oneshot.grouped import write_grouped
 from streamer.runners.publishing import Run
 from streamer.runners.traces import encode_frames, open_encoding, write_encoded
 from streamer.traces.linking import trace_format
+from streamer.traces.spans import likely_id
 
 
 async def build_traces(run: Run) -> dict[str, Any]:
@@ -34,7 +35,8 @@ async def build_traces(run: Run) -> dict[str, Any]:
         await write_grouped(run, encoding.encoder.table, lambda staged: group(trace_format(), staged))
         return {}
     with Scratch.temporary(plan.job.temp_dir) as staged:
-        await group(Collecting(trace_format()), staged)
-        async for encoded in encode_frames(context, encoding, read_staged(context, staged)):
+        sorts = plan.destination.has_indexes
+        await group(Collecting(trace_format(), likely_id if sorts else None), staged)
+        async for encoded in encode_frames(context, encoding, read_staged(context, staged), sorts):
             await write_encoded(context, writer, encoded)
     return {}

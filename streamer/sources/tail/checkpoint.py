@@ -1,8 +1,7 @@
 """What is saved of a followed file."""
 
-import zlib
-
 import msgspec
+from isal.isal_zlib import crc32
 
 from streamer.engine.clock import Clock
 from streamer.sources.tail.stamps import Inode, Stamp
@@ -65,9 +64,9 @@ class Checkpoint(msgspec.Struct):
     def consume(self, data: bytes) -> None:
         view, at = memoryview(data), 0
         while at < (stop := rung(len(self.ladder)) - self.offset) <= len(data):
-            self.crc, at = zlib.crc32(view[at:stop], self.crc), stop
+            self.crc, at = crc32(view[at:stop], self.crc), stop
             self.ladder.append(self.crc)
-        self.crc = zlib.crc32(view[at:], self.crc)
+        self.crc = crc32(view[at:], self.crc)
         self.offset += len(data)
         self.tail = (self.tail + data[-TAIL_BYTES:])[-TAIL_BYTES:]
         self.rest = self.rest[len(data) :]

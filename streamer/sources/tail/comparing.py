@@ -1,11 +1,12 @@
 """Comparing a file's content with what a checkpoint keeps of one that was read."""
 
-import zlib
 from collections.abc import Iterator
 from difflib import SequenceMatcher
 from heapq import nsmallest
 from itertools import islice
 from typing import NamedTuple
+
+from isal.isal_zlib import crc32
 
 from streamer.engine.lines import LINE_END, last_line_end
 from streamer.sources.tail.checkpoint import TAIL_BYTES, Checkpoint, rung
@@ -51,7 +52,7 @@ def _continues(known: Checkpoint, found: FoundFile, content: Content) -> bool:
 def _is_prefix(known: Checkpoint, found: FoundFile, content: Content) -> bool:
     """Exact near either end. Between them, all but the last fifth of the file is checked."""
     if (missing := known.offset - found.size) <= len(known.tail):
-        return zlib.crc32(known.tail[-missing:], content.checksum(found.size)) == known.crc
+        return crc32(known.tail[-missing:], content.checksum(found.size)) == known.crc
     rungs = [index for index in range(len(known.ladder)) if rung(index) <= found.size]
     return not rungs or content.checksum(rung(rungs[-1])) == known.ladder[rungs[-1]]
 

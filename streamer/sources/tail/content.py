@@ -2,12 +2,13 @@
 
 import os
 import tempfile
-import zlib
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack
 from functools import partial
 from itertools import chain
 from typing import BinaryIO, NamedTuple, Self
+
+from isal.isal_zlib import crc32
 
 from streamer.errors import StreamerError
 from streamer.job import Job
@@ -65,7 +66,7 @@ class Content:
         """Of its first bytes."""
         crc = 0
         for block in self.blocks(0, size):
-            crc = zlib.crc32(block, crc)
+            crc = crc32(block, crc)
         return crc
 
     def close(self) -> None:

@@ -98,8 +98,8 @@ def test_it_waits_for_a_database_that_is_down(own_mysql, server):
         server.stop()
         try:
             append("logs/a", line("t"))
-            wait_for(lambda: process.get("/healthz").status_code == 503)
-            assert "Can't connect" in process.get("/healthz").text
+            wait_for(lambda: "Can't connect" in process.get("/healthz").text)
+            assert process.get("/healthz").status_code == 503
         finally:
             server.start()
         wait_for(lambda: own_mysql.sql("SELECT id FROM traces") == [("t",)])

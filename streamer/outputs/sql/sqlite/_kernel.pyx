@@ -4,14 +4,15 @@
 It calls the very SQLite that Python's own module has loaded, so it needs no headers, and shares its connections.
 """
 
-from cpython.bytearray cimport PyByteArray_AS_STRING
+from cpython.bytearray cimport PyByteArray_AS_STRING, PyByteArray_FromStringAndSize
 from libc.stdint cimport int64_t
-from libc.string cimport memchr
 from posix.dlfcn cimport RTLD_LAZY, dlopen, dlsym
 
 import _sqlite3
 import os
 import threading
+
+include "../../../engine/words.pxi"
 
 cdef enum:
     DONE = 101
@@ -40,6 +41,8 @@ cdef void* symbol(bytes name) except NULL:
 
 ctypedef int (*OfOne)(void*) noexcept nogil
 ctypedef const char* (*Message)(void*) noexcept nogil
+ctypedef void* (*MutexOf)(void*) noexcept nogil
+ctypedef void (*OfMutex)(void*) noexcept nogil
 ctypedef int (*Prepare)(void*, const char*, int, void**, const char**) noexcept nogil
 ctypedef int (*BindText)(void*, int, const char*, int, void*) noexcept nogil
 ctypedef int (*BindInteger)(void*, int, int64_t) noexcept nogil
@@ -49,6 +52,8 @@ ctypedef int (*BindNull)(void*, int) noexcept nogil
 cdef OfOne add_extension = <OfOne>symbol(b"auto_extension"), drop_extension = <OfOne>symbol(b"cancel_auto_extension")
 cdef OfOne step = <OfOne>symbol(b"step"), reset = <OfOne>symbol(b"reset"), finalize = <OfOne>symbol(b"finalize")
 cdef OfOne changes = <OfOne>symbol(b"changes"), error_code = <OfOne>symbol(b"errcode")
+cdef MutexOf mutex_of = <MutexOf>symbol(b"db_mutex")
+cdef OfMutex lock = <OfMutex>symbol(b"mutex_enter"), unlock = <OfMutex>symbol(b"mutex_leave")
 cdef Message error_message = <Message>symbol(b"errmsg")
 cdef Prepare prepare = <Prepare>symbol(b"prepare_v2")
 cdef BindText bind_text = <BindText>symbol(b"bind_text")
@@ -86,14 +91,23 @@ def with_handle(connect):
             drop_extension(<void*>note_opened)
 
 
-cdef char* read_text(char* p, char* stop, Value* value) noexcept nogil:
-    """It undoes escapes in place. A `\\u` is only ever a control character."""
-    cdef char* quote = <char*>memchr(p, 34, stop - p)
-    cdef char* out = <char*>memchr(p, 92, quote - p) if quote else NULL
-    value.kind, value.text = TEXT, p
-    p = out if out else quote if quote else stop
-    out = p
-    while p < stop and p[0] != b'"':
+cdef inline char* read_text(char* p, char* stop, Value* value, char** spare) noexcept nogil:
+    """One with escapes is spelled out in `spare`, which moves on. A `\\u` is only ever a control character."""
+    cdef char* first = p
+    cdef char* out = spare[0]
+    cdef uint64_t word, found
+    cdef int size
+    while p < stop:
+        if stop - p >= 8:
+            word = word_at(<unsigned char*>p)
+            found = equal_to(word, 34) | equal_to(word, 92)
+            size = first_in(found) if found else 8
+            memcpy(out, p, 8)
+            p, out = p + size, out + size
+            if not found:
+                continue
+        if p[0] == b'"':
+            break
         if p[0] != b"\\" or stop - p < 2:
             out[0] = p[0]
         elif p[1] == b"u" and stop - p > 5:
@@ -103,7 +117,9 @@ cdef char* read_text(char* p, char* stop, Value* value) noexcept nogil:
             p += 1
             out[0] = UNESCAPED[<unsigned char>p[0]]
         p, out = p + 1, out + 1
-    value.size = out - value.text
+    value.kind, value.size, value.text = TEXT, out - spare[0], first
+    if value.size < p - first:
+        value.text, spare[0] = spare[0], out
     return p + 1
 
 
@@ -161,9 +177,11 @@ cdef error_of(void* database):
 
 def insert(size_t handle, bytes of_one, bytes of_many, int width, int many, bytes data not None):
     """The statements take one row and `many`. It gives the rows read and those changed. It raises as Python would."""
-    cdef bytearray copy = bytearray(data), room = bytearray(width * many * sizeof(Value))
+    cdef bytearray texts = PyByteArray_FromStringAndSize(NULL, len(data) + 8), room = bytearray(width * many * sizeof(Value))
     cdef Value* values = <Value*>PyByteArray_AS_STRING(room)
-    cdef char* p = PyByteArray_AS_STRING(copy)
+    cdef char* first_spare = PyByteArray_AS_STRING(texts)
+    cdef char* spare = first_spare
+    cdef char* p = data
     cdef char* stop = p + len(data)
     cdef void* database = <void*>handle
     cdef void* one = NULL
@@ -172,19 +190,21 @@ def insert(size_t handle, bytes of_one, bytes of_many, int width, int many, byte
     cdef int64_t rows = 0, changed = 0
     cdef bint is_fine = not prepare(database, of_one, -1, &one, NULL) and not prepare(database, of_many, -1, &several, NULL)
     with nogil:
+        lock(mutex_of(database))  # Each call takes it again, which then costs far less.
         while is_fine and p < stop:
             if p[0] in b"[],\n":
                 p += 1
                 continue
             values[count].kind = NOTHING
-            p = read_text(p + 1, stop, &values[count]) if p[0] == b'"' else p + 4 if p[0] == b"n" else read_number(p, &values[count])
+            p = read_text(p + 1, stop, &values[count], &spare) if p[0] == b'"' else p + 4 if p[0] == b"n" else read_number(p, &values[count])
             count += 1
             if count == width * many:
                 is_fine, rows, count = run(several, values, count), rows + many, 0
-                changed += changes(database)
+                changed, spare = changed + changes(database), first_spare
         for at in range(count // width):
             is_fine, rows = is_fine and run(one, values + at * width, width), rows + 1
             changed += changes(database)
+        unlock(mutex_of(database))
     error = None if is_fine else error_of(database)
     finalize(one)
     finalize(several)

@@ -55,8 +55,7 @@ class Sqlite(Database):
     async def connect(self) -> None:
         await self._query("PRAGMA foreign_keys = ON")
         await self._query("PRAGMA page_size = 16384")  # for a new file
-        # Traces come in no order of their keys, and leave the memory free that a CSV job needs for its own.
-        await self._query(f"PRAGMA cache_size = -{(64 if self._is_csv or self._job.follow else 224) << 10}")
+        await self._query(f"PRAGMA cache_size = -{64 << 10}")
         await self._query("BEGIN" if self._job.dry_run else "BEGIN IMMEDIATE")
 
     async def commit(self) -> None:

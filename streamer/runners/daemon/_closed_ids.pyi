@@ -1,0 +1,3 @@
+from streamer.runners.daemon import closed_ids
+
+class ClosedKeys(closed_ids.ClosedKeys): ...
