@@ -194,7 +194,7 @@ def _status() -> int:
 
 
 def main() -> NoReturn:
-    gc.set_threshold(20_000)  # Importing makes many objects and no garbage.
+    gc.set_threshold(100_000)  # Importing makes many objects and no garbage.
     os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")  # pyarrow may import numpy, whose idle threads spin.
     status = _status()
     for stream in (sys.stdout, sys.stderr):

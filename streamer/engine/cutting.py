@@ -4,6 +4,7 @@ from collections.abc import AsyncIterator
 
 from anyio import to_thread
 
+from streamer.engine.head import HEAD_BYTES
 from streamer.engine.lines import LINE_END, MAX_CHUNK_LINES, Cut, Cutter, count_lines, last_line_end
 from streamer.engine.ranges import FileRange, OpenFile
 from streamer.engine.records import MAX_RECORD_BYTES
@@ -27,7 +28,8 @@ async def cut_file(whole: FileRange, size: int, limit: int) -> AsyncIterator[Cut
             for own in ranges:
                 yield own
         else:
-            block = await to_thread.run_sync(whole.file.read, at, at := min(at + size, whole.stop))
+            wanted = size if at else min(size, HEAD_BYTES + _TAIL_BYTES)  # Workers wait for the first.
+            block = await to_thread.run_sync(whole.file.read, at, at := min(at + wanted, whole.stop))
             for cut in cutter.feed(block):
                 yield cut
     for cut in cutter.finish():

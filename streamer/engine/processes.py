@@ -1,5 +1,6 @@
 """Starting worker processes, and handing them work."""
 
+import gc
 import os
 import signal
 import socket
@@ -116,6 +117,7 @@ def forked_workers(count: int) -> Iterator[None]:
     """
     with ExitStack() as cleanup:
         cleanup.callback(_forked.clear)
+        gc.freeze()  # A collection would copy every shared page.
         with suppress(StreamerError):  # If it matters, starting one in the usual way will say why.
             for _ in range(count if sys.platform == "linux" and threading.active_count() == 1 else 0):
                 _forked.append(Worker(cleanup, is_forked=True))

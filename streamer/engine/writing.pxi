@@ -25,10 +25,18 @@ cdef inline bint is_same(Name one, Name other) noexcept:
     return one.size == other.size and (not one.size or not memcmp(one.text, other.text, one.size))
 
 
+cdef inline bint starts_with(Bytes p, Bytes stop, Name start) noexcept:
+    if <size_t>(stop - p) < start.size:
+        return False
+    if 8 <= start.size <= 16:
+        return word_at(p) == word_at(start.text) and word_at(p + start.size - 8) == word_at(start.text + start.size - 8)
+    return not memcmp(p, start.text, start.size)
+
+
 cdef inline bint skips(Name* rest, const char* start) noexcept:
     """Whether it starts so. If it does, that is taken off."""
     cdef size_t size = strlen(start)
-    if rest.size < size or memcmp(rest.text, start, size):
+    if not starts_with(rest.text, rest.text + rest.size, Name(<Bytes>start, size)):
         return False
     rest[0] = Name(rest.text + size, rest.size - size)
     return True
@@ -37,6 +45,10 @@ cdef inline bint skips(Name* rest, const char* start) noexcept:
 cdef inline Name take_json_text(Name* rest) noexcept:
     """What is left of a string in valid JSON, with its escapes. The closing quote is taken off too."""
     cdef size_t size = 0
+    cdef uint64_t found = 0
+    while not found and size + 8 <= rest.size:
+        found = equal_to(word_at(rest.text + size), 34) | equal_to(word_at(rest.text + size), 92)
+        size += first_in(found) if found else 8
     while size < rest.size and rest.text[size] != b'"':
         size += 1 + (rest.text[size] == b"\\")
     cdef Name text = Name(rest.text, min(size, rest.size))

@@ -5,15 +5,18 @@ It knows no key, level or status. It asks a `plans.Planner` about each new set o
 of those that repeat. It rejects nothing, and leaves to Python every line that it is not sure of.
 """
 
+cimport cython
 from cpython cimport array
 from cpython.unicode cimport PyUnicode_DecodeUTF8
-from libc.stdint cimport uint64_t
+from libc.stdint cimport uint32_t, uint64_t
 from libc.string cimport memchr, memset
 
 import array
 
 include "../engine/writing.pxi"
+include "../engine/growing.pxi"
 include "../engine/instants.pxi"
+include "../engine/names.pxi"
 include "values.pxi"
 include "times.pxi"
 
@@ -32,7 +35,7 @@ cdef enum:
 
 cdef enum:
     MOST_ROLES = 64
-    RECENT_PLANS = 4
+    RECENT_BITS = 10
 
 cdef array.array U64 = array.array("Q")
 cdef unsigned char[256] MAY_BE_NO_ID = [b in b"0-nNu<(pRSr" for b in range(256)]
@@ -45,6 +48,7 @@ cdef inline object python_value(Value value):
     return text if value.kind == STRING else int(text)
 
 
+@cython.final
 cdef class Plan:
     """A `plans.Plan`, with what has been learned under it."""
 
@@ -61,6 +65,7 @@ cdef class Plan:
         self.outcomes, self.last_key = {}, b""
 
 
+@cython.final
 cdef class Reader:
     """For one chunk, which must be UTF-8."""
 
@@ -72,6 +77,7 @@ cdef class Reader:
     cdef list kept, recent, alive
     cdef dict plans, times
     cdef Record record
+    cdef Plan last_plan  # of the line before, if that was JSON
     cdef Value chosen[MOST_ROLES]
     cdef Minute minute
     cdef Name envelope_time
@@ -81,7 +87,7 @@ cdef class Reader:
         self.format = ("jsonl", "logfmt", "text").index(planner.format)
         self.keeps, self.kept, self.service = planner.keeps, planner.kept, planner.service
         self.time_unit, self.has_zone, self.reads_all_times = planner.time_unit, planner.has_zone, planner.has_time_format
-        self.plans, self.times, self.recent = {}, {}, []
+        self.plans, self.times, self.recent = {}, {}, [None] * (1 << RECENT_BITS)
         read_minute(b"2000-01-01T00:00", &self.minute)
         assert KEPT + len(self.kept) <= MOST_ROLES
 
@@ -91,14 +97,13 @@ cdef class Reader:
         Indexes count from `first_index`. Each other line is its index, where its record would go in bytes and in records, and its text.
         """
         cdef Bytes first = data, stop = first + len(data), line = first, after, end, content
-        cdef bytearray output = bytearray()
+        cdef Growing output = Growing(len(data) * (1 + self.keeps_text))
         cdef array.array indexes = array.clone(U64, 0, False)
         cdef size_t used = 0, count = 0, index = first_index, markup = 400 + 6 * len(self.service) + sum(map(len, self.kept))
         cdef bint[2] has_piece = [False, False]
         cdef list odd = []
         cdef char* start
         cdef char* out
-        room_in(output, 0, len(data) * (1 + self.keeps_text))
         while line < stop:
             after = <Bytes>memchr(line, 10, stop - line)
             if not after:
@@ -106,7 +111,7 @@ cdef class Reader:
             end, after, out = after - (after > line and (after - 1)[0] == 13), after + 1, NULL
             content = self.unwrap(line, end, has_piece) if self.is_wrapped else line
             if content and end - line < LONGEST_LINE and (self.format != TEXT or self.is_alone(content, after, stop, has_piece)):
-                start = room_in(output, used, (20 + 6 * len(self.kept)) * (end - line) + markup)
+                start = output.room(used, (20 + 6 * len(self.kept)) * (end - line) + markup)
                 out = self.put_record(start, content, end)
             if out:
                 out = put_name(out, b"]\t", Name(line, (end - line) * self.keeps_text))
@@ -120,7 +125,7 @@ cdef class Reader:
                 odd.append((index, used, count, line[: after - line]))
             line = after
             index += 1
-        return PyByteArray_AS_STRING(output)[:used], indexes, index - first_index, odd
+        return output.finish(used), indexes, index - first_index, odd
 
     cdef Bytes unwrap(self, Bytes line, Bytes end, bint* has_piece) noexcept:
         """What a CRI envelope holds, if that is a whole line."""
@@ -154,39 +159,51 @@ cdef class Reader:
         self.envelope_time = time
         return after != NULL and read_time(after, stop, &self.minute, &instant) != NULL
 
+    cdef inline Plan read_line(self, Bytes line, Bytes end):
+        cdef Record* record = &self.record
+        record.spare_end, self.alive = record.spare, None
+        if self.last_plan is not None and read_values(line, end, record):
+            return self.last_plan
+        record.count, record.keys_end, record.spare_end, self.last_plan = 0, record.keys, record.spare, None
+        if not (read_json(line, end, record) if self.format == JSON else read_logfmt(line, end, record) if self.format == LOGFMT else read_shape(line, end, record)):
+            return None
+        cdef Plan plan = self.plan_for(line, end)
+        self.last_plan = plan if self.format == JSON else None
+        return plan
+
     cdef Plan plan_for(self, Bytes line, Bytes end):
         cdef Name keys = Name(<Bytes>self.record.keys, self.record.keys_end - <char*>self.record.keys)
-        cdef Plan plan
-        for plan in self.recent:
-            if is_same(keys, name_in(plan.keys)):
-                return plan
+        cdef size_t slot = hash_name(keys) >> (64 - RECENT_BITS)
+        cdef Plan plan = self.recent[slot]
+        if plan is not None and is_same(keys, name_in(plan.keys)):
+            return plan
         cdef bytes own = keys.text[: keys.size]
         if (found := self.plans.get(own)) is None:
             if not (found := self.planner.plan(own, line[: end - line])):
                 return None
             found = self.plans[own] = Plan(own, found)
-        if self.format != TEXT:
-            self.recent = [found, *self.recent[: RECENT_PLANS - 1]]
+        self.recent[slot] = found
         return found
 
     cdef void cut_values(self, Plan plan, Bytes line) noexcept:
         """A text line's values, each from pieces of the line and constants."""
         cdef Record* record = &self.record
         cdef char* first = record.spare_end
-        cdef Py_ssize_t at
-        cdef int start, size
-        cdef Name piece
+        cdef char* out = first
+        cdef int* piece = plan.pieces.data.as_ints
+        cdef int* stop = piece + len(plan.pieces)
         cdef Bytes constants = plan.constants
-        for at in range(0, len(plan.pieces), 2):
-            start, size = plan.pieces.data.as_ints[at], plan.pieces.data.as_ints[at + 1]
-            if size:
-                piece = Name(line + start, size) if start >= 0 else Name(constants + ~start, size)
-                record.spare_end = put_name(record.spare_end, b"", piece)
-                continue
-            record.values[record.count] = Value(Name(<Bytes>first, record.spare_end - first), STRING)
-            record.spare_end[0] = 0
-            first = record.spare_end = record.spare_end + 1
-            record.count += 1
+        while piece < stop:
+            if piece[1] and piece[0] >= 0:
+                out = put_name(out, b"", Name(line + piece[0], piece[1]))
+            elif piece[1]:
+                out = put_name(out, b"", Name(constants + ~piece[0], piece[1]))
+            else:
+                record.values[record.count] = Value(Name(<Bytes>first, out - first), STRING)
+                out[0] = 0
+                first = out = out + 1
+                record.count += 1
+            piece += 2
 
     cdef bint choose(self, Plan plan) noexcept:
         """For each role, the first of its values that is not empty."""
@@ -289,10 +306,7 @@ cdef class Reader:
         cdef Value* chosen = self.chosen
         cdef Name trace, span, caller, service = name_in(self.service)
         cdef Time first, last
-        record.count, record.keys_end, record.spare_end, self.alive = 0, record.keys, record.spare, None
-        if not (read_json(line, end, record) if self.format == JSON else read_logfmt(line, end, record) if self.format == LOGFMT else read_shape(line, end, record)):
-            return NULL
-        cdef Plan plan = self.plan_for(line, end)
+        cdef Plan plan = self.read_line(line, end)
         if plan is None:
             return NULL
         self.cut_values(plan, line)

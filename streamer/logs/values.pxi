@@ -14,6 +14,8 @@ cdef struct Value:
 
 cdef struct Record:
     Value values[MOST_VALUES]
+    Name markup[MOST_VALUES + 1]  # what JSON had before each value, and after the last
+    Bytes markup_start
     int count
     char keys[2 * LONGEST_LINE]  # each followed by 1, or by 2 for an object, which ends with 3
     char spare[2 * LONGEST_LINE]  # for values that are not in the line as they stand
@@ -162,7 +164,8 @@ cdef Bytes read_object(Bytes p, Bytes stop, Record* record, int depth, bint coun
             record.keys_end = put(record.keys_end, b"\3")
         else:
             record.keys_end = put(record.keys_end, b"\1")
-            p = read_value(p, stop, record, &record.values[record.count], depth)
+            record.markup[record.count] = Name(record.markup_start, p - record.markup_start)
+            record.markup_start = p = read_value(p, stop, record, &record.values[record.count], depth)
             record.count += 1
         p = skip_spaces(p) if p else NULL
         if not p or p[0] != b",":
@@ -172,8 +175,28 @@ cdef Bytes read_object(Bytes p, Bytes stop, Record* record, int depth, bint coun
 
 
 cdef inline bint read_json(Bytes p, Bytes stop, Record* record) noexcept:
+    record.markup_start = p
     p = read_object(p, stop, record, 0, True) if p[0] == b"{" else NULL
-    return p != NULL and skip_spaces(p) == stop
+    if p == NULL or skip_spaces(p) != stop:
+        return False
+    record.markup[record.count] = Name(record.markup_start, stop - record.markup_start)
+    return True
+
+
+cdef inline bint read_values(Bytes p, Bytes stop, Record* record) noexcept:
+    """For a line that differs from the last of `read_json` only in its plain values."""
+    cdef int at
+    for at in range(record.count):
+        if not starts_with(p, stop, record.markup[at]):
+            return False
+        p += record.markup[at].size
+        if p[0] == b'"':
+            p = read_string(p + 1, stop, record, &record.values[at])
+        else:
+            p = <Bytes>NULL if p[0] in b"{[" else read_value(p, stop, record, &record.values[at], 0)
+        if not p:
+            return False
+    return is_same(Name(p, stop - p), record.markup[record.count])
 
 
 cdef bint read_logfmt(Bytes p, Bytes stop, Record* record) noexcept:

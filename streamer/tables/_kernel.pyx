@@ -5,17 +5,19 @@ It judges no value: Python's rules see all that are not plainly fine. It decline
 out of place, which `dialect.py` then reads.
 """
 
+cimport cython
 from cpython cimport array
-from cpython.bytearray cimport PyByteArray_AS_STRING, PyByteArray_Resize
+from cpython.bytearray cimport PyByteArray_AS_STRING
 from cpython.bytes cimport PyBytes_FromStringAndSize
-from cpython.mem cimport PyMem_Free, PyMem_Realloc
+from cpython.mem cimport PyMem_Calloc, PyMem_Free, PyMem_Malloc
 from cpython.unicode cimport Py_UNICODE_ISSPACE, PyUnicode_AsUTF8AndSize, PyUnicode_DecodeUTF8
 from libc.stdint cimport uint64_t
-from libc.string cimport memchr, memcmp, memcpy, memmove, memset
+from libc.string cimport memchr, memcmp, memcpy, memset
 
 import array
 
 include "../engine/calendar.pxi"
+include "../engine/growing.pxi"
 include "../engine/words.pxi"
 
 ctypedef unsigned char* Bytes
@@ -99,6 +101,18 @@ cdef inline Py_ssize_t plain_size(Text text) noexcept:
     return at
 
 
+cdef Py_ssize_t most_lines(Text text) noexcept:
+    """In stretches whose count fits a byte, so that the compiler takes many bytes at once."""
+    cdef Py_ssize_t count = 0, start, at
+    cdef unsigned char own
+    for start in range(0, text.size, 240):
+        own = 0
+        for at in range(start, min(start + 240, text.size)):
+            own += <unsigned char>(text.start[at] - 10) < 4
+        count += own
+    return count
+
+
 cdef inline Bytes next_of(Bytes p, Bytes stop, unsigned char mark) noexcept:
     """Or of a line end, or else `stop`."""
     cdef uint64_t word, found
@@ -117,6 +131,7 @@ include "values.pxi"
 include "typed.pxi"
 
 
+@cython.final
 cdef class Grid:
     """The cells of a chunk. The data must be UTF-8 and end with a line end."""
 
@@ -124,27 +139,43 @@ cdef class Grid:
     cdef readonly dict stops
     cdef readonly list ragged_rows  # (first line, fields)
     cdef readonly Py_ssize_t lines, padded
-    cdef bytearray data  # a copy, in which doubled quotes are undone
-    cdef list replacements  # keeps alive the strings that cells point into
-    cdef Text* cells
     cdef readonly Py_ssize_t rows
-    cdef Py_ssize_t width, room
+    cdef bytes data
+    cdef list replacements  # keeps alive the strings that cells point into
+    # Most work goes down a column, so each column's cells lie together, and so do their texts, a page at a time.
+    cdef Text* cells
+    cdef Text* pages  # for each column, the room that is left in its last
+    cdef Bytes texts, free_text
+    cdef Py_ssize_t width, room, page_size
 
     def __cinit__(self, bytes data not None, Py_ssize_t width):
-        self.data, self.width = bytearray(data), width
+        self.data, self.width = data, width
         self.starts, self.stops, self.ragged_rows, self.replacements = array.clone(U32, 0, False), {}, [], []
 
     def __dealloc__(self):
         PyMem_Free(self.cells)
+        PyMem_Free(self.pages)
+        PyMem_Free(self.texts)
+
+    cdef make_room(self, Py_ssize_t rows):
+        assert not self.cells
+        self.room, self.page_size = rows | 1, min(len(self.data) // (4 * self.width), 1 << 14)
+        self.cells = <Text*>PyMem_Malloc(self.room * self.width * sizeof(Text))
+        self.pages = <Text*>PyMem_Calloc(self.width, sizeof(Text))
+        self.texts = self.free_text = <Bytes>PyMem_Malloc(2 * len(self.data) + self.width * self.page_size)
+        if not (self.cells and self.pages and self.texts):
+            raise MemoryError
+
+    cdef inline Text* at(self, Py_ssize_t row, Py_ssize_t column) noexcept:
+        return self.cells + column * self.room + row
 
     def fill(self, columns):
         """In place of `split`, with texts that are final, or `Numbers`."""
         cdef Py_ssize_t row, at, rows = len(columns[0] if isinstance(columns[0], list) else columns[0].values)
         cdef Text* cell
         self.replacements += columns
-        for row in range(rows):
-            self.next_row()
-            self.rows += 1
+        self.make_room(rows)
+        self.rows = rows
         for at, column in enumerate(columns):
             assert at < self.width
             if not isinstance(column, list):
@@ -152,7 +183,7 @@ cdef class Grid:
                 continue
             assert len(column) == rows
             for row in range(rows):
-                cell = &self.cells[row * self.width + at]
+                cell = self.at(row, at)
                 cell.start = <Bytes>PyUnicode_AsUTF8AndSize((<list>column)[row], &cell.size)
 
     cdef spell(self, Py_ssize_t column, array.array values, array.array less, bint are_times):
@@ -176,28 +207,27 @@ cdef class Grid:
                     start[0], rest = 48 + rest % 10, rest // 10
                 (start - 1)[0] = b"-"
                 start -= value < 0
-            self.cells[row * self.width + column] = Text(start, out - start)
+            self.at(row, column)[0] = Text(start, out - start)
 
     def split(self, unsigned char separator, bint trim, Py_ssize_t exact, Py_ssize_t most_cells):
         """Returns False if it declines. Unless `exact` is 0, every row must have that many fields."""
-        cdef Bytes p = <Bytes>PyByteArray_AS_STRING(self.data), stop = p + len(self.data), start
+        cdef Bytes p = text_of(self.data).start, stop = p + len(self.data), start
         cdef Py_ssize_t first_line, fields, column
-        cdef bint has_text, has_extra, has_quotes
-        cdef Text* row
+        cdef bint has_text, has_extra, has_quotes, has_pairs
         cdef Text cell
+        self.make_room(min(most_cells // self.width, most_lines(text_of(self.data))))
         while p < stop:
-            if (self.rows + 1) * self.width > most_cells:
+            if (self.rows + 1) * self.width > most_cells or self.rows == self.room:
                 return False
-            row = self.next_row()
             first_line, fields, has_text, has_extra = self.lines, 0, False, False
             has_quotes = False
             while True:
-                start = p
+                start, has_pairs = p, False
                 while trim and p[0] == b" ":
                     p += 1
                 if p[0] == b'"':
                     has_quotes = True
-                    p = self.read_quoted(p + 1, stop, &cell)
+                    p = self.read_quoted(p + 1, stop, &cell, &has_pairs)
                     if not p or not (p[0] == separator or p[0] in b"\r\n"):
                         return False
                 else:
@@ -206,8 +236,9 @@ cdef class Grid:
                 if fields >= self.width:
                     has_extra |= trimmed(cell).size > 0
                 else:
-                    row[fields] = trimmed(cell) if trim else cell
-                    has_text |= row[fields].size > 0
+                    cell = trimmed(cell) if trim else cell
+                    self.at(self.rows, fields)[0] = self.kept(cell, fields, has_pairs)
+                    has_text |= cell.size > 0
                 fields += 1
                 p += 1
                 if (p - 1)[0] != separator:
@@ -219,46 +250,50 @@ cdef class Grid:
             if (fields != self.width or exact not in (0, self.width)) and not trim:
                 has_text = False
                 for column in range(min(fields, self.width)):
-                    has_text |= trimmed(row[column]).size > 0
+                    has_text |= trimmed(self.at(self.rows, column)[0]).size > 0
             if self.width == 1 and fields == 1 and has_quotes and exact <= 1:
                 has_text = True
             if has_extra or (has_text and exact and fields != exact):
                 self.ragged_rows.append((first_line, fields))
             elif has_text:
                 for column in range(fields, self.width):
-                    row[column] = Text(p, 0)
+                    self.at(self.rows, column)[0] = Text(p, 0)
                 self.padded += fields < self.width
                 self.rows += 1
                 array.resize_smart(self.starts, self.rows)
                 self.starts.data.as_uints[self.rows - 1] = first_line
         return True
 
-    cdef inline Text* next_row(self) except NULL:
-        cdef void* cells
-        if self.rows == self.room:
-            cells = PyMem_Realloc(self.cells, (2 * self.room + 64) * self.width * sizeof(Text))
-            if not cells:
-                raise MemoryError
-            self.cells, self.room = <Text*>cells, 2 * self.room + 64
-        return self.cells + self.rows * self.width
+    cdef inline Text kept(self, Text cell, Py_ssize_t column, bint has_pairs) noexcept:
+        """A copy in the column's page, with any pairs of quotes undone."""
+        cdef Text* page = &self.pages[column]
+        cdef Py_ssize_t at = 0, size = 0
+        if cell.size > page.size:
+            page[0] = Text(self.free_text, max(cell.size, self.page_size))
+            self.free_text += page.size
+        cdef Bytes start = page.start if cell.size else cell.start
+        if has_pairs:
+            while at < cell.size:
+                start[size] = cell.start[at]
+                at, size = at + 1 + (cell.start[at] == b'"'), size + 1
+        else:
+            size = put(start, cell) - start
+        page[0] = Text(start + size, page.size - size) if size else page[0]
+        return Text(start, size)
 
-    cdef Bytes read_quoted(self, Bytes p, Bytes stop, Text* cell) noexcept:
+    cdef inline Bytes read_quoted(self, Bytes p, Bytes stop, Text* cell, bint* has_pairs) noexcept:
         """Returns what follows the closing quote and any spaces, or NULL if there is no such quote."""
-        cdef Bytes out = p, end
         cell.start = p
         while True:
-            end = next_of(p, stop, b'"')
-            if end == stop:
+            p = next_of(p, stop, b'"')
+            if p == stop:
                 return NULL
-            if out < p:
-                memmove(out, p, end - p)
-            out, p = out + (end - p), end
             if p[0] == b'"' and p[1] != b'"':
                 break
             self.lines += p[0] == b"\n" or (p[0] == b"\r" and p[1] != b"\n")
-            out[0] = p[0]
-            out, p = out + 1, p + 1 + (p[0] == b'"')
-        cell.size = out - cell.start
+            has_pairs[0] |= p[0] == b'"'
+            p += 1 + (p[0] == b'"')
+        cell.size = p - cell.start
         p += 1
         while p[0] == b" ":
             p += 1
@@ -285,8 +320,7 @@ cdef class Grid:
             memset(recent, 0, sizeof(recent))
         self.replacements.append(spare)
         for row in range(self.rows):
-            cell = &self.cells[row * self.width + column]
-            self.look_ahead(row, column)
+            cell = self.at(row, column)
             if not respells:
                 untouched, cell = cell[0], &untouched
             if not cell.size:
@@ -373,7 +407,7 @@ cdef class Grid:
     def replace(self, Py_ssize_t column, array.array rows not None, list values not None):
         cdef Py_ssize_t at
         for at in range(len(values)):
-            self.point(&self.cells[rows.data.as_uints[at] * self.width + column], values[at])
+            self.point(self.at(rows.data.as_uints[at], column), values[at])
 
     cdef inline int point(self, Text* cell, str value) except -1:
         cell.start = <Bytes>PyUnicode_AsUTF8AndSize(value, &cell.size)
@@ -381,27 +415,22 @@ cdef class Grid:
         return 0
 
     def drop(self, set rows not None):
-        cdef Py_ssize_t row, kept = 0
+        cdef Py_ssize_t row, column, kept = 0
         cdef bytearray is_dropped = bytearray(self.rows)
         for row in rows:
             is_dropped[row] = True
         for row in range(self.rows):
             if not is_dropped[row]:
-                if kept < row:
-                    memcpy(self.cells + kept * self.width, self.cells + row * self.width, self.width * sizeof(Text))
-                    self.starts.data.as_uints[kept] = self.starts.data.as_uints[row]
+                for column in range(self.width if kept < row else 0):
+                    self.at(kept, column)[0] = self.at(row, column)[0]
+                self.starts.data.as_uints[kept] = self.starts.data.as_uints[row]
                 kept += 1
         self.rows = kept
         array.resize(self.starts, kept)
 
     cdef inline Text cell(self, Py_ssize_t row, Py_ssize_t column) noexcept:
         """A column that is -1 is all nulls."""
-        return self.cells[row * self.width + column] if column >= 0 else Text(<Bytes>b"", 0)
-
-    cdef inline void look_ahead(self, Py_ssize_t row, Py_ssize_t column) noexcept:
-        if row + 24 < self.rows and column >= 0:
-            prefetch(&self.cells[(row + 24) * self.width + column])
-            prefetch(self.cells[(row + 8) * self.width + column].start)
+        return self.at(row, column)[0] if column >= 0 else Text(<Bytes>b"", 0)
 
     def column(self, Py_ssize_t column):
         return [decoded(self.cell(row, column)) for row in range(self.rows)]
@@ -427,7 +456,6 @@ cdef class Grid:
         cdef bytes data = PyBytes_FromStringAndSize(NULL, size)
         cdef Bytes out = text_of(data).start
         for row in range(self.rows):
-            self.look_ahead(row, column)
             out = put(out, self.cell(row, column))
         return offsets, data
 
@@ -447,7 +475,6 @@ cdef class Grid:
         cdef Text cell
         for row in range(self.rows):
             cell = self.cell(row, column)
-            self.look_ahead(row, column)
             if cell.size and not put_typed(out, row, cell, <Kind>code, scale):
                 return None
         return values
@@ -460,7 +487,7 @@ cdef class Grid:
         cdef unsigned char quote = ord(template.quote or b" ")
         cdef Py_ssize_t quote_size = len(template.quote)
         cdef Py_ssize_t markup = sum(map(len, before)) + len(after) + (2 + len(null)) * len(before) + 8
-        cdef Py_ssize_t row, at, i, need, used = 0, room = 0, count = len(before)
+        cdef Py_ssize_t row, at, i, need, used = 0, count = len(before)
         cdef unsigned char[256] sizes
         cdef unsigned char[256][8] spellings
         for i in range(256):
@@ -468,21 +495,18 @@ cdef class Grid:
             if escapes[i] is not None:
                 assert len(escapes[i]) <= 6 and (i < 32 or i in b"\"'\\")
                 sizes[i] = put(spellings[i], text_of(escapes[i])) - spellings[i]
-        cdef bytearray output = bytearray()
-        cdef Text* cells
+        cdef Growing output = Growing(len(self.data) + markup * min(self.rows, 1 << 16))
+        cdef Bytes start
         cdef Text cell
         cdef Bytes out
         for row in range(self.rows):
-            cells, need = self.cells + row * self.width, markup
-            for at in range(self.width):
-                need += 6 * cells[at].size  # the longest escape
-            if used + need > room:
-                room = max(used + need, 2 * room, 2 * len(self.data) + markup * min(self.rows, 1 << 16))
-                PyByteArray_Resize(output, room)
-            out = <Bytes>PyByteArray_AS_STRING(output) + used
+            need = markup
+            for at in range(count):
+                need += 6 * self.cell(row, positions.data.as_ints[at]).size  # the longest escape
+            out = start = <Bytes>output.room(used, need)
             for at in range(count):
                 out = put(out, text_of(<bytes>before[at]))
-                cell = cells[positions.data.as_ints[at]] if positions.data.as_ints[at] >= 0 else Text(NULL, 0)
+                cell = self.cell(row, positions.data.as_ints[at])
                 if not cell.size or bare[at]:
                     out = put(out, cell if cell.size else text_of(null))
                     continue
@@ -495,8 +519,8 @@ cdef class Grid:
                     out += sizes[cell.start[i]]
                 out[0] = quote
                 out += quote_size
-            used = put(out, text_of(after)) - <Bytes>PyByteArray_AS_STRING(output)
-        return PyByteArray_AS_STRING(output)[:used]
+            used += put(out, text_of(after)) - start
+        return output.finish(used)
 
 
 def are_within(array.array values not None, int64_t least, int64_t most):
@@ -508,8 +532,8 @@ def are_within(array.array values not None, int64_t least, int64_t most):
 
 
 def joined_rows(bytes data not None, list bounds not None):
-    cdef bytearray output = bytearray(len(data) + len(bounds))
-    cdef Bytes p = text_of(data).start, stop = p + len(data), first = <Bytes>PyByteArray_AS_STRING(output), out = first, end
+    cdef Growing output = Growing(len(data) + len(bounds))
+    cdef Bytes p = text_of(data).start, stop = p + len(data), first = <Bytes>output.room(0, 0), out = first, end
     cdef Py_ssize_t at, rows
     for at in range(1, len(bounds)):
         rows = bounds[at] - bounds[at - 1]
@@ -519,4 +543,4 @@ def joined_rows(bytes data not None, list bounds not None):
             out, p = put(out, Text(p, end - p)), end + 1
         out[0] = b"\n"
         out += 1
-    return first[: out - first]
+    return output.finish(out - first)

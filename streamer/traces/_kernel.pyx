@@ -5,6 +5,7 @@ It never rejects anything. A line that it is not sure of is handed to Python, an
 a line or has anything out of the ordinary, so the rules live in `spans.py`, `trees.py`, `calls.py` and `keeping.py`.
 """
 
+cimport cython
 from cpython cimport array
 from cpython.mem cimport PyMem_Free, PyMem_Malloc
 from cpython.unicode cimport PyUnicode_DecodeUTF8
@@ -68,6 +69,7 @@ cdef void* allocate(size_t size) except NULL:
     return memory
 
 
+@cython.final
 cdef class Scan:
     """Lines, read and grouped by id.
 

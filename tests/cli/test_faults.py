@@ -61,7 +61,7 @@ def test_a_write_that_fails_half_way():
     def limit_files():
         resource.setrlimit(resource.RLIMIT_FSIZE, (8 << 20, 8 << 20))
 
-    options = "-o", "out.jsonl", "--chunk-size", "1000000"  # The limit is on shared memory too.
+    options = "-o", "out.jsonl", "--chunk-size", "500000"  # The limit is on shared memory too.
     [line] = cli("big.log", *options, status=1, preexec_fn=limit_files).stderr.splitlines()
     assert "cannot write out.jsonl: File too large" in line
 

@@ -6,6 +6,7 @@ from cpython.unicode cimport PyUnicode_AsUTF8AndSize
 from hashlib import sha256
 
 include "../../engine/writing.pxi"
+include "../../engine/growing.pxi"
 include "../../engine/instants.pxi"
 
 cdef enum:
@@ -106,7 +107,7 @@ def requests(linked, request_of):
     cdef list services = linked.service, starts = linked.start, ends = linked.end, details = linked.details
     cdef list kinds = linked.kind
     cdef const long long[::1] began = linked.began, ended = linked.ended
-    cdef bytearray output = bytearray()
+    cdef Growing output = Growing(400 * len(ids))
     cdef bytes line
     cdef Call[MOST_CALLS] calls
     cdef int[MOST_CALLS + 1] last_at  # each level
@@ -136,10 +137,10 @@ def requests(linked, request_of):
             if not is_ordinary:
                 break
         if is_ordinary:
-            out = room_in(output, used, room)
+            out = output.room(used, room)
             used += put_request(out, &trace, calls, count, depth) - out
         else:
             line = request_of(tree)
-            put_name(room_in(output, used, len(line) + 1), b"", name_in(line))
+            put_name(output.room(used, len(line) + 1), b"", name_in(line))
             used += len(line)
-    return PyByteArray_AS_STRING(output)[:used]
+    return output.finish(used)

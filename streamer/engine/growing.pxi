@@ -1,0 +1,31 @@
+# A bytes object that is written in place.
+
+cimport cython
+from cpython.ref cimport Py_XDECREF, PyObject
+
+cdef extern from "Python.h":
+    PyObject* new_bytes "PyBytes_FromStringAndSize"(const char* data, Py_ssize_t size) except NULL
+    int resize_bytes "_PyBytes_Resize"(PyObject** data, Py_ssize_t size) except -1
+    char* start_of_bytes "PyBytes_AS_STRING"(PyObject* data)
+
+
+@cython.final
+cdef class Growing:
+    cdef PyObject* data
+    cdef size_t size
+
+    def __cinit__(self, size_t size):
+        self.data, self.size = new_bytes(NULL, size + 2), size + 2  # A shorter one would be shared.
+
+    def __dealloc__(self):
+        Py_XDECREF(self.data)
+
+    cdef inline char* room(self, size_t used, size_t more) except NULL:
+        if used + more > self.size:
+            self.size = used + more + used // 2
+            resize_bytes(&self.data, self.size)
+        return start_of_bytes(self.data) + used
+
+    cdef bytes finish(self, size_t used):
+        resize_bytes(&self.data, used)
+        return <bytes>self.data
