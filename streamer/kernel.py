@@ -5,12 +5,10 @@ from collections.abc import Callable
 from functools import cache, wraps
 from importlib import import_module
 from importlib.util import find_spec
-from typing import Any, Literal, ParamSpec, TypeVar
+from typing import Literal, ParamSpec, TypeVar
 
 P = ParamSpec("P")
 T = TypeVar("T")
-
-_twins: dict[object, tuple[Callable[..., Any], Callable[[], Any]]] = {}
 
 
 @cache
@@ -28,17 +26,13 @@ def compiled_in(module: str) -> Callable[[Callable[P, T]], Callable[P, T]]:
     """For a function whose twin in that module, of the same name, is called in its place."""
 
     def decorate(plain: Callable[P, T]) -> Callable[P, T]:
+        twin = cache(lambda: getattr(import_module(module), plain.__name__))
+
         @wraps(plain)
         def call(*args: P.args, **options: P.kwargs) -> T:
-            return twin_in_use(call)(*args, **options)
+            chosen = plain if kernel_in_use() == "python" else twin()
+            return chosen(*args, **options)
 
-        _twins[call] = plain, cache(lambda: getattr(import_module(module), plain.__name__))
         return call
 
     return decorate
-
-
-def twin_in_use(function: Callable[P, T]) -> Callable[P, T]:
-    """What a function that is `compiled_in` would call, for a loop that cannot afford to ask each time."""
-    plain, compiled = _twins[function]
-    return plain if kernel_in_use() == "python" else compiled()

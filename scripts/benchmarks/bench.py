@@ -81,6 +81,7 @@ def cpu_seconds(command: Command) -> tuple[float, float, float]:
     os.waitid(os.P_PID, process.pid, os.WEXITED | os.WNOWAIT)  # A zombie still has its accounts.
     [main] = process.threads()
     times = process.cpu_times()
-    process.wait()
+    if process.wait():
+        raise SystemExit(f"{command} failed")
     loop = main.user_time + main.system_time
     return loop, times.user + times.system - loop, times.children_user + times.children_system

@@ -5,8 +5,10 @@ import random
 import statistics
 import sys
 from collections import defaultdict
+from collections.abc import Callable
 from pathlib import Path
 
+from benchmarks import shapes
 from benchmarks.bench import REFERENCE, STREAMER, WORKLOADS, Bench, Command, cpu_seconds, peak_megabytes, run
 
 LINES = 4_748_712
@@ -65,14 +67,29 @@ def orders(bench: Bench) -> None:
 
 def serial(bench: Bench) -> None:
     """Where the processor time goes. The event loop's share cannot be spread over more cores."""
-    log, _ = bench.workload("traces", LINES, ".log")
-    shares = []
-    for _ in range(bench.runs):
-        _clear(bench)
-        shares.append(cpu_seconds(_streamer(bench, log)))
-    loop, threads, workers = map(statistics.median, zip(*shares, strict=True))
-    print(f"event loop {loop:.2f} s, its I/O threads {threads:.2f} s, workers {workers:.2f} s")
-    print(f"serial share {loop / (loop + threads + workers):.0%}")
+
+    def seconds(command: Command) -> list[float]:
+        runs = [(_clear(bench), cpu_seconds(command))[1] for _ in range(3 * bench.runs)]
+        return list(map(statistics.median, zip(*runs, strict=True)))
+
+    def traces(log: Callable[[int], Path]) -> Callable[[int], Command]:
+        return lambda size: _streamer(bench, log(size))
+
+    def csv(size: int) -> Command:
+        table = shapes.table(bench.work, size, bench.seed)
+        return [STREAMER, "csv", "-q", table.path, "--schema", table.schema, "-o", bench.work / "out.jsonl"]
+
+    for name, size, command in (
+        ("five fields", LINES, traces(lambda size: bench.workload("traces", size, ".log")[0])),
+        ("JSON", 10**6, traces(lambda size: shapes.log(bench.work, size, bench.seed).path)),
+        ("typed CSV", 10**6, csv),
+    ):
+        (loop, threads, workers), start = seconds(command(size)), seconds(command(389))[0]
+        total = loop + threads + workers
+        print(
+            f"{name}: start-up {start:.2f} s, event loop {loop - start:.2f} s, its I/O threads {threads:.2f} s, "
+            f"workers {workers:.2f} s; the loop is {(loop - start) / total:.0%}, or {loop / total:.0%} with start-up"
+        )
 
 
 def scale(bench: Bench) -> None:

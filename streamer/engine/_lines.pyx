@@ -137,21 +137,39 @@ def picked(lines, array.array indexes not None, array.array bounds not None):
     return texts, numbers
 
 
-def lines_at(const unsigned char[::1] data not None, array.array bounds not None, places, array.array indexes not None):
-    cdef unsigned long long* start = bounds.data.as_ulonglongs
-    cdef size_t at, line, size = 0, count = len(indexes)
-    cdef uint64_t place
-    for at in range(count):
-        size += start[indexes.data.as_uints[at] + 1] - start[indexes.data.as_uints[at]]
-    cdef bytes text = PyBytes_FromStringAndSize(NULL, size), own = PyBytes_FromStringAndSize(NULL, 8 * count)
-    cdef char* out = PyBytes_AS_STRING(text)
-    for at in range(count):
-        line = indexes.data.as_uints[at]
-        memcpy(out, &data[start[line]], start[line + 1] - start[line])
-        out += start[line + 1] - start[line]
-        place = places[line]
-        memcpy(PyBytes_AS_STRING(own) + 8 * at, &place, 8)
-    return text, own
+cdef class Picker:
+    """The arrays may lie at any address."""
+
+    cdef const unsigned char[::1] data, bounds, indexes
+    cdef object places
+
+    def __cinit__(self, data, places, bounds, indexes):
+        self.data, self.places, self.bounds, self.indexes = data, places, bounds, indexes
+
+    def pick(self, size_t start, size_t stop):
+        cdef size_t at, size = 0
+        cdef uint64_t place
+        cdef uint64_t[2] extent
+        for at in range(start, stop):
+            self.line(at, extent)
+            size += extent[1] - extent[0]
+        cdef bytes text = PyBytes_FromStringAndSize(NULL, size), own = PyBytes_FromStringAndSize(NULL, 8 * (stop - start))
+        cdef char* out = PyBytes_AS_STRING(text)
+        for at in range(start, stop):
+            place = self.places[self.line(at, extent)]
+            memcpy(out, &self.data[extent[0]], extent[1] - extent[0])
+            out += extent[1] - extent[0]
+            memcpy(PyBytes_AS_STRING(own) + 8 * (at - start), &place, 8)
+        return text, own
+
+    cdef inline uint32_t line(self, size_t at, uint64_t* extent) noexcept:
+        cdef uint32_t index
+        memcpy(&index, &self.indexes[4 * at], 4)
+        memcpy(extent, &self.bounds[8 * <size_t>index], 16)
+        return index
+
+
+new_picker = Picker
 
 
 def column_totals(array.array values not None, size_t width):

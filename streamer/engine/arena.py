@@ -4,6 +4,7 @@ import ctypes
 import mmap
 import os
 import weakref
+from array import array
 from contextlib import suppress
 from itertools import accumulate, pairwise
 from pickle import PickleBuffer
@@ -18,7 +19,7 @@ _STEP = 16 << 10
 Gap = tuple[int, int]  # start and stop
 
 
-def lent(data: bytes | bytearray) -> Any:
+def lent(data: "bytes | bytearray | array[int]") -> Any:
     """For a part of a call's result. It arrives as something that a memoryview can be made of."""
     return PickleBuffer(data)
 

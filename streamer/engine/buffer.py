@@ -7,8 +7,7 @@ from heapq import heappop, heappush
 
 from streamer.engine.index import new_index
 from streamer.engine.records import ENTRY_WIDTH, Bytes, Grouped, Lines
-from streamer.engine.sorting import lines_at
-from streamer.kernel import twin_in_use
+from streamer.engine.sorting import new_picker
 
 MAX_BYTES = 128 << 20
 # An eviction ends early once it has gathered this much, and leaves a larger group to the
@@ -21,19 +20,19 @@ class _HeldChunk:
     """One chunk's groups. Each is a *fragment*: the lines that one id has in that chunk."""
 
     def __init__(self, lines: Lines, grouped: Grouped, first: int) -> None:
-        self.data, self.places = memoryview(lines.data), lines.places
+        data = memoryview(lines.data)
         self.entries, self.output_bounds = grouped.entries, grouped.output_bounds
         self.output = memoryview(grouped.output)
-        self._line_bounds, self._members, self._bounds = grouped[3:6]
-        self._lines_at = twin_in_use(lines_at)
+        self._bounds = grouped.member_bounds
+        arrays = (memoryview(own).cast("B") for own in (grouped.line_bounds, grouped.members))
+        self._picker = new_picker(data, lines.places, *arrays)
         self.first = first  # Fragments are numbered as they come.
         self.stop = first + len(grouped.entries) // ENTRY_WIDTH
-        self.size = len(self.data) + len(self.output)
+        self.size = len(data) + len(self.output)
 
     def fragment(self, index: int) -> tuple[bytes, bytes]:
         """Its lines and their places."""
-        members = self._members[self._bounds[index] : self._bounds[index + 1]]
-        return self._lines_at(self.data, self._line_bounds, self.places, members)
+        return self._picker.pick(self._bounds[index], self._bounds[index + 1])
 
 
 class Eviction:

@@ -21,6 +21,8 @@ class _Result(Protocol):
 
 R = TypeVar("R", bound=_Result)
 
+_LENT = "output", "line_bounds", "members"  # of `Grouped`: the event loop looks at little of these
+
 
 class Scanned(NamedTuple, Generic[R]):
     result: R
@@ -35,10 +37,10 @@ def scan(extract: Extract | None, lines: Lines, process: Callable[[Lines], R]) -
 def group_ahead(
     extract: Extract | None, lines: Lines, format: GroupFormat, keeps_text: bool
 ) -> tuple[Scanned[Grouped], Lines, int]:
-    """Also gives the records, and the checksum of the lines. The records and the output can stay in an `Arena`."""
+    """Also gives the records, and the checksum of the lines. What is large in them is `lent`."""
     checksum = xxh3_64_intdigest(lines.data)
     scanned, records = _scan(extract, lines, partial(format.group, final=False), keeps_text)
-    grouped = scanned.result._replace(output=lent(scanned.result.output))
+    grouped = scanned.result._replace(**{name: lent(getattr(scanned.result, name)) for name in _LENT})
     return scanned._replace(result=grouped), records._replace(data=lent(records.data)), checksum
 
 

@@ -87,7 +87,7 @@ async def _first_pass(
                 if eviction_log.is_scattered:
                     return
                 spool.checksums[chunk.number] = checksum
-                await accounting.admit(chunk, lines, len(grouped.members), rejects)
+                await accounting.admit(chunk, lines, grouped.member_bounds[-1], rejects)
                 await eviction_log.note_chunk(grouped.keys)
                 await evict(buffer.add(records, grouped))
                 eviction_log.has_mostly_fragments = buffer.has_mostly_fragments

@@ -35,13 +35,29 @@ def picked(lines: Lines, indexes: array[int], bounds: array[int]) -> tuple[list[
     return [b"".join(texts[a:b]) for a, b in extents], [places[8 * a : 8 * b] for a, b in extents]
 
 
+class Picker:
+    """Takes some lines out of many, again and again. Their `bounds` and `indexes` are the bytes of arrays."""
+
+    def __init__(
+        self, data: memoryview, places: Sequence[int], bounds: memoryview, indexes: memoryview
+    ) -> None:
+        self._data, self._places, self._bounds, self._indexes = (
+            data,
+            places,
+            bounds.cast("Q"),
+            indexes.cast("I"),
+        )
+
+    def pick(self, start: int, stop: int) -> tuple[bytes, bytes]:
+        """The lines of those indexes, joined, and their places as bytes."""
+        own, bounds = self._indexes[start:stop], self._bounds
+        text = b"".join([self._data[bounds[at] : bounds[at + 1]] for at in own])
+        return text, array("Q", map(self._places.__getitem__, own)).tobytes()
+
+
 @_compiled
-def lines_at(
-    data: memoryview, bounds: array[int], places: Sequence[int], indexes: array[int]
-) -> tuple[bytes, bytes]:
-    """Some of the lines that have these bounds, joined, and their places as bytes."""
-    text = b"".join([data[bounds[at] : bounds[at + 1]] for at in indexes])
-    return text, array("Q", map(places.__getitem__, indexes)).tobytes()
+def new_picker(data: memoryview, places: Sequence[int], bounds: memoryview, indexes: memoryview) -> Picker:
+    return Picker(data, places, bounds, indexes)
 
 
 @_compiled

@@ -71,19 +71,20 @@ class OwnFiles:
             name = "standard input" if path == "-" else display_name(path)
             raise UsageError(f"{name} is an input and also the {own.option}; write to another file")
 
-    def holds(self, path: str, status: os.stat_result) -> bool:
+    def holds(self, path: str, real: str, status: os.stat_result) -> bool:
         """Whether a file that a search found is one of ours. It is an error if it cannot have been."""
         own = self._existing.get((status.st_dev, status.st_ino))
         if own and not own._replace(path=path).may_be_ours():
             self.refuse_as_input(path, status)
-        real = os.path.realpath(path)
         if (
             own
             or re.sub("-(journal|wal|shm)$", "", real) in self._by_target
             or os.path.dirname(real) == self._state
         ):
             return True
-        below = os.path.relpath(real, self._folder) if self._folder else ".."
+        if not self._folder:
+            return False
+        below = os.path.relpath(real, self._folder)
         return bool(re.fullmatch(rf"(?!\.\.)([^/]+|[^/]+/({SEGMENT_NAME}|{PART_NAME})){any_suffix()}", below))
 
     def refuse_followed(self) -> None:

@@ -1,5 +1,6 @@
 """Finding the layouts of small files in the pool, before their turn. That takes longer than parsing their rows."""
 
+from codecs import BOM_UTF8
 from collections import deque
 from collections.abc import Sequence
 from contextlib import suppress
@@ -25,10 +26,8 @@ def _layouts(job: CsvJob, files: list[FileSource], question: Question) -> _Answe
     answers = {}
     for file in files:
         with suppress(StreamerError, UnicodeError):  # It will be raised again in its turn.
-            head = file.whole().read().decode("utf-8-sig")
-            answers[xxh3_128_digest(head.encode())] = read_layout(
-                job, file.name, head, *question, tells=False
-            )
+            head = (data := file.whole().read().removeprefix(BOM_UTF8)).decode()
+            answers[xxh3_128_digest(data)] = read_layout(job, file.name, head, *question, tells=False)
     return answers
 
 

@@ -35,7 +35,7 @@ class OwnFiles(Protocol):
 
     def refuse_as_input(self, path: str, status: os.stat_result) -> None: ...
 
-    def holds(self, path: str, status: os.stat_result) -> bool: ...
+    def holds(self, path: str, real: str, status: os.stat_result) -> bool: ...
 
 
 class Local(NamedTuple):
@@ -128,6 +128,7 @@ class _Search:
         self._job = job
         self._own = own
         self._takes_any = False
+        self._real_folder = lru_cache(os.path.realpath)
         self.not_tables: list[str] = []  # passed over for their extension
         self._seen: set[tuple[int, int]] = set()
 
@@ -178,7 +179,7 @@ class _Search:
     def _visit(self, path: str, relative: str) -> Iterator[tuple[str, os.stat_result]]:
         if _is_never_read(os.path.basename(relative)) or _matches(relative, self._job.exclude):
             return
-        if not os.path.exists(path) and os.path.islink(path):
+        if (is_link := os.path.islink(path)) and not os.path.exists(path):
             (_warn_once if self._is_patient else log.warning)(
                 f"skipped {display_name(path)}, a link that leads nowhere"
             )
@@ -192,9 +193,13 @@ class _Search:
         elif stat.S_ISREG(status.st_mode):
             if not self._is_wanted(relative):
                 self.not_tables += [relative] * (not self._job.include and not relative.endswith(".jsonl"))
-            elif not self._own.holds(path, status):
+            elif not self._own.holds(path, self._real(path, is_link), status):
                 self._seen.add((status.st_dev, status.st_ino))
                 yield path, status
+
+    def _real(self, path: str, is_link: bool) -> str:
+        folder, name = os.path.split(path)
+        return os.path.realpath(path) if is_link else os.path.join(self._real_folder(folder), name)
 
     def _is_wanted(self, relative: str) -> bool:
         if self._job.include:

@@ -83,7 +83,9 @@ def _may_close(record: Record, width: int) -> bool:
 
 def _label_in(record: Record) -> int | None:
     """The position of its first word, if that is one for a total."""
-    position = next((at for at, cell in enumerate(record.cells) if kind_of(cell) == "text"), None)
+    position = next(
+        (at for at, cell in enumerate(record.cells) if not cell.isdecimal() and kind_of(cell) == "text"), None
+    )
     return (
         position
         if position is not None and len(record.cells[position]) < 50 and _is_label(record.cells[position])

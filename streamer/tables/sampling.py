@@ -68,7 +68,7 @@ def column_kinds(rows: list[Record], width: int) -> list[str]:
 
 
 def _records_of(lines: list[str], dialect: Dialect) -> tuple[list[Record], list[Broken]]:
-    if kernel_in_use() == "compiled" and (even := _even_records(lines, dialect)):
+    if len(lines) > 1 and kernel_in_use() == "compiled" and (even := _even_records(lines, dialect)):
         return even, []
     rows, starts, stops, broken, _ = read_records(lines, dialect, is_last=True)
     records = []

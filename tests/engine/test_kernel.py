@@ -9,7 +9,7 @@ import pytest
 from streamer.engine.collecting import Collecting, unframed, whole_frames
 from streamer.engine.lines import count_lines
 from streamer.engine.records import Lines, is_utf8
-from streamer.engine.sorting import by_key, column_totals, lines_at, picked, taken
+from streamer.engine.sorting import Picker, by_key, column_totals, new_picker, picked, taken
 from streamer.outputs.sql.sqlite.connection import connect
 from streamer.runners.daemon import _closed_ids, closed_ids
 from streamer.tables.compiled import grid_columns
@@ -52,7 +52,13 @@ def compare_functions(seed):
     data = b"".join(b"%b\t{%b}\n" % (rng.choice(ids), b"x" * rng.randrange(50)) for _ in range(count))
     line_bounds, numbers, _ = same(numbered_ids, data)
     same(rendered, data, line_bounds, *by_key(array("Q", numbers)))
-    same(lines_at, memoryview(data), line_bounds, rng.choice([range(9, 99), keys]), members[::2])
+    views = (
+        memoryview(data),
+        rng.choice([range(9, 99), keys]),
+        *(memoryview(b"x" + own.tobytes())[1:] for own in (line_bounds, members)),
+    )
+    extent = sorted(rng.choices(range(count + 1), k=2))
+    assert new_picker(*views).pick(*extent) == Picker(*views).pick(*extent)
     frames = bytearray(
         Collecting(RowGroupFormat(), lambda text: text[: rng.randrange(30)])
         .group(Lines(data, keys), False)

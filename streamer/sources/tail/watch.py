@@ -55,7 +55,11 @@ class Watcher:
                 earlier = (os.path.join(folder, before) for before in earlier_names(name))
                 with suppress(OSError):
                     is_sibling = any(would_be_input(self._job, self._own, before) for before in earlier)
-                    if is_sibling and os.path.isfile(path) and not self._own.holds(path, os.stat(path)):
+                    if (
+                        is_sibling
+                        and os.path.isfile(path)
+                        and not self._own.holds(path, os.path.realpath(path), os.stat(path))
+                    ):
                         yield path
 
 
