@@ -112,7 +112,10 @@ def footer_start(last: list[Record], rows: list[Record], width: int, is_whole: b
             is_apart = kind_of(text) == "text" and any(below.start > above.stop for above, below in pairs)
             is_misplaced = kinds[0] in ("date", "number") and " " in text and not text[0].isdigit()
             is_of_a_note = any(_is_note(own.cells[0]) for own in last[start : at + 1])
-            is_footer = not is_sparse and ((is_misplaced and not is_value(text)) or is_of_a_note or is_apart)
+            is_empty_total = bool(_is_bare_label(text)) and all(row.extent > 1 for row in body)
+            is_footer = not is_sparse and (
+                (is_misplaced and not is_value(text)) or is_of_a_note or is_apart or is_empty_total
+            )
         else:
             above = rows[: len(rows) - (len(last) - at)] if is_whole else rows
             is_footer = label is not None and _is_total(record, label, kinds, [body, above], is_whole)

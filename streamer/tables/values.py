@@ -177,9 +177,9 @@ def integer(text: str) -> str:
         if value.adjusted() < MAX_DIGITS and value == value.to_integral_value():
             return str(int(value))
     raise InvalidError(
-        "is not an integer"
-        if len(text) < 20 and "e" not in text.lower()
-        else f"is not an integer of at most {MAX_DIGITS} digits"
+        f"is not an integer of at most {MAX_DIGITS} digits"
+        if (len(text) >= 20 or "e" in text.lower()) and _NUMBER.fullmatch(text)
+        else "is not an integer"
     )
 
 

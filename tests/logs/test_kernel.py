@@ -2,6 +2,7 @@
 
 import json
 import random
+import re
 
 import msgspec
 import pytest
@@ -185,8 +186,37 @@ def line(rng, format, oddness):
     return text
 
 
+def alike(rng, text):
+    """With another value somewhere, or a little damage."""
+    values = list(re.finditer(r'(?<=[: ])(?:"[^"]*"|[\w.-]+)(?=[,}])', text))
+    start, stop = (
+        rng.choice(values).span()
+        if values and rng.random() < 0.9
+        else (len(text) - rng.randrange(2), len(text))
+    )
+    others = [
+        '"b2"',
+        '"\\u00e9\\n"',
+        '""',
+        "null",
+        "7",
+        "-0.5",
+        "true",
+        '{"id":"x"}',
+        "[1]",
+        "",
+        "01",
+        '"a',
+        '1,"msg":2',
+        " 1",
+    ]
+    return text[:start] + rng.choice(others) + text[stop:]
+
+
 def log(rng, format, is_wrapped, oddness):
     lines = "\n".join(line(rng, format, oddness) for _ in range(rng.randrange(1, 40))).split("\n")
+    if format == "jsonl" and oddness and rng.random() < 0.7:
+        lines = [own for first in lines for own in (first, alike(rng, first), alike(rng, first))]
     if is_wrapped:
         marks = [" stdout F ", " stderr F "] * 8 + [" stdout P ", " stdout F:x ", " "] * bool(oddness)
         lines = [f"{moment(rng, oddness / 4)}{rng.choice(marks)}{own}" for own in lines]

@@ -28,6 +28,7 @@ READ = {  # a file, its rows, and its rejects
     "total": ("item,n\nnut,2\nbolt,3\nTotal,5\n\nSource: stores\n", [["nut", "2"], ["bolt", "3"]], [(4, "footer"), (6, "footer")]),
     "a note with a comma": ("t,a,b\n1,2,3\n4,5,6\n\na: beam\nMade here, today\n", [["1", "2", "3"], ["4", "5", "6"]], [(5, "footer"), (6, "footer")]),
     "a note of two lines": ("s,a,b\nAL,2,3\nAK,5,6\nNote: these,,\n overlap.,,\n", [["AL", "2", "3"], ["AK", "5", "6"]], [(4, "footer"), (5, "footer")]),
+    "a total with no figures": ("item,n\nnut,2\nbolt,3\nTotal,\n", [["nut", "2"], ["bolt", "3"]], [(4, "footer")]),
     "a firm named Total": ("firm,n\nShell,2\nBP,3\nTotal,4\n", [["Shell", "2"], ["BP", "3"], ["Total", "4"]], []),
     "comment": ("# kinds a,b\nid,n\n1,2\n", [["1", "2"]], []),
     "years as names": ('"Source","X",\n\n"Land","Code","2022","2023",\n"A","a","15","16",\n"B","b","7","8",\n', [["A", "a", "15", "16"], ["B", "b", "7", "8"]], []),

@@ -195,3 +195,11 @@ def test_schema_proposes_only_what_loses_nothing():
 def test_schema_is_not_fooled_by_the_last_row_of_a_million():
     Path("t.csv").write_text("n\n" + "".join(f"{n}\n" for n in range(999_999)) + "4.6\n")
     assert json.loads(cli("schema", "t.csv").stdout)["fields"][0]["type"] == "number"
+
+
+def test_only_a_long_number_is_told_the_limit_on_digits():
+    load(f"n\n1\nnone\n{'9' * 1001}\n", schema=[{"name": "n", "type": "integer"}])
+    assert [message.partition(" is ")[2] for (message,) in rejected("message")] == [
+        "not an integer",
+        "not an integer of at most 1000 digits",
+    ]
