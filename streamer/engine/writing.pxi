@@ -77,9 +77,12 @@ cdef inline char* put_name(char* out, const char* markup, Name name) noexcept:
 
 cdef inline char* put_escaped(char* out, const char* markup, Name name) noexcept:
     """It may take six bytes for each."""
+    return put_text(put(out, markup), name)
+
+
+cdef char* put_text(char* out, Name name) noexcept:
     cdef size_t at
     cdef uint64_t found = 0
-    out = put(out, markup)
     if name.size < 8:
         for at in range(name.size):
             found |= ESCAPES[name.text[at]]

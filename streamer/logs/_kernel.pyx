@@ -34,6 +34,7 @@ cdef enum:
     JSON, LOGFMT, TEXT
 
 cdef enum:
+    LONGEST_TEXT = 999  # as in plans.py
     MOST_ROLES = 64
     RECENT_BITS = 10
 
@@ -79,6 +80,7 @@ cdef class Reader:
     cdef Record record
     cdef Plan last_plan  # of the line before, if that was JSON
     cdef Value chosen[MOST_ROLES]
+    cdef Name kept_keys[MOST_ROLES]
     cdef Minute minute
     cdef Name envelope_time
 
@@ -90,13 +92,15 @@ cdef class Reader:
         self.plans, self.times, self.recent = {}, {}, [None] * (1 << RECENT_BITS)
         read_minute(b"2000-01-01T00:00", &self.minute)
         assert KEPT + len(self.kept) <= MOST_ROLES
+        for at, key in enumerate(self.kept):
+            self.kept_keys[at] = name_in(key)
 
     def read(self, bytes data not None, uint64_t first_index):
         """The records, their lines' indexes, the number of lines, and the other lines. None if a CR ends one.
 
         Indexes count from `first_index`. Each other line is its index, where its record would go in bytes and in records, and its text.
         """
-        cdef Bytes first = data, stop = first + len(data), line = first, after, end, content
+        cdef Bytes first = data, stop = first + len(data), line = first, after, end, content, last
         cdef Growing output = Growing(len(data) * (1 + self.keeps_text))
         cdef array.array indexes = array.clone(U64, 0, False)
         cdef size_t used = 0, count = 0, index = first_index, markup = 400 + 6 * len(self.service) + sum(map(len, self.kept))
@@ -110,15 +114,24 @@ cdef class Reader:
                 return None
             end, after, out = after - (after > line and (after - 1)[0] == 13), after + 1, NULL
             content = self.unwrap(line, end, has_piece) if self.is_wrapped else line
-            if content and end - line < LONGEST_LINE and (self.format != TEXT or self.is_alone(content, after, stop, has_piece)):
-                start = output.room(used, (20 + 6 * len(self.kept)) * (end - line) + markup)
-                out = self.put_record(start, content, end)
+            last = end if content and end - line < LONGEST_LINE else NULL
+            if last and self.format == TEXT and not self.is_alone(content, after, stop, has_piece):
+                last = <Bytes>NULL if self.is_wrapped else self.stack_end(line, after, stop)
+            if last:
+                start = output.room(used, (20 + 6 * len(self.kept)) * (last - line) + markup)
+                out = self.put_record(start, content, last)
             if out:
-                out = put_name(out, b"]\t", Name(line, (end - line) * self.keeps_text))
-                used += put(out, b"\n") - start
                 count += 1
                 array.resize_smart(indexes, count)
                 indexes.data.as_ulonglongs[count - 1] = index
+                out = put_name(out, b"]\t", Name(line, (end - line) * self.keeps_text))
+                while after <= last:
+                    line, index = after, index + 1
+                    after = <Bytes>memchr(line, 10, stop - line) + 1
+                    if self.keeps_text:
+                        out[0], out[1] = 0, 1  # FOLD
+                        out = put_name(out + 2, b"", Name(line, after - 1 - line))
+                used += put(out, b"\n") - start
             elif memchr(line, 13, end - line):
                 return None
             else:
@@ -158,6 +171,18 @@ cdef class Reader:
         after = self.unwrap(after, end, pieces) if self.is_wrapped else after
         self.envelope_time = time
         return after != NULL and read_time(after, stop, &self.minute, &instant) != NULL
+
+    cdef Bytes stack_end(self, Bytes line, Bytes after, Bytes stop) noexcept:
+        """Where the lines below a timed one end, before the next that is timed. Its plan says if they are one record."""
+        cdef int64_t instant
+        cdef Bytes end = NULL
+        if read_time(line, stop, &self.minute, &instant):
+            while after < stop and not read_time(after, stop, &self.minute, &instant):
+                end = <Bytes>memchr(after, 10, stop - after)
+                if not end or end - line > LONGEST_TEXT:
+                    return NULL
+                after = end + 1
+        return end
 
     cdef inline Plan read_line(self, Bytes line, Bytes end):
         cdef Record* record = &self.record
@@ -243,10 +268,13 @@ cdef class Reader:
             plan.level, plan.fails, plan.flags = outcome
         return 1
 
-    cdef int read_id(self, int role, Name* id) except -1:
-        cdef Name text = self.chosen[role].text
+    cdef inline int read_id(self, int role, Name* id) except -1:
+        id[0] = self.chosen[role].text
+        return 0 if role != REQUEST and id.size and not MAY_BE_NO_ID[id.text[0]] else self.check_id(role, id)
+
+    cdef int check_id(self, int role, Name* id) except -1:
+        cdef Name text = id[0]
         cdef size_t at = 0
-        id[0] = text
         if not text.size or (role in (SPAN, CALLER) and is_same(text, Name(<Bytes>b"0", 1))):
             return 0
         if text.text[0] == b"0" and text.size > 1 and text.text[1] not in b"xX":
@@ -348,7 +376,8 @@ cdef class Reader:
             if query == path.text or memchr(path.text, 32, path.size):
                 return NULL
             out = put_escaped(out, b',"name":"', chosen[METHOD].text)
-            out = put(put_escaped(out, b" " if chosen[METHOD].kind else b"", Name(path.text, query - path.text) if query else path), b'"')
+            out = put(out, b" ") if chosen[METHOD].kind else out
+            out = put(put_text(out, Name(path.text, query - path.text) if query else path), b'"')
         elif self.keeps and (name.size or chosen[MESSAGE].kind):
             out = put(put_escaped(out, b',"name":"', name if name.size else chosen[MESSAGE].text), b'"')
         out = self.put_attributes(put(out, b',"error":true') if self.keeps and plan.fails else out)
@@ -364,18 +393,19 @@ cdef class Reader:
         return put(put_escaped(out, b'","message":"', self.chosen[MESSAGE].text), b'"')
 
     cdef char* put_attributes(self, char* out) noexcept:
+        cdef Value* value = &self.chosen[KEPT]
         cdef Py_ssize_t at
-        cdef Value value
         cdef Name rest
         if not self.kept:
             return out
         out = put(out, b',"attributes":{')
+        cdef char* first = out
         for at in range(len(self.kept)):
-            value = self.chosen[KEPT + at]
-            rest = value.text
-            if value.kind == DECIMAL and (skips(&rest, b"0.000000") or skips(&rest, b"-0.000000")):
+            rest = value[at].text
+            if value[at].kind == DECIMAL and (skips(&rest, b"0.000000") or skips(&rest, b"-0.000000")):
                 return NULL  # Python gives it an exponent.
-            if value.kind:
-                out = put_name(out, b"" if (out - 1)[0] == b"{" else b",", name_in(<bytes>self.kept[at]))
-                out = put(put_escaped(out, b'"', value.text), b'"') if value.kind == STRING else put_name(out, b"", value.text)
-        return put(out, b"}")
+            if value[at].kind == STRING:
+                out = put(put_escaped(put_name(out, b"", self.kept_keys[at]), b'"', rest), b'",')
+            elif value[at].kind:
+                out = put(put_name(put_name(out, b"", self.kept_keys[at]), b"", rest), b",")
+        return put(out - (out > first), b"}")

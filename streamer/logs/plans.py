@@ -3,11 +3,13 @@
 import copy
 import re
 from array import array
+from collections import Counter
 from collections.abc import Iterator
 from typing import Any, NamedTuple
 
 from streamer.logs.fields import DURATION, GIVEN, REQUEST, TRACE, FieldReader, outcome
 from streamer.logs.format import FAULTS, Setting
+from streamer.logs.framing import Framing
 from streamer.logs.ids import id_text, ids_in, request_id, trace_id
 from streamer.logs.keys import ROLES, lookup
 from streamer.logs.making import encode_json, kind_flags
@@ -24,6 +26,7 @@ _KINDS = (
 _KINDS |= dict.fromkeys(("trace", "request", "span", "caller", "level", "status"), _STRING | _INTEGER)
 _KINDS |= dict.fromkeys(("start", "end", "time", "duration"), _STRING | _INTEGER | _DECIMAL)
 _MOST_PLANS, _MOST_NEW, _LONGEST_TEXT = 10_000, 100, 999  # in a process; for a chunk; in bytes
+_FEWEST_STACKS = 5  # of one shape, for a plan to be worth making
 
 
 class Plan(NamedTuple):
@@ -38,6 +41,7 @@ class Plan(NamedTuple):
 
 
 _plans: dict[tuple[FieldReader, bytes], Plan | None] = {}
+_stacks = Counter[int]()
 
 
 class Planner:
@@ -54,7 +58,7 @@ class Planner:
     def plan(self, keys: bytes, line: bytes) -> Plan | None:
         """Making one takes as long as reading ten lines, so a log whose lines all differ gets few."""
         known = self._fields, self.format[0].encode() + keys
-        if known not in _plans and self._new < _MOST_NEW:
+        if known not in _plans and self._new < _MOST_NEW and not (b"\n" in line and _is_rare(keys)):
             self._new += 1
             if len(_plans) >= _MOST_PLANS:
                 _plans.clear()
@@ -125,7 +129,7 @@ class Planner:
         roles = [role for role, _, _ in ids_in(line.decode())]
         if (
             len(line) > _LONGEST_TEXT
-            or line.endswith(b"}")
+            or line.partition(b"\n")[0].endswith(b"}")
             or five_fields(line)
             or len(set(roles)) < len(roles)
         ):
@@ -149,10 +153,19 @@ class Planner:
             values = dict(zip(records[0], _cut(own, pieces, bytes(constants)), strict=True))
             if values != {key: value.encode() for key, value in parse(own, self._setting).items()}:
                 return None
+            if len(list(Framing(has_stack_traces=True).records(enumerate(own.split(b"\n"))))) > 1:
+                return None
         if sum(pieces[1::2]) + len(records[0]) > 2 * len(line) or len(records[0]) > MOST_KEPT:
             return None
         plan = self._of_keys("".join(f"{key}\1" for key in records[0]))
         return plan and plan._replace(pieces=pieces, constants=bytes(constants))
+
+
+def _is_rare(shape: bytes) -> bool:
+    if len(_stacks) >= _MOST_PLANS:
+        _stacks.clear()
+    _stacks[hash(shape)] += 1
+    return _stacks[hash(shape)] < _FEWEST_STACKS
 
 
 def _clear(record: dict[str, Any], value: object) -> None:

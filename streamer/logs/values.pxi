@@ -86,18 +86,22 @@ cdef Bytes read_escape(Bytes p, Record* record) noexcept:
 cdef inline Bytes read_string(Bytes p, Bytes stop, Record* record, Value* value) noexcept:
     """From after its opening quote."""
     cdef Bytes end = skip_plain(p, stop)
-    cdef char* first = record.spare_end
     value[0] = Value(Name(p, end - p), STRING)
+    return end + 1 if end[0] == b'"' else read_escaped(p, end, stop, record, value)
+
+
+cdef Bytes read_escaped(Bytes p, Bytes end, Bytes stop, Record* record, Value* value) noexcept:
+    """For a string that is plain up to `end`."""
+    cdef char* first = record.spare_end
     while end[0] == b"\\":
         record.spare_end = put_name(record.spare_end, b"", Name(p, end - p))
         p = read_escape(end, record)
         if not p:
             return NULL
         end = skip_plain(p, stop)
-    if record.spare_end != first:
-        record.spare_end = put_name(record.spare_end, b"", Name(p, end - p)) + 1
-        (record.spare_end - 1)[0] = 0
-        value.text = Name(<Bytes>first, record.spare_end - 1 - first)
+    record.spare_end = put_name(record.spare_end, b"", Name(p, end - p)) + 1
+    (record.spare_end - 1)[0] = 0
+    value.text = Name(<Bytes>first, record.spare_end - 1 - first)
     return end + 1 if end[0] == b'"' else NULL
 
 
@@ -229,7 +233,7 @@ cdef bint read_shape(Bytes p, Bytes stop, Record* record) noexcept:
     cdef char* keys = record.keys
     for at in range(size):
         c = p[at]
-        is_odd |= (c < 32) & (c != 9)
+        is_odd |= (c < 32) & (c != 9) & (c != 10)
         keys[at] = 48 if <unsigned char>(c - 48) < 10 else c
     at = 0
     while at + 16 <= size:  # No id fits before a byte that is in none, so most are never looked at.

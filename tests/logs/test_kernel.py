@@ -213,8 +213,27 @@ def alike(rng, text):
     return text[:start] + rng.choice(others) + text[stop:]
 
 
+def with_stack(rng, text):
+    """Often enough to be given a plan, with other digits each time."""
+    below = [
+        *["\tat shop.Cart.add(Cart.java:41)", "shop.Timeout: no reply in 30 s", "Caused by: x", "", "  "] * 3,
+        *["plain words", "ERROR again", "at 09:00:01 it broke", "1773478800 x", "0773478800 x", "{'a': 1}"],
+        *["for trace_id=00", "  for parent_id=12", "request_id=123456789012", '{"a":1}', "E0314 09:00:01 x"],
+        *["2026-02-30T09:00:00Z x", "größe", "a->b", "x" * 900, f"[{HEX}-{HEX[:16]}]"],
+    ]
+    head, stack = (
+        text + rng.choice(["", "", " ", " {}"]),
+        "\n".join(rng.choices(below, k=rng.randrange(1, 4))),
+    )
+    stacks = (re.sub("[01]", lambda _: rng.choice("01"), stack) for _ in range(7))
+    return "\n".join(f"{head}\n{own}" for own in (*[stack] * 5, *stacks))
+
+
 def log(rng, format, is_wrapped, oddness):
-    lines = "\n".join(line(rng, format, oddness) for _ in range(rng.randrange(1, 40))).split("\n")
+    lines = [line(rng, format, oddness) for _ in range(rng.randrange(1, 40))]
+    if format == "text" and oddness:
+        lines = [with_stack(rng, own) if rng.random() < 0.1 else own for own in lines]
+    lines = "\n".join(lines).split("\n")
     if format == "jsonl" and oddness and rng.random() < 0.7:
         lines = [own for first in lines for own in (first, alike(rng, first), alike(rng, first))]
     if is_wrapped:
@@ -271,3 +290,13 @@ def test_the_kernel_takes_most_ordinary_lines(format, is_wrapped):
         if found := Reader(planner, is_wrapped, True).read(log(rng, format, is_wrapped, 0).data, 0):
             taken, lines = taken + len(found[1]), lines + found[2]
     assert taken > 0.7 * lines
+
+
+def test_the_kernel_takes_a_stack_trace_that_repeats():
+    extract = extract_for("text", False, {})
+    text = "2026-03-14T09:00:00Z ERROR trace_id=t{0} : failed\nshop.Timeout: {0}\n\tat a.b(C:1)\n"
+    lines = Lines("".join(map(text.format, range(10, 100))).encode(), range(1 << 32))
+    planner = Planner("text", extract.read.likeliest.read.fields, extract.setting)
+    _, places, count, _ = Reader(planner, False, True).read(lines.data, 0)
+    assert (list(places[-80:]), count) == (list(range(30, 270, 3)), 270)
+    assert in_order(extract(lines)) == in_order(extract.in_python(lines))
