@@ -84,7 +84,7 @@ class _Client(aiomysql.Connection):  # type: ignore[misc]
             self.write_packet(data[at : at + _PACKET_BYTES])
         self.write_packet(b"")
         result = OKPacketWrapper(await self._read_packet())
-        return WARNED if result.warning_count else int(result.affected_rows)
+        return WARNED if result.warning_count else int(result.affected_rows or 0)
 
     async def _process_auth(self, plugin_name: bytes, auth_packet: object) -> None:
         if plugin_name == b"mysql_clear_password" and not self._secure:
