@@ -6,23 +6,27 @@ from anyio import to_thread
 
 from streamer.engine.head import HEAD_BYTES
 from streamer.engine.lines import LINE_END, MAX_CHUNK_LINES, Cut, Cutter, count_lines, last_line_end
-from streamer.engine.ranges import FileRange, OpenFile
+from streamer.engine.ranges import FileRange
 from streamer.engine.records import MAX_RECORD_BYTES
 
 _TAIL_BYTES, _SAMPLE_BYTES, _SAMPLES = 16 << 10, 1 << 10, 8
 _RANGES_AT_ONCE = 16
+_LARGEST_RANGE = MAX_RECORD_BYTES // 2
+_WANTED_LINES = 25_000  # in a range, for its call to cost little beside its work
 
 
-async def cut_file(whole: FileRange, size: int, limit: int) -> AsyncIterator[Cut | FileRange]:
+async def cut_file(
+    whole: FileRange, size: int, limit: int, most_blocks: int = 2
+) -> AsyncIterator[Cut | FileRange]:
     """Its start and its end are read here, and so is any stretch of very long lines.
 
-    A range takes no memory until its turn comes, so it is twice the `size` of a block, and costs half the calls.
+    A range takes no memory until its turn comes. So it is two blocks of `size`, or up to `most_blocks` of long lines.
     """
     cutter, at = Cutter(limit), 0
     while at < whole.stop:
         start, ranges = cutter.offset, []
         if start and at - start < size:
-            ranges = await to_thread.run_sync(_ranges_from, whole, start, min(2 * size, MAX_RECORD_BYTES))
+            ranges = await to_thread.run_sync(_ranges_from, whole, start, size, most_blocks)
         if ranges:
             cutter = Cutter(limit, at := ranges[-1].stop)
             for own in ranges:
@@ -36,10 +40,10 @@ async def cut_file(whole: FileRange, size: int, limit: int) -> AsyncIterator[Cut
         yield cut
 
 
-def _ranges_from(whole: FileRange, start: int, size: int) -> list[FileRange]:
+def _ranges_from(whole: FileRange, start: int, size: int, most_blocks: int) -> list[FileRange]:
     ranges: list[FileRange] = []
-    while len(ranges) < _RANGES_AT_ONCE and start + size < whole.stop:
-        stop = start + _size_of_few_lines(whole.file, start, size)
+    while len(ranges) < _RANGES_AT_ONCE and start + 2 * size < whole.stop:
+        stop = start + _range_size(whole, start, size, most_blocks)
         looked = min(stop - start, _TAIL_BYTES)
         window = whole.file.read(stop - looked, stop + 1)  # One more byte tells a CR from a CRLF.
         first, last = LINE_END.search(window), last_line_end(window, looked)
@@ -49,10 +53,14 @@ def _ranges_from(whole: FileRange, start: int, size: int) -> list[FileRange]:
     return ranges
 
 
-def _size_of_few_lines(file: OpenFile, start: int, size: int) -> int:
+def _range_size(whole: FileRange, start: int, block: int, most_blocks: int) -> int:
     """Within MAX_CHUNK_LINES, if no lines are shorter than those of some samples."""
-    if size <= MAX_CHUNK_LINES:
-        return size
-    starts = range(start, start + size - _SAMPLE_BYTES, size // _SAMPLES)
-    most = max(count_lines(file.read(at, at + _SAMPLE_BYTES)) for at in starts)
-    return min(size, MAX_CHUNK_LINES * _SAMPLE_BYTES // max(most, 1))
+    least = min(2 * block, _LARGEST_RANGE)
+    if least <= MAX_CHUNK_LINES:
+        return least
+    left = whole.stop - start  # The last ones are small, so that workers end together.
+    most = max(least, min(most_blocks * block, _LARGEST_RANGE, left // 8))
+    starts = range(start, start + most - _SAMPLE_BYTES, most // _SAMPLES)
+    lines = max(1, *(count_lines(whole.file.read(at, at + _SAMPLE_BYTES)) for at in starts))
+    wanted, allowed = (count * _SAMPLE_BYTES // lines for count in (_WANTED_LINES, MAX_CHUNK_LINES))
+    return min(max(least, wanted), most, allowed)

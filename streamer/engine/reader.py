@@ -21,7 +21,7 @@ _SOURCES_AT_ONCE = 4
 
 @asynccontextmanager
 async def reading(
-    context: Context, sources: Sequence[Source], limit: int = MAX_RECORD_BYTES
+    context: Context, sources: Sequence[Source], limit: int = MAX_RECORD_BYTES, most_blocks: int = 2
 ) -> AsyncIterator[AsyncIterator[SourceCut]]:
     """A few sources are fetched and inflated at once, each a couple of chunks ahead of its turn."""
     progress = context.progress
@@ -32,7 +32,7 @@ async def reading(
     async def cuts_of(source: Source) -> AsyncGenerator[Cut | FileRange]:
         counted, size = 0, context.settings.chunk_size
         if (source.size or 0) > size and isinstance(source, Divisible):
-            async for own in cut_file(source.whole(), size, limit):
+            async for own in cut_file(source.whole(), size, limit, most_blocks):
                 yield own
                 position = own.stop if isinstance(own, FileRange) else own.offset + len(own.data)
                 progress.done, counted = progress.done + position - counted, position

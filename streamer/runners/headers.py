@@ -17,7 +17,7 @@ from streamer.tables.parser import CsvParser
 
 log = logging.getLogger(__name__)
 
-_SPARE_BYTES = 1 << 20  # A worker parses at most two chunks and this much at a time.
+_SPARE_BYTES = 1 << 20
 
 
 @contextmanager
@@ -72,7 +72,7 @@ def told(job: CsvJob, source: str, layout: Layout) -> Layout:
 
 
 def parser_for(job: CsvJob, layout: Layout, process: Callable[[Cells, Lines], T]) -> CsvParser[T]:
-    budget = 2 * job.chunk_size + _SPARE_BYTES
+    budget = 5 * job.chunk_size // 2 + _SPARE_BYTES  # a range, and what was held back before it
     return CsvParser(layout.dialect, max(1, len(layout.names)), budget, process, Footer(layout.footer))
 
 
