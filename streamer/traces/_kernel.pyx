@@ -59,6 +59,7 @@ cdef array.array U32 = array.array("I"), U64 = array.array("Q"), I64 = array.arr
 
 include "reading.pxi"
 include "trees.pxi"
+include "listing.pxi"
 include "keeping.pxi"
 
 
@@ -217,6 +218,7 @@ cdef class Scan:
         cdef char* out
         cdef char* end
         cdef bytes built
+        cdef Listing listing = None if linked is None else Listing(linked)
         PyByteArray_Resize(output, 0 if build is None else room)
         for group in range(groups):
             first = member_bounds.data.as_uints[group]
@@ -234,10 +236,11 @@ cdef class Scan:
             end = render(root, count, out, &entry[3]) if root else NULL
             if end:
                 entry[1], entry[2] = end - out, count
-                if linked is not None:
-                    list_spans(root, count, linked)
+                if listing is not None:
+                    listing.add_tree(root)
+                    listing.end_tree(self.nodes + first, count)
             elif is_odd or keeps or final:
-                built = None if is_odd or linked is not None else keep(self.nodes + first, count, self.key_of, &entry[3])
+                built = None if is_odd else keep(self.nodes + first, count, self.key_of, &entry[3], listing)
                 entry[2] = count
                 if built is None:
                     built, entry[2], entry[3] = build(members[first : first + count], self.line_bounds)

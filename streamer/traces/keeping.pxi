@@ -8,6 +8,7 @@ cdef struct Call:
     Span* first  # its own record, or else one of its events
     Name id, caller, start, end, name
     Name rest  # its attributes and its own events, as JSON
+    Name details  # all its optional keys, each after a comma, where they were written
     int64_t began, ended
     int parent, first_event, events
     bint error, is_inferred, is_detached
@@ -282,6 +283,7 @@ cdef char* put_calls(char* out, Keeping* own, Node* nodes, int parent, uint64_t 
         out = put_name(out, b',{"start":"' if (out - 1)[0] == b"}" else b'{"start":"', call.start)
         out = put_field(put_name(out, b'","end":"', call.end), b'","service":"', call.first, call.first.service)
         out = put_name(out, b'","span":"', call.id)
+        call.details.text = <Bytes>out + 1
         out = put(put_name(out, b'","name":"', call.name) if call.name.size else out, b'"')
         out = put(out, b',"error":true') if call.error else out
         out = put(out, b',"inferred":true') if call.is_inferred else out
@@ -290,12 +292,25 @@ cdef char* put_calls(char* out, Keeping* own, Node* nodes, int parent, uint64_t 
         out = put_name(out, b",", call.rest) if call.rest.size else out
         for event in range(call.events):
             out = put_name(out, b"," if event else b',"events":[', nodes[call.first_event + event].event)
-        out = put(put_calls(put(out, b"]") if call.events else out, own, nodes, own.order[at], level + 1, depth), b"}")
+        out = put(out, b"]") if call.events else out
+        call.details.size = <Bytes>out - call.details.text
+        out = put(put_calls(out, own, nodes, own.order[at], level + 1, depth), b"}")
     return put(out, b"]") if level > 1 else out
 
 
-cdef bytes keep(Node* nodes, uint32_t count, key_of, uint64_t* depth):
-    """The trace's line of JSON, or None."""
+cdef list_calls(Keeping* own, int parent, str caller, uint64_t level, Listing listing):
+    cdef int at
+    cdef Call* call
+    for at in range(own.count):
+        call = &own.calls[own.order[at]]
+        if call.parent == parent:
+            id, details = decoded(call.id), "{" + decoded(call.details)[1:] + "}" if call.details.size else ""
+            listing.add_call(call.first, id, caller, level, call.start, call.end, call.began, call.ended, details)
+            list_calls(own, own.order[at], id, level + 1, listing)
+
+
+cdef bytes keep(Node* nodes, uint32_t count, key_of, uint64_t* depth, Listing listing):
+    """The trace's line of JSON, or None. The tree is added to any `listing`."""
     global is_undecided
     cdef Keeping own
     cdef int tops = link_calls(&own, key_of) if gather_calls(&own, nodes, count) else 0, at
@@ -329,4 +344,7 @@ cdef bytes keep(Node* nodes, uint32_t count, key_of, uint64_t* depth):
         out = put(put_calls(put(out, b'","service":"","span":"","inferred":true'), &own, nodes, -1, 2, depth), b"}")
     else:
         out = put_calls(out, &own, nodes, -1, 1, depth)
+    if listing is not None:
+        list_calls(&own, -1, "", 1, listing)
+        listing.end_tree(nodes, count)
     return start[: put(out, b"}\n") - start]

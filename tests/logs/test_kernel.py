@@ -13,6 +13,7 @@ from streamer.kernel import kernel_in_use
 from streamer.logs.detection import Detection, LogReaders
 from streamer.outputs.otlp import encoder
 from streamer.traces.format import TraceFormat
+from streamer.traces.linked import LinkedSpans
 from streamer.traces.linking import link
 
 if kernel_in_use() == "python":
@@ -59,6 +60,7 @@ TEXTS = [
 OPTIONS = [
     *[{}] * 6,
     {"keep": ("status", "req.url", "extra")},
+    {"keep": ("level", "pid", "duration_ms", "took", "error")},
     {"timezone": "Europe/Paris"},
     {"incomplete": "reject", "keep": ("msg",)},
     {"time_unit": "ms", "duration_unit": "us"},
@@ -263,7 +265,10 @@ def compare_logs(seed):
     assert in_order(extract(lines)) == in_order(wanted)
 
     assert CompiledTraceFormat().group(wanted.records, True) == TraceFormat().group(wanted.records, True)
-    linked = link(wanted.records)[1]
+    linked, in_plain = LinkedSpans(), LinkedSpans()
+    CompiledTraceFormat().group(wanted.records, True, linked)
+    TraceFormat().group(wanted.records, True, in_plain)
+    assert linked == in_plain
 
     def in_python(tree):
         try:
@@ -300,3 +305,22 @@ def test_the_kernel_takes_a_stack_trace_that_repeats():
     _, places, count, _ = Reader(planner, False, True).read(lines.data, 0)
     assert (list(places[-80:]), count) == (list(range(30, 270, 3)), 270)
     assert in_order(extract(lines)) == in_order(extract.in_python(lines))
+
+
+def test_the_kernels_make_otlp_of_events_and_attributes(monkeypatch):
+    values = ['"a\\"b"', "true", "false", "0", "-7", "1.5", "-0.25", "20.0", "0.0001", "999999999999999999"]
+    odd = ["-0", "1.50", "1e3", "0.00001", "0.1234567890123456", "9223372036854775808"]
+    line = '{{"trace_id":"t{0}","time":"2026-03-14T09:00:00Z","msg":"m","extra":{1}{2}}}\n'.format
+    kinds = "", ',"span_id":"a","parent_id":"lost","duration_ms":5'
+    text = "".join(line(at, value, kind) for at, value in enumerate(values + odd) for kind in kinds)
+    records = extract_for("jsonl", False, {"keep": ("extra",)})(Lines(text.encode(), range(99))).records
+    monkeypatch.setattr("streamer.traces.compiled.build_any", None)
+    linked, asked = link(records)[1], []
+
+    def in_python(tree):
+        asked.append(tree)
+        return msgspec.json.encode(encoder._request(linked, tree)) + b"\n"
+
+    found = encoder.requests(linked, in_python)
+    assert min(asked) >= len(values)
+    assert found == encoder.requests.__wrapped__(linked, in_python)

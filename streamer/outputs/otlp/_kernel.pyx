@@ -1,13 +1,15 @@
 # cython: language_level=3, boundscheck=False, wraparound=False, cdivision=True
-"""The requests of `encoder.py`, for small trees whose calls have at most a name and an error."""
+"""The requests of `encoder.py`, for small trees with ordinary ids, times and values."""
 
 from cpython.unicode cimport PyUnicode_AsUTF8AndSize
+from libc.string cimport memchr
 
 from hashlib import sha256
 
 include "../../engine/writing.pxi"
 include "../../engine/growing.pxi"
 include "../../engine/instants.pxi"
+include "details.pxi"
 
 cdef enum:
     MOST_CALLS = 200
@@ -18,11 +20,12 @@ cdef struct Id:
     bint is_hashed
 
 cdef struct Call:
-    Id id
+    Id id, lost_caller
     Name service, name
+    Name rest  # of its details: any attributes and events
     int64_t start, end
     int level, kind, parent
-    bint error, is_written
+    bint error, is_inferred, is_detached, is_written
 
 
 cdef inline Name utf8(str text) except *:
@@ -31,12 +34,12 @@ cdef inline Name utf8(str text) except *:
     return Name(start, size)
 
 
-cdef int read_id(str text, size_t digits, Id* id) except -1:
+cdef int read_id(Name text, size_t digits, Id* id) except -1:
     """0 unless it is too short to be any known form, or is plain hex."""
     cdef size_t at
     cdef bint has_value = False
     cdef bytes digest
-    id.text = utf8(text)
+    id.text = text
     id.is_hashed = id.text.size < 16
     if id.is_hashed:
         digest = sha256(id.text.text[: id.text.size]).digest()
@@ -58,25 +61,45 @@ cdef inline int64_t time_of(str text, int64_t microseconds) except -2:
     return nanoseconds_of(own.text, own.size, microseconds)
 
 
-cdef char* put_span(char* out, Id* trace, Call* calls, Call* call) noexcept:
+cdef int read_details(Name rest, Call* call) except -1:
+    """0 if it declines."""
+    skips(&rest, b"{")
+    call.name = take_json_text(&rest) if has_key(&rest, b'"name":"') else Name(NULL, 0)
+    call.error = has_key(&rest, b'"error":true')
+    call.is_inferred = has_key(&rest, b'"inferred":true')
+    call.is_detached = has_key(&rest, b'"detached":true')
+    cdef Name caller = take_json_text(&rest) if has_key(&rest, b'"caller":"') else Name(NULL, 0)
+    call.rest, call.lost_caller.text = rest, caller
+    return not caller.size or (not memchr(caller.text, 92, caller.size) and read_id(caller, 16, &call.lost_caller))
+
+
+cdef char* put_span(char* out, Id* trace, Call* calls, Call* call, Minute* minute) noexcept:
+    """NULL if it declines."""
+    cdef Name rest = call.rest
+    cdef Id* caller = &call.lost_caller if call.is_detached or call.parent < 0 else &calls[call.parent].id
     out = put_name(out, b'{"traceId":"', Name(<Bytes>trace.hex, 32))
     out = put_name(out, b'","spanId":"', Name(<Bytes>call.id.hex, 16))
-    if call.parent >= 0:
-        out = put_name(out, b'","parentSpanId":"', Name(<Bytes>calls[call.parent].id.hex, 16))
+    if caller.text.size:
+        out = put_name(out, b'","parentSpanId":"', Name(<Bytes>caller.hex, 16))
     out = put_name(out, b'","name":"', call.name) if call.name.size else put_escaped(out, b'","name":"', call.service)
     out = put_number(out, b'","kind":', call.kind) if call.kind else put(out, b'"')
-    out = put_number(put_number(out, b',"startTimeUnixNano":"', call.start), b'","endTimeUnixNano":"', call.end)
-    out = put(out, b'","attributes":[' if trace.is_hashed or call.id.is_hashed else b'"')
+    cdef char* bare = put(put_number(put_number(out, b',"startTimeUnixNano":"', call.start), b'","endTimeUnixNano":"', call.end), b'"')
+    out = put_kept(put(bare, b',"attributes":['), &rest, b"streamer.")
+    if not out:
+        return NULL
     if trace.is_hashed:
-        out = put_escaped(out, b'{"key":"streamer.trace_id","value":{"stringValue":"', trace.text)
-        out = put(out, b'"}},' if call.id.is_hashed else b'"}}]')
+        out = put(put_escaped(out, b'{"key":"streamer.trace_id","value":{"stringValue":"', trace.text), b'"}},')
     if call.id.is_hashed:
-        out = put(put_escaped(out, b'{"key":"streamer.span_id","value":{"stringValue":"', call.id.text), b'"}}]')
-    return put(out, b',"status":{"code":2}}' if call.error else b"}")
+        out = put(put_escaped(out, b'{"key":"streamer.span_id","value":{"stringValue":"', call.id.text), b'"}},')
+    if call.is_inferred:
+        out = put(out, b'{"key":"streamer.inferred","value":{"boolValue":true}},')
+    out = bare if (out - 1)[0] == b"[" else close_list(out)
+    out = put_events(out, &rest, minute) if has_key(&rest, b'"events":[') else out
+    return put(out, b',"status":{"code":2}}' if call.error else b"}") if out and rest.size <= 1 else NULL
 
 
-cdef char* put_request(char* out, Id* trace, Call* calls, int count, int depth) noexcept:
-    """By service, and then by level."""
+cdef char* put_request(char* out, Id* trace, Call* calls, int count, int depth, Minute* minute) noexcept:
+    """By service, and then by level. NULL if it declines."""
     cdef int[MOST_CALLS] order
     cdef int level, at, other, done = 0
     cdef Call* first
@@ -96,7 +119,9 @@ cdef char* put_request(char* out, Id* trace, Call* calls, int count, int depth) 
         for other in range(at, count):
             if is_same(calls[order[other]].service, first.service):
                 calls[order[other]].is_written = True
-                out = put_span(put(out, b"," if other > at else b""), trace, calls, &calls[order[other]])
+                out = put_span(put(out, b"," if other > at else b""), trace, calls, &calls[order[other]], minute)
+                if not out:
+                    return NULL
         out = put(out, b"]}]}")
     return put(out, b"]}\n")
 
@@ -118,27 +143,29 @@ def requests(linked, request_of):
     cdef Py_ssize_t tree, first, count, at
     cdef int depth
     cdef bint is_ordinary
+    cdef Minute minute
     cdef char* out
+    cdef char* end
     last_at[0] = -1
+    read_minute(b"2000-01-01T00:00", &minute)
     for tree in range(len(traces)):
         first, count = bounds[tree], bounds[tree + 1] - bounds[tree]
-        is_ordinary, room, depth = count <= MOST_CALLS and read_id(traces[tree], 32, &trace), 100, 0
+        is_ordinary, room, depth = count <= MOST_CALLS and read_id(utf8(traces[tree]), 32, &trace), 100, 0
         for at in range(count if is_ordinary else 0):
             call, rest = &calls[at], utf8(details[first + at])
             call.service, call.level, call.kind = utf8(services[first + at]), levels[first + at], kinds[first + at]
             call.start, call.end = time_of(starts[first + at], began[first + at]), time_of(ends[first + at], ended[first + at])
-            call.name = take_json_text(&rest) if skips(&rest, b'{"name":"') else Name(NULL, 0)
-            call.error = skips(&rest, b',"error":true') or skips(&rest, b'{"error":true')
             call.parent, call.is_written, depth = last_at[call.level - 1], False, max(depth, call.level)
             last_at[call.level] = at
-            room += 800 + 12 * call.service.size + call.name.size
-            is_ordinary = rest.size <= 1 and min(call.start, call.end) >= 0 and read_id(ids[first + at], 16, &call.id)
+            room += 900 + 12 * call.service.size + 10 * rest.size
+            is_ordinary = read_details(rest, call) and min(call.start, call.end) >= 0 and read_id(utf8(ids[first + at]), 16, &call.id)
             is_ordinary = is_ordinary and call.id.is_hashed == calls[0].id.is_hashed
             if not is_ordinary:
                 break
-        if is_ordinary:
-            out = output.room(used, room)
-            used += put_request(out, &trace, calls, count, depth) - out
+        out = output.room(used, room)
+        end = put_request(out, &trace, calls, count, depth, &minute) if is_ordinary else NULL
+        if end:
+            used += end - out
         else:
             line = request_of(tree)
             put_name(output.room(used, len(line) + 1), b"", name_in(line))

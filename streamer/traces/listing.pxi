@@ -1,0 +1,72 @@
+# Adding trees to a `LinkedSpans`.
+
+cdef inline str decoded(Name name):
+    return PyUnicode_DecodeUTF8(<const char*>name.text, name.size, NULL)
+
+
+cdef int compare_indexes(const void* left, const void* right) noexcept nogil:
+    return -1 if (<uint32_t*>left)[0] < (<uint32_t*>right)[0] else 1
+
+
+@cython.final
+cdef class Listing:
+    cdef object linked
+    cdef list ids, callers, levels, services, starts, ends, details, kinds
+    cdef array.array began, ended, lines
+
+    def __init__(self, linked):
+        self.linked, self.ids, self.callers, self.levels = linked, linked.id, linked.caller, linked.level
+        self.services, self.starts, self.ends = linked.service, linked.start, linked.end
+        self.details, self.kinds = linked.details, linked.kind
+        self.began, self.ended, self.lines = linked.began, linked.ended, linked.line
+
+    cdef int add_call(
+        self, Span* span, str id, str caller, uint64_t level, Name start, Name end, int64_t began, int64_t ended, str details
+    ) except -1:
+        cdef size_t at = len(self.ids)
+        array.resize_smart(self.began, at + 1)
+        array.resize_smart(self.ended, at + 1)
+        self.began.data.as_longlongs[at], self.ended.data.as_longlongs[at] = began, ended
+        self.ids.append(id)
+        self.callers.append(caller)
+        self.levels.append(level)
+        self.services.append(decoded(name_of(span, span.service)))
+        self.starts.append(decoded(start) if start.size > 26 else "")
+        self.ends.append(decoded(end) if end.size > 26 else "")
+        self.details.append(details)
+        self.kinds.append(span.flags >> KIND_SHIFT)
+        return at
+
+    cdef end_tree(self, Node* nodes, uint32_t count):
+        cdef size_t first = len(self.lines), at
+        array.resize_smart(self.lines, first + count)
+        for at in range(count):
+            self.lines.data.as_uints[first + at] = nodes[at].span.index
+        qsort(self.lines.data.as_uints + first, count, sizeof(uint32_t), compare_indexes)
+        self.linked.trace.append(decoded(name_of(nodes.span, nodes.span.trace)))
+        self.linked.bounds.append(len(self.ids))
+        self.linked.line_bounds.append(first + count)
+
+    cdef add_tree(self, Node* node):
+        """The calls of a whole tree, from its root."""
+        cdef uint64_t level = 1
+        cdef Span* span
+        while node:
+            span = node.span
+            node.owner = self.add_call(
+                span,
+                decoded(name_of(span, span.span)),
+                self.ids[node.parent.owner] if node.parent else "",
+                level,
+                name_of(span, span.start),
+                name_of(span, span.end),
+                span.began,
+                span.ended,
+                decoded(name_of(span, span.details)) if span.details.size > 2 else "",
+            )
+            if node.first_call:
+                node, level = node.first_call, level + 1
+                continue
+            while node.parent and not node.next_call:
+                node, level = node.parent, level - 1
+            node = node.next_call
