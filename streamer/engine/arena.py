@@ -15,7 +15,6 @@ from streamer.engine.shared_buffer import memory_file
 _SIZE = 256 << 20  # Only what is used of it takes memory.
 _LEAST_BYTES = 64 << 10  # Less is as soon copied.
 _STEP = 16 << 10
-_KEPT_BYTES = 32 << 20  # If more was touched, it is given back once none is in use.
 
 Gap = tuple[int, int]  # start and stop
 
@@ -46,20 +45,24 @@ class Arena:
             os.ftruncate(self.fd, _SIZE)
             self._memory = memoryview(mmap.mmap(self.fd, 0))
         self._used: list[tuple[int, int, weakref.ref[object]]] = []
-        self._wanted = self._touched = 0
+        self._wanted = 0
 
     def close(self) -> None:
         """It is unmapped with its last view."""
         self._memory = memoryview(b"")
         os.close(self.fd)
 
+    def trim(self) -> None:
+        """Gives back the memory above all that is in use. No call may be running."""
+        if self._memory:
+            os.ftruncate(
+                self.fd, max((stop for _, stop, owner in self._used if owner() is not None), default=0)
+            )
+            os.ftruncate(self.fd, _SIZE)
+
     def gap(self) -> Gap:
         """The lowest that would hold somewhat more than the latest results."""
         self._used = sorted(own for own in self._used if own[2]() is not None)
-        if not self._used and self._touched > _KEPT_BYTES:
-            os.ftruncate(self.fd, 0)
-            os.ftruncate(self.fd, _SIZE)
-            self._touched = 0
         start = 0
         for used_start, used_stop, _ in self._used:
             if used_start - start > self._wanted:
@@ -74,6 +77,5 @@ class Arena:
         owner = (ctypes.c_char * size).from_buffer(self._memory, gap[0])  # which every slice keeps alive
         self._used.append((gap[0], gap[0] + size, weakref.ref(owner)))
         self._wanted = max(size + size // 16, self._wanted - self._wanted // 16)
-        self._touched = max(self._touched, gap[0] + size)
         view = memoryview(owner).cast("B")
         return [view[start:stop] for start, stop in pairwise(accumulate(sizes, initial=0))]

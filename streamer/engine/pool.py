@@ -15,7 +15,7 @@ import anyio
 from anyio.abc import TaskGroup
 
 from streamer.engine import worker
-from streamer.engine.processes import DeathError, started_worker
+from streamer.engine.processes import DeathError, Worker, started_worker
 
 T = TypeVar("T")
 Tag = TypeVar("Tag")
@@ -62,6 +62,7 @@ class Pool:
         self.window = 2 * size + 1  # calls in flight that keep every worker busy
         self._tasks = tasks
         self._yields_at = 0.0
+        self._idle: set[Worker] = set()
         self._inline_bytes, self._tiny_bytes = inline_bytes, inline_bytes // 64
         self._send, self._receive = anyio.create_memory_object_stream[PoolCall[Any]](self.window)
 
@@ -90,6 +91,18 @@ class Pool:
         for tag, call in running:
             yield tag, await call.result()
 
+    def trim(self) -> None:
+        """For when a phase has ended that held many results."""
+        for process in self._idle:
+            process.arena.trim()
+
+    async def _next_call(self, process: Worker) -> PoolCall[Any]:
+        self._idle.add(process)
+        try:
+            return await self._receive.receive()
+        finally:
+            self._idle.remove(process)
+
     async def _serve(self) -> None:
         call, deaths = None, 0
         while True:
@@ -97,7 +110,7 @@ class Pool:
                 with ExitStack() as cleanup:
                     process = started_worker(cleanup)
                     while True:
-                        call = call or await self._receive.receive()
+                        call = call or await self._next_call(process)
                         call.settle(*await process.run(call.work))
                         call, deaths = None, 0
             except DeathError as error:

@@ -65,11 +65,11 @@ class Worker:
         self._process: _Fork | subprocess.Popen[bytes]
         with explained("start a worker", "try fewer with --workers"):
             self._shared_buffer = cleanup.enter_context(closing(SharedBuffer.create()))
-            self._arena = cleanup.enter_context(closing(Arena()))
+            self.arena = cleanup.enter_context(closing(Arena()))
             self._bell, far_end = socket.socketpair()
             cleanup.enter_context(self._bell)
             with far_end:
-                fds = far_end.fileno(), self._shared_buffer.fd, self._arena.fd
+                fds = far_end.fileno(), self._shared_buffer.fd, self.arena.fd
                 if is_forked:
                     self._process = _Fork(fds)
                     cleanup.callback(self._process.wait)
@@ -84,7 +84,7 @@ class Worker:
 
     async def run(self, work: tuple[Callable[..., Any], tuple[object, ...]]) -> Any:
         """Takes a function with its arguments, and gives its result and any error."""
-        gap, files = self._arena.gap(), [own.range.file for own in work[1] if isinstance(own, StoredLines)]
+        gap, files = self.arena.gap(), [own.range.file for own in work[1] if isinstance(own, StoredLines)]
         with explained("hand work to a worker"):
             self._shared_buffer.post((work, gap))
         try:
@@ -99,7 +99,7 @@ class Worker:
             raise DeathError(
                 f"worker {self._process.pid} died ({cause}); if memory ran out, try fewer --workers"
             )
-        return self._shared_buffer.collect(self._arena.views(gap, array("Q", answered)[1:].tolist()))
+        return self._shared_buffer.collect(self.arena.views(gap, array("Q", answered)[1:].tolist()))
 
 
 _forked: list[Worker] = []

@@ -52,6 +52,17 @@ async def test_a_range_of_tiny_lines_is_cut_small():
     assert max(counts) <= 1.5 * MAX_CHUNK_LINES
 
 
+@pytest.mark.anyio
+@pytest.mark.parametrize(("line_bytes", "blocks"), [(8, 2), (400, 4)])
+async def test_ranges_of_long_lines_may_be_larger(line_bytes, blocks):
+    Path("file").write_bytes((b"x" * (line_bytes - 1) + b"\n") * (20_000_000 // line_bytes))
+    whole = FileSource("file", os.stat("file"), may_grow=False).whole()
+    sizes = [
+        len(cut) async for cut in cutting.cut_file(whole, 200_000, 1000, 4) if isinstance(cut, FileRange)
+    ]
+    assert (round(max(sizes) / 200_000), round(sizes[-1] / 200_000)) == (blocks, 2)
+
+
 @pytest.fixture
 def after_cutting(monkeypatch):
     """Writes a log, and does something to it once its first ranges have been chosen."""
@@ -107,6 +118,22 @@ async def test_lent_results_stay_while_any_slice_does_and_their_room_is_used_aga
             assert all(view == bytes([own]) * 100_000 for own, view in held.items())
     assert all(view == bytes([own]) * 100_000 for own, view in held.items())
     assert copied < 40
+
+
+@pytest.mark.anyio
+async def test_trimming_frees_what_was_dropped_and_keeps_what_is_held():
+    async def lent_of(byte):
+        return await (await pool.submit(PoolCall(lend, byte, 8 << 20, size=1))).result()
+
+    async with open_pool(1, inline_bytes=0) as pool:
+        held = [await lent_of(byte) for byte in range(8)]
+        assert [bytes(view) for view in held] == [bytes([byte]) * (8 << 20) for byte in range(8)]
+        before = psutil.Process().memory_info().shared
+        del held[2:]
+        pool.trim()
+        assert before - psutil.Process().memory_info().shared > 30 << 20
+        held.append(await lent_of(2))
+        assert [bytes(view) for view in held] == [bytes([byte]) * (8 << 20) for byte in range(3)]
 
 
 def test_traces_reach_a_database_in_runs_of_rising_ids(monkeypatch):

@@ -37,6 +37,8 @@ async def build_traces(run: Run) -> dict[str, Any]:
     with Scratch.temporary(plan.job.temp_dir) as staged:
         sorts = plan.destination.has_indexes
         await group(Collecting(trace_format(), likely_id if sorts else None), staged)
+        await staged.flush()
+        context.pool.trim()
         async for encoded in encode_frames(context, encoding, read_staged(context, staged), sorts):
             await write_encoded(context, writer, encoded)
     return {}
