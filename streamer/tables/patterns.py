@@ -1,13 +1,17 @@
 """Regular expressions over whole columns.
 
 They run in pydantic-core, for its Rust engine: it takes linear time whatever the pattern and the
-value, and it loops over a list without Python.
+value, and it loops over a list without Python. It is slow to import, and most jobs never need it.
 """
 
 import re
 from functools import lru_cache
+from typing import TYPE_CHECKING
 
-from pydantic_core import SchemaValidator, ValidationError, core_schema
+from streamer.errors import UsageError
+
+if TYPE_CHECKING:
+    from pydantic_core import SchemaValidator
 
 
 def _for_rust(pattern: str) -> str:
@@ -24,19 +28,28 @@ def _for_rust(pattern: str) -> str:
 
 
 @lru_cache(maxsize=1024)
-def _compiled(pattern: str) -> SchemaValidator:
+def _compiled(pattern: str) -> "SchemaValidator":
+    from pydantic_core import SchemaValidator, core_schema
+
     whole = core_schema.str_schema(pattern=rf"\A(?:{_for_rust(pattern)})?\z", regex_engine="rust-regex")
     return SchemaValidator(core_schema.list_schema(whole), core_schema.CoreConfig(cache_strings=False))
 
 
 def require_valid(pattern: str) -> None:
-    """Raises pydantic_core.SchemaError."""
-    SchemaValidator(core_schema.str_schema(pattern=_for_rust(pattern), regex_engine="rust-regex"))
-    _compiled(pattern)
+    from pydantic_core import SchemaError, SchemaValidator, core_schema
+
+    try:
+        SchemaValidator(core_schema.str_schema(pattern=_for_rust(pattern), regex_engine="rust-regex"))
+        _compiled(pattern)
+    except SchemaError as error:
+        reason = str(error).strip().splitlines()[-1].strip()
+        raise UsageError(f"the pattern is not supported: {reason}") from None
 
 
 def mismatches(pattern: str, values: list[str]) -> set[str]:
     """The values, other than the empty one, that the pattern does not fit whole."""
+    from pydantic_core import ValidationError
+
     try:
         _compiled(pattern).validate_python(values)
     except ValidationError as error:

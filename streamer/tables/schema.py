@@ -7,7 +7,6 @@ from decimal import Decimal
 from typing import Annotated, Any, Literal, NamedTuple, get_args
 
 import msgspec
-from pydantic_core import SchemaError
 
 from streamer.errors import UsageError
 from streamer.tables import patterns
@@ -162,12 +161,7 @@ def _field(given: _Field, missing: list[str | _Missing], is_key: bool) -> Field:
     if not decimal_char or decimal_char == given.group_char:
         raise UsageError("decimalChar must be set, and differ from groupChar")
     if rules.pattern is not None:
-        try:
-            patterns.require_valid(rules.pattern)
-        except SchemaError as error:
-            raise UsageError(
-                f"the pattern is not supported: {str(error).strip().splitlines()[-1].strip()}"
-            ) from None
+        patterns.require_valid(rules.pattern)
     missing = missing if given.missing_values is None else given.missing_values
     nulls = frozenset(value if isinstance(value, str) else value.value for value in missing)
     field = Field(
