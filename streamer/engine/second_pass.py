@@ -4,8 +4,10 @@ from collections.abc import AsyncGenerator, AsyncIterable, AsyncIterator, Mappin
 from contextlib import aclosing
 from functools import partial
 
+import anyio
 from anyio import to_thread
 
+from streamer.engine.arena import lent
 from streamer.engine.context import Context
 from streamer.engine.extraction import Scanned, scan
 from streamer.engine.hash_partition import (
@@ -20,7 +22,7 @@ from streamer.engine.lines import Chunk
 from streamer.engine.partitions import MAX_PART_BYTES, Partition, partition
 from streamer.engine.pool import PoolCall
 from streamer.engine.protocols import GroupFormat
-from streamer.engine.records import MAX_GROUP_BYTES, MAX_GROUP_RECORDS, Grouped
+from streamer.engine.records import MAX_GROUP_BYTES, MAX_GROUP_RECORDS, Bytes, Grouped, Lines
 from streamer.engine.scratch import Scratch
 
 _MOST_SENT_BYTES = (
@@ -44,9 +46,17 @@ async def regroup(
             yield block
         context.progress.begin("joining", size)
 
-    async with aclosing(render_buckets(context, format, bucketed())) as rendered:
-        async for groups in rendered:
-            await staged.append([groups])
+    async def render() -> None:
+        async with send, aclosing(render_buckets(context, format, bucketed())) as rendered:
+            async for groups in rendered:
+                await send.send(groups)
+
+    send, receive = anyio.create_memory_object_stream[Bytes]()  # One part is written while the next is read.
+    with send, receive:
+        async with anyio.create_task_group() as tasks:
+            tasks.start_soon(render)
+            async for groups in receive:
+                await staged.append([groups])
 
 
 async def bucket_chunks(
@@ -73,7 +83,7 @@ async def render_buckets(
     format: GroupFormat,
     bucketed: AsyncIterable[Buckets],
     level: int = 0,
-) -> AsyncGenerator[bytes | bytearray]:
+) -> AsyncGenerator[Bytes]:
     """Groups what was bucketed at `level`, which is all that its keys have, a bounded part at a time."""
     settings, pool, accounting, progress = context
 
@@ -97,11 +107,16 @@ async def render_buckets(
                 call.settle(await to_thread.run_sync(format.group, (await part.whole()).lines, True))
                 yield part.size, call
             else:
-                yield part.size, PoolCall(format.group, (await part.whole()).lines, True, size=part.size)
+                yield part.size, PoolCall(_group, format, (await part.whole()).lines, size=part.size)
 
     async with aclosing(partition(bucketed, bucket_again, settings.temp_dir, level)) as parts:
         async for size, grouped in pool.map(renderings(parts)):
             accounting.count_groups(grouped.entries)
             await accounting.reject(grouped.rejects)
-            yield grouped.output
+            yield memoryview(grouped.output)
             progress.done += size
+
+
+def _group(format: GroupFormat, lines: Lines) -> Grouped:
+    grouped = format.group(lines, True)
+    return grouped._replace(output=lent(grouped.output))
