@@ -182,9 +182,9 @@ def _best_reading(sample: list[str], text: str, separator: str, options: FileOpt
         elif has_nulls:
             reading = Reading(sample, dialect._replace(nulls=(*dialect.nulls, "\\N")))
     if options.quote is None and separator in "\t|" and '"' in text:
-        counts = {line.count(separator) for line in sample if line.strip()}
         is_joined = reading.broken or any(record.stop > record.start + 1 for record in reading.records)
-        if is_joined and len(counts) == 1 and counts != {0} and len(sample) > 1:
+        counts = {line.count(separator) for line in sample if line.strip()} if is_joined else set()
+        if len(counts) == 1 and counts != {0} and len(sample) > 1:
             return Reading(sample, reading.dialect._replace(quote=None))
     return reading
 

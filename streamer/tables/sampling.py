@@ -3,6 +3,7 @@
 import re
 from collections import Counter
 from functools import cached_property, lru_cache
+from itertools import islice, zip_longest
 from statistics import median_low
 
 import msgspec
@@ -263,9 +264,13 @@ def _in_series(cells: list[str], position: int) -> bool:
 
 
 def points_in(rows: list[Record], width: int) -> tuple[int, ...]:
-    marks = []
-    for position in range(width):
-        cells = [row.cells[position] for row in rows if position < row.extent and "." in row.cells[position]]
-        is_proven = any(_has_decimals(cell) and not could_be_thousands(cell) for cell in cells)
-        marks.append(DECIMAL if is_proven else DOUBTFUL if any(map(could_be_thousands, cells)) else UNMARKED)
-    return tuple(marks)
+    columns = zip_longest([""] * width, *[row.cells for row in rows], fillvalue="")
+    return tuple(map(_points_of, islice(columns, width)))
+
+
+def _points_of(cells: tuple[str, ...]) -> int:
+    if "." not in "".join(cells):
+        return UNMARKED
+    if not all(map(could_be_thousands, filter(_has_decimals, cells))):
+        return DECIMAL
+    return DOUBTFUL if any(map(could_be_thousands, cells)) else UNMARKED
