@@ -40,7 +40,7 @@ async def run_grouped(
 ) -> None:
     """Leaves in `staged`, which is empty, what grouping all the input in memory would give."""
     temp_dir = context.settings.temp_dir
-    most_blocks = 2 if isinstance(format, Collecting) else 4  # Its results hold each line several times.
+    most_blocks = 2 if isinstance(format, Collecting) else 4  # Frames hold each line several times.
     with ExitStack() as files:
         copies, entries, chunk_keys = (files.enter_context(Scratch.temporary(temp_dir)) for _ in range(3))
         spool, log = Spool(copies), EvictionLog(staged, entries, chunk_keys, context.accounting)

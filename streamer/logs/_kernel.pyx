@@ -19,6 +19,7 @@ include "../engine/instants.pxi"
 include "../engine/names.pxi"
 include "values.pxi"
 include "times.pxi"
+include "framing.pxi"
 
 cdef enum:  # as in keys.py; the keys of --keep follow
     TRACE, TRACEPARENT, REQUEST, SPAN, CALLER, SERVICE, START, END, TIME, DURATION, LEVEL, MESSAGE
@@ -34,7 +35,6 @@ cdef enum:
     JSON, LOGFMT, TEXT
 
 cdef enum:
-    LONGEST_TEXT = 999  # as in plans.py
     MOST_ROLES = 64
     RECENT_BITS = 10
 
@@ -72,7 +72,7 @@ cdef class Reader:
 
     cdef object planner
     cdef int format
-    cdef bint is_wrapped, keeps, keeps_text, reads_all_times, has_zone
+    cdef bint keeps, keeps_text, reads_all_times, has_zone
     cdef int64_t time_unit, duration_unit
     cdef bytes service
     cdef list kept, recent, alive
@@ -82,10 +82,11 @@ cdef class Reader:
     cdef Value chosen[MOST_ROLES]
     cdef Name kept_keys[MOST_ROLES]
     cdef Minute minute
-    cdef Name envelope_time
+    cdef Framing framing
 
     def __init__(self, planner, bint is_wrapped, bint keeps_text):
-        self.planner, self.is_wrapped, self.keeps_text = planner, is_wrapped, keeps_text
+        self.planner, self.keeps_text = planner, keeps_text
+        self.framing.is_wrapped, self.framing.minute = is_wrapped, &self.minute
         self.format = ("jsonl", "logfmt", "text").index(planner.format)
         self.keeps, self.kept, self.service = planner.keeps, planner.kept, planner.service
         self.time_unit, self.has_zone, self.reads_all_times = planner.time_unit, planner.has_zone, planner.has_time_format
@@ -104,7 +105,6 @@ cdef class Reader:
         cdef Growing output = Growing(len(data) * (1 + self.keeps_text))
         cdef array.array indexes = array.clone(U64, 0, False)
         cdef size_t used = 0, count = 0, index = first_index, markup = 400 + 6 * len(self.service) + sum(map(len, self.kept))
-        cdef bint[2] has_piece = [False, False]
         cdef list odd = []
         cdef char* start
         cdef char* out
@@ -113,10 +113,10 @@ cdef class Reader:
             if not after:
                 return None
             end, after, out = after - (after > line and (after - 1)[0] == 13), after + 1, NULL
-            content = self.unwrap(line, end, has_piece) if self.is_wrapped else line
+            content = unwrap(&self.framing, line, end) if self.framing.is_wrapped else line
             last = end if content and end - line < LONGEST_LINE else NULL
-            if last and self.format == TEXT and not self.is_alone(content, after, stop, has_piece):
-                last = <Bytes>NULL if self.is_wrapped else self.stack_end(line, after, stop)
+            if last and self.format == TEXT and not is_alone(&self.framing, content, after, stop):
+                last = <Bytes>NULL if self.framing.is_wrapped else stack_end(&self.framing, line, after, stop)
             if last:
                 start = output.room(used, (20 + 6 * len(self.kept)) * (last - line) + markup)
                 out = self.put_record(start, content, last)
@@ -139,50 +139,6 @@ cdef class Reader:
             line = after
             index += 1
         return output.finish(used), indexes, index - first_index, odd
-
-    cdef Bytes unwrap(self, Bytes line, Bytes end, bint* has_piece) noexcept:
-        """What a CRI envelope holds, if that is a whole line."""
-        cdef Bytes space = <Bytes>memchr(line, 32, end - line)
-        cdef Time time
-        if not space or end - space < 9:
-            return NULL
-        cdef Name rest = Name(space, end - space)
-        cdef bint is_error = skips(&rest, b" stderr "), was_piece = has_piece[is_error]
-        if not (is_error or skips(&rest, b" stdout ")):
-            return NULL
-        self.envelope_time = Name(line, space - line)
-        if not (read_iso(self.envelope_time, &self.minute, &time) and line[10] == b"T" and line[19] != b","):
-            has_piece[is_error] = True  # It may be one.
-            return NULL
-        cdef int decimals = decimals_of(line, space - line), zone = space - line - 19 - decimals - (decimals > 0)
-        has_piece[is_error] = not (decimals <= 9 and zone in (1, 6) and skips(&rest, b"F "))
-        return <Bytes>NULL if was_piece or has_piece[is_error] else rest.text
-
-    cdef bint is_alone(self, Bytes content, Bytes after, Bytes stop, bint* has_piece) noexcept:
-        """Whether a text line starts a record, and so does the next."""
-        cdef int64_t instant
-        cdef bint[2] pieces = [has_piece[0], has_piece[1]]
-        cdef Name time = self.envelope_time
-        cdef Bytes end = <Bytes>memchr(after, 10, stop - after) if self.is_wrapped else stop
-        if pieces[0] or pieces[1] or not read_time(content, stop, &self.minute, &instant):
-            return False
-        if after == stop or not end:
-            return after == stop
-        after = self.unwrap(after, end, pieces) if self.is_wrapped else after
-        self.envelope_time = time
-        return after != NULL and read_time(after, stop, &self.minute, &instant) != NULL
-
-    cdef Bytes stack_end(self, Bytes line, Bytes after, Bytes stop) noexcept:
-        """Where the lines below a timed one end, before the next that is timed. Its plan says if they are one record."""
-        cdef int64_t instant
-        cdef Bytes end = NULL
-        if read_time(line, stop, &self.minute, &instant):
-            while after < stop and not read_time(after, stop, &self.minute, &instant):
-                end = <Bytes>memchr(after, 10, stop - after)
-                if not end or end - line > LONGEST_TEXT:
-                    return NULL
-                after = end + 1
-        return end
 
     cdef inline Plan read_line(self, Bytes line, Bytes end):
         cdef Record* record = &self.record
@@ -291,13 +247,13 @@ cdef class Reader:
         """0 if it declines."""
         cdef Value value = self.chosen[role]
         if value.kind == STRING and read_iso(value.text, &self.minute, time):
-            if not time.is_zoneless or not (self.is_wrapped or self.has_zone):
+            if not time.is_zoneless or not (self.framing.is_wrapped or self.has_zone):
                 return 1
-            if self.is_wrapped:
-                return role == TIME and read_iso(self.envelope_time, &self.minute, time)
+            if self.framing.is_wrapped:
+                return role == TIME and read_iso(self.framing.envelope_time, &self.minute, time)
         elif not (value.kind == STRING and self.reads_all_times) and read_epoch(value.text, self.time_unit, time):
             return 1
-        if value.kind != STRING or self.is_wrapped:
+        if value.kind != STRING or self.framing.is_wrapped:
             return 0
         text = python_value(value)
         if (found := self.times.get(text)) is None:
@@ -321,7 +277,7 @@ cdef class Reader:
             if self.chosen[TIME].kind or has_first:
                 if not self.read_moment(TIME if self.chosen[TIME].kind else START, last):
                     return -1
-            elif not (self.is_wrapped and read_iso(self.envelope_time, &self.minute, last)):
+            elif not (self.framing.is_wrapped and read_iso(self.framing.envelope_time, &self.minute, last)):
                 return -1
         if length >= 0:
             return ZONELESS * last.is_zoneless if spell(first, last.nanoseconds - length) else -1
