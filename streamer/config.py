@@ -10,7 +10,7 @@ from typing import Any, Literal, NamedTuple
 import msgspec
 
 from streamer.errors import UsageError, explained
-from streamer.job import UNITS, CsvJob, Job, TracesJob, option_named, quantity
+from streamer.job import UNITS, CsvJob, Job, TracesJob, is_toml, option_named, quantity
 from streamer.names import display_name, is_url
 
 COMMANDS: dict[str, type[Job]] = {"traces": TracesJob, "csv": CsvJob}
@@ -107,7 +107,8 @@ def _expanded(value: object, field: str, folder: str) -> object:
     if not isinstance(value, str):
         return value
     value = re.sub(r"\$\{(\w+)\}", variable, value)
-    if field not in PATHS or value in ("-", "") or is_url(value):
+    is_path = field in PATHS or (field == "format" and is_toml(value))
+    if not is_path or value in ("-", "") or is_url(value):
         return value
     return os.path.join(
         glob.escape(folder) if field == "input" and glob.escape(value) != value else folder, value

@@ -44,7 +44,7 @@ def choices() -> dict[str, tuple[str, ...]]:
         "from_": ("start", "end"),
         "to": tuple(registry.FILE_TYPES),
         "if_exists": POLICIES,
-        "format": ("auto", *registry.LOG_FORMATS),
+        "format": ("auto", *registry.LOG_SHAPES, *registry.LOG_FORMATS),
         "incomplete": ("keep", "reject"),
         "emit": ("trees", "otlp"),
         "time_unit": _TIME_UNITS,
@@ -65,6 +65,10 @@ def quantity(option: str, text: str) -> float:
         raise UsageError(f"{option_named(option)} is written like {example}, not {text}")
     value = float(parts[1]) * units[parts[2]]
     return round(value) if units is _BYTES else value
+
+
+def is_toml(path: object) -> bool:
+    return isinstance(path, str) and path.lower().endswith(".toml")
 
 
 class Job(msgspec.Struct, frozen=True, kw_only=True):
@@ -124,8 +128,12 @@ class Job(msgspec.Struct, frozen=True, kw_only=True):
                     f"{option_named(name)} is out of range: it must be {lowest}, and under 10^12"
                 )
         for name, allowed in choices().items():
-            if (value := getattr(self, name, None)) not in (None, *allowed):
-                raise UsageError(f"{option_named(name)} must be one of {', '.join(allowed)}, not {value}")
+            value = getattr(self, name, None)
+            if value not in (None, *allowed) and not (name == "format" and is_toml(value)):
+                others = ", or a FILE.toml" if name == "format" else ""
+                raise UsageError(
+                    f"{option_named(name)} must be one of {', '.join(allowed)}{others}, not {value}"
+                )
         least = {
             "connections": 1,
             "workers": 0,
@@ -211,6 +219,11 @@ class TracesJob(Job, frozen=True, kw_only=True):
         for option, pattern in (("--pattern", self.pattern), ("--id", self.id)):
             if pattern is not None:
                 check_pattern(option, pattern)
+
+    @property
+    def definitions_file(self) -> str | None:
+        """The path that `format` is, if it is one."""
+        return self.format if is_toml(self.format) else None
 
     @property
     def may_stall(self) -> bool:

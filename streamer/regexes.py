@@ -21,12 +21,44 @@ def check_pattern(option: str, pattern: str) -> re.Pattern[str]:
 
 
 def is_linear(pattern: str) -> bool:
-    return not isinstance(compiled(pattern), re.Pattern)
+    return not (isinstance(_compiled(pattern), re.Pattern) or _has_boundary(pattern))
+
+
+def search(pattern: str, text: str) -> Any:
+    """Gives a match with the methods of one of `re`, or None."""
+    if _has_boundary(pattern) and not text.isascii():  # To RE2, a word ends at any letter that is not ASCII.
+        return re.search(pattern, text)
+    return _compiled(pattern).search(text)
+
+
+def first_group(pattern: str, text: str) -> str | None:
+    found = search(pattern, text)
+    return found and found.group(id_group(pattern))  # type: ignore[no-any-return]
 
 
 @lru_cache
-def compiled(pattern: str) -> Any:
-    """It has `search`, as a pattern of `re` does."""
+def id_group(pattern: str) -> int:
+    """Gives the number of the group named trace, or else of the first, or else of the whole match."""
+    regex = re.compile(pattern)
+    return regex.groupindex.get("trace", min(1, regex.groups))
+
+
+def time_pattern(format: str) -> str:
+    """Gives a pattern for the times that a format of strptime's spells."""
+    literals_and_directives = re.split("%(.)", format)
+    return "".join(
+        _DIRECTIVES.get(part, r"\S+") if at % 2 else re.escape(part)
+        for at, part in enumerate(literals_and_directives)
+    )
+
+
+@lru_cache
+def _has_boundary(pattern: str) -> bool:
+    return any(token in (r"\b", r"\B") for token in _TOKEN.findall(pattern))
+
+
+@lru_cache
+def _compiled(pattern: str) -> Any:
     import re2
 
     options = re2.Options()
@@ -35,20 +67,6 @@ def compiled(pattern: str) -> Any:
         return re2.compile(_for_re2(pattern), options)
     except re2.error:
         return re.compile(pattern)
-
-
-def first_group(pattern: str, text: str) -> str | None:
-    """The group named trace, or else the first, or else the whole match."""
-    found = (own := compiled(pattern)).search(text)
-    return found and found.group("trace" if "trace" in own.groupindex else min(1, own.groups))  # type: ignore[no-any-return]
-
-
-@lru_cache
-def time_finder(format: str) -> re.Pattern[str]:
-    parts = re.split("%(.)", format)
-    return re.compile(
-        "".join(_DIRECTIVES.get(own, r"\S+") if at % 2 else re.escape(own) for at, own in enumerate(parts))
-    )
 
 
 def _for_re2(pattern: str) -> str:

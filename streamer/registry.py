@@ -20,16 +20,21 @@ ARCHIVES = {
     "zip": "streamer.sources.archives.zip:ARCHIVE",
     "tar": "streamer.sources.archives.tar:ARCHIVE",
 }
-# Each is a `logs.format.LogFormat`, by its name for --format. Detection tries them in this order, and text last.
+# Each is a `logs.format.LogFormat`, by its name for --format. Producers that need no code are not here, but in
+# logs/definitions/producers/.
 LOG_FORMATS = {
-    "lines": "streamer.logs.lines:FORMAT",
-    "otlp": "streamer.logs.otlp:FORMAT",
-    "jaeger": "streamer.logs.jaeger:FORMAT",
-    "zipkin": "streamer.logs.zipkin:FORMAT",
-    "jsonl": "streamer.logs.jsonl:FORMAT",
-    "logfmt": "streamer.logs.logfmt:FORMAT",
-    "text": "streamer.logs.text:FORMAT",
+    "lines": "streamer.logs.formats.lines:FORMAT",
+    "otlp": "streamer.logs.formats.otlp:FORMAT",
+    "jaeger": "streamer.logs.formats.jaeger:FORMAT",
+    "zipkin": "streamer.logs.formats.zipkin:FORMAT",
+    "xray": "streamer.logs.formats.xray:FORMAT",
+    "otel-go": "streamer.logs.formats.otel_go:FORMAT",
 }
+LOG_SHAPES = (
+    "jsonl",
+    "logfmt",
+    "text",
+)  # the other names for --format, whose records are read by definitions
 # Each is an `outputs.file_type.FileType`, by its name for --to, which is also its files' suffix.
 FILE_TYPES = {
     "jsonl": "streamer.outputs.jsonl:FILE_TYPE",

@@ -3,6 +3,7 @@
 from bisect import bisect_right
 from datetime import UTC, datetime, timedelta, tzinfo
 from functools import lru_cache
+from itertools import pairwise
 
 # A name, or each change of its offset: the second since 1970, and the seconds that it is then ahead of UTC.
 Zone = str | tuple[tuple[int, int], ...]
@@ -21,6 +22,17 @@ def zone_named(name: str) -> tzinfo:
         return ZoneInfo(name)
     except (KeyError, OSError):
         raise ValueError(name) from None
+
+
+@lru_cache
+def has_summer_time(name: str) -> bool:
+    """Tells whether the zone's clocks have been put back since 1970, as far as a look at each quarter shows."""
+    offsets = [
+        zone_named(name).utcoffset(datetime(year, month, 1)) or timedelta()
+        for year in range(1970, 2040)
+        for month in (1, 4, 7, 10)
+    ]
+    return any(later < earlier for earlier, later in pairwise(offsets))
 
 
 def to_utc(local: datetime, zone: Zone) -> datetime | None:

@@ -55,15 +55,15 @@ def release(bench: Bench) -> Path:
     return folder / ".venv" / "bin" / "streamer"
 
 
-def syslog_ng(log: Log, out: Path, state: Path, wait: int) -> Command:
-    fields = " ".join(f"${{{key}}}" for key in log.other_keys)
-    (configuration := log.path.with_suffix(".conf")).write_text(f"""@version: 3.38
+def syslog_ng(log: Path, trace_key: str, other_keys: list[str], out: Path, state: Path, wait: int) -> Command:
+    fields = " ".join(f"${{{key}}}" for key in other_keys)
+    (configuration := log.with_suffix(".conf")).write_text(f"""@version: 3.38
         options {{ stats-freq(0); }};
         log {{
-            source {{ file("{log.path}" flags(no-parse) log-fetch-limit(10000) log-iw-size(100000)); }};
+            source {{ file("{log}" flags(no-parse) log-fetch-limit(10000) log-iw-size(100000)); }};
             parser {{ json-parser(); }};
-            parser {{ grouping-by(key("${{{log.trace_key}}}") scope(global) timeout({wait}) inject-mode(aggregate-only)
-                aggregate(value("MESSAGE" "${{{log.trace_key}}} $(context-values {fields})") inherit-mode(none))); }};
+            parser {{ grouping-by(key("${{{trace_key}}}") scope(global) timeout({wait}) inject-mode(aggregate-only)
+                aggregate(value("MESSAGE" "${{{trace_key}}} $(context-values {fields})") inherit-mode(none))); }};
             destination {{ file("{out}" template("$MESSAGE\\n") log-fifo-size(10000000)); }};
         }};""")
     files = [f"--{name}={state / name}" for name in ("persist-file", "pidfile", "control")]

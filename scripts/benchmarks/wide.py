@@ -18,11 +18,12 @@ from typing import NamedTuple
 
 import duckdb
 
-from benchmarks import peers, shapes
+from benchmarks import peers, producers, shapes
 from benchmarks.bench import REFERENCE, STREAMER, WORKLOADS, Bench, Command, peak_megabytes, run
 from tests.databases import MySql, Postgres, PostgresServer, Server
 
 _WAIT = 2
+_PRODUCED = "Log of "
 _ITER_ROWS = """import sys, streamer
 batches = streamer.iter_rows(streamer.CsvJob(input=sys.argv[1]))
 print(sum(int(row["qty"]) for batch in batches for row in batch.rows), file=open(sys.argv[2], "w"))"""
@@ -41,12 +42,15 @@ class Case(NamedTuple):
     lines: int = 0  # For a daemon, which is timed until it has written so many, less its wait.
 
 
+def _has_lines(path: Path, count: int) -> Callable[[], bool]:
+    return lambda: int(run(["wc", "-l", path]).split()[0]) == count
+
+
 def _log_cases(bench: Bench, size: int, out: Path) -> Iterator[Case]:
     jsonl, database, state = out / "out.jsonl", out / "out.db", out / "state"
     plain, answer = bench.workload("traces", size, ".log")
 
-    def has_lines(count: int) -> Callable[[], bool]:
-        return lambda: int(run(["wc", "-l", jsonl]).split()[0]) == count
+    has_lines = partial(_has_lines, jsonl)
 
     def has_spans() -> bool:
         with closing(sqlite3.connect(database)) as connection:
@@ -86,8 +90,22 @@ def _log_cases(bench: Bench, size: int, out: Path) -> Iterator[Case]:
         ("Text events", events, has_lines(counts["traces"])),
     ):
         yield Case(name, "our JSON", [STREAMER, "-q", path, "-o", jsonl], as_json, check)
+
+    def has_events() -> bool:
+        with closing(sqlite3.connect(database)) as connection:
+            found = connection.execute("SELECT (SELECT count(*) FROM traces), (SELECT count(*) FROM events)")
+            return bool(found.fetchone() == (counts["traces"], size))
+
+    reading_events = [STREAMER, "-q", events, "-o"]
+    yield Case(
+        "Text events to SQLite",
+        "our run to JSON",
+        [*reading_events, database],
+        [*reading_events, jsonl],
+        has_events,
+    )
     following = ["--follow", "--wait", f"{_WAIT}s", "--state", state]
-    theirs = peers.syslog_ng(log, jsonl, state, _WAIT)
+    theirs = peers.syslog_ng(log.path, log.trace_key, log.other_keys, jsonl, state, _WAIT)
     yield Case(
         "Daemon on a JSON backlog",
         "syslog-ng",
@@ -97,6 +115,29 @@ def _log_cases(bench: Bench, size: int, out: Path) -> Iterator[Case]:
         state.mkdir,
         log.traces,
     )
+
+
+def _producer_cases(bench: Bench, size: int, out: Path) -> Iterator[Case]:
+    """Each log has 200 bytes for each record of the size, and is made only if its case is wanted."""
+    jsonl, state = out / "out.jsonl", out / "state"
+    for producer in producers.PRODUCERS:
+        name, followed = f"{_PRODUCED}{producer.name}", f"Daemon on a backlog of {producer.name}"
+        is_followed = producer.name == "pino" and re.search(bench.only, followed)
+        if not (re.search(bench.only, name) or is_followed):
+            continue
+        log = producers.produced_log(bench.work, producer, 200 * size, bench.seed)
+        ours, is_whole = (
+            [STREAMER, "-q", log.path, *producer.options, "-o", jsonl],
+            _has_lines(jsonl, log.traces),
+        )
+        yield Case(
+            name, "DuckDB", ours, peers.duckdb(producers.grouping_sql(producer, log.path, jsonl)), is_whole
+        )
+        if is_followed:
+            keys = ["level", "time", "req.method", "req.url", "res.statusCode", "responseTime", "msg"]
+            theirs = peers.syslog_ng(log.path, "req.id", keys, jsonl, state, _WAIT)
+            ours += ["--follow", "--wait", f"{_WAIT}s", "--state", state]
+            yield Case(followed, "syslog-ng", ours, theirs, is_whole, state.mkdir, log.traces)
 
 
 def _file_cases(bench: Bench, table: shapes.Table, out: Path) -> Iterator[Case]:
@@ -248,7 +289,13 @@ def wide(bench: Bench) -> None:
             f"\n| {size:,} records, seed {bench.seed} | Peer | Peer, s | streamer, s | Times as fast | MB |"
         )
         table = shapes.table(bench.work, size, bench.seed)
-        groups = _log_cases(bench, size, out), _file_cases(bench, table, out), _database_cases(table, out)
+        groups = (
+            _log_cases(bench, size, out),
+            _producer_cases(bench, size, out),
+            _file_cases(bench, table, out),
+            _database_cases(table, out),
+        )
+        ratios = []  # of the producers' logs
         for case in (case for group in groups for case in group if re.search(bench.only, case.name)):
             commands = [case.ours] if bench.alone else [case.theirs, case.ours]
             turns = [[_seconds(case, own, out) for own in commands] for _ in range(bench.runs)]
@@ -261,4 +308,10 @@ def wide(bench: Bench) -> None:
             print(
                 f"| {case.name} | {case.peer} | {theirs:.2f} | {ours:.2f} | {theirs / ours:.2f} | {memory:.0f} |",
                 flush=True,
+            )
+            if case.name.startswith(_PRODUCED):
+                ratios.append(theirs / ours)
+        if ratios and not bench.alone:
+            print(
+                f"| Geometric mean of {len(ratios)} logs | DuckDB | | | {statistics.geometric_mean(ratios):.2f} | |"
             )

@@ -7,7 +7,7 @@ from typing import Any, TypeVar
 
 import click
 
-from streamer.registry import FILE_TYPES, LOG_FORMATS
+from streamer.registry import FILE_TYPES, LOG_FORMATS, LOG_SHAPES
 
 F = TypeVar("F", bound=Callable[..., Any])
 
@@ -126,7 +126,9 @@ FOLLOWING = [
 ]
 SPANS = [
     click.option(
-        "--format", metavar="NAME", help=f"{', '.join(LOG_FORMATS)}. [default: auto, for each file]"
+        "--format",
+        metavar="NAME",
+        help=f"{', '.join((*LOG_SHAPES, *LOG_FORMATS))}, or a definition's FILE.toml. [default: auto, for each file]",
     ),
     click.option("--pattern", metavar="REGEX", help="Read any other format, by named groups."),
     click.option("--id", metavar="REGEX", help="Where a line has its trace's id: the first group."),

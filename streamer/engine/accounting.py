@@ -11,8 +11,8 @@ from streamer.engine.counters import Counters, Refusal, Unit
 from streamer.engine.lines import Chunk
 from streamer.engine.progress import Progress
 from streamer.engine.protocols import Sink
-from streamer.engine.records import PLACE_BITS, Reject, too_long
-from streamer.engine.rejects import Locate, RejectRecord, encode_rejects, most_telling, reject_record
+from streamer.engine.records import PLACE_BITS, Reject, records_in, too_long
+from streamer.engine.rejects import Locate, RejectRecord, encode_rejects, reject_record
 from streamer.errors import RejectedError
 
 _ENCODED_AT_ONCE = 10_000
@@ -30,7 +30,9 @@ class Accounting(Counters):
         self.encode_rejects: Callable[[Sequence[Reject], Locate], bytes] = encode_rejects
         self._rejects = rejects
         self._max_rejects = max_rejects
-        self._chunks: dict[int, tuple[str, int]] = {}  # each one's source and first line
+        self._chunks: dict[
+            int, tuple[str, int, int]
+        ] = {}  # each one's source, first line and number of lines
         self._next_line = 1
         self._causes: Counter[tuple[str, str]] = Counter()  # while nothing has been written
         self._examples: dict[tuple[str, str], RejectRecord] = {}
@@ -44,13 +46,13 @@ class Accounting(Counters):
             assert isinstance(chunk.data, bytes)
             lines, rejects = 1, [too_long(chunk.number << PLACE_BITS, chunk.data)]
         self.number_lines(chunk.number, chunk.source.name, chunk.first_line, lines)
-        self.read += good + len(rejects)
+        self.read += good + records_in(rejects)
         await self.reject(rejects)
 
     def number_lines(self, chunk: int, source: str, first_line: int | None, lines: int) -> None:
         """With no `first_line`, the chunk goes on from the one before."""
         first_line = first_line or self._next_line
-        self._chunks[chunk] = source, first_line
+        self._chunks[chunk] = source, first_line, lines
         self._next_line = first_line + lines
 
     async def reject(self, rejects: Sequence[Reject]) -> None:
@@ -90,15 +92,11 @@ class Accounting(Counters):
     def _note_causes(self, rejects: Sequence[Reject]) -> None:
         """Rejects have one cause if their messages differ only in numbers and quoted values."""
         unrelated = [reject for reject in rejects if reject.reason == "unrelated"]
-        for reject in [
-            *rejects[:: len(rejects) // 100 + 1],
-            *([most_telling(unrelated)] if unrelated else ()),
-        ]:
-            if reject.message:
-                cause = reject.reason, re.sub(r'"[^"]*"|\d+', "", reject.message)[:60]
-                self._causes[cause] += 1
-                if cause not in self._examples:
-                    self._examples[cause] = reject_record(reject, self.locate)
+        for reject in [*rejects[:: len(rejects) // 100 + 1], *unrelated]:
+            cause = reject.reason, re.sub(r'"[^"]*"|\d+', "", reject.message)[:60]
+            self._causes[cause] += 1
+            if cause not in self._examples:
+                self._examples[cause] = reject_record(reject, self.locate)
 
     def _describe_commonest(self) -> str:
         if not self._causes:
@@ -112,7 +110,9 @@ class Accounting(Counters):
 
     def locate(self, place: int) -> tuple[str, int]:
         number, index = divmod(place, 1 << PLACE_BITS)
-        source, first_line = self._chunks[number]
+        source, first_line, lines = self._chunks[number]
+        if index >= 1 << (PLACE_BITS - 1):  # It counts back from the chunk's end.
+            index += lines - (1 << PLACE_BITS)
         return source, first_line + index
 
 

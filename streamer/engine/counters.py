@@ -46,7 +46,8 @@ class Counters:
             self.tables[table] = self.tables.get(table, 0) + rows
 
     def count_rejects(self, rejects: Iterable[Reject]) -> None:
-        self.rejected.update(reject.reason for reject in rejects)
+        for reject in rejects:
+            self.rejected[reject.reason] += reject.records
 
     def count_rows(self, table: str, rows: int) -> None:
         self.written += rows

@@ -51,4 +51,6 @@ def _scan(
         result = process(lines)
         return Scanned(result, result.lines, result.rejects), lines
     result = process(extracted.records)
-    return Scanned(result, extracted.lines, sorted(extracted.rejects + result.rejects)), extracted.records
+    return Scanned(
+        result, extracted.lines, sorted(extracted.rejects + result.rejects, key=lambda reject: reject[:4])
+    ), extracted.records

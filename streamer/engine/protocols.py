@@ -51,10 +51,15 @@ class Detector(Protocol):
     def needs_only_ends(self) -> bool:
         """Whether, from now on, the last lines of some data are enough to show to `choose`."""
 
-    def choose(self, data: bytes, is_last: bool) -> tuple[Extract, int]:
-        """What reads the first lines of `data`, and their size. The rest is shown again, with what follows it.
+    @property
+    def must_be_finished(self) -> bool:
+        """Whether it has kept back lines, and so must be shown the source's end even with no data."""
 
-        Unless `is_last`, it leaves lines whose record may go on, so the size may be 0.
+    def choose(self, data: bytes, end: int, is_last: bool, is_tail: bool = False) -> tuple[Extract, int]:
+        """Gives what reads the first lines of `data`, and their size. The rest is shown again, with what follows it.
+
+        Unless `is_last`, the size may be 0. `end` is the place after the data's last line. Data that `is_tail` is
+        only the last lines of a chunk, which is shown whole if the size is 0.
         """
 
 

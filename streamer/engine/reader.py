@@ -12,7 +12,7 @@ from streamer.engine.cutting import cut_file
 from streamer.engine.lines import Chunk, Cut, cut_lines
 from streamer.engine.protocols import Detector, Divisible, Source
 from streamer.engine.ranges import FileRange
-from streamer.engine.records import MAX_RECORD_BYTES
+from streamer.engine.records import MAX_RECORD_BYTES, PLACE_BITS, Extract
 
 SourceCut = tuple[Source, Cut | FileRange | None]  # None ends a source, which has then passed all its checks
 
@@ -87,33 +87,50 @@ async def numbered(
     """The cuts as chunks, each with its offset in its source."""
     first_line: int | None = 1
     detector, held = None, Cut(0, b"")
+    number: int | None = None  # of the next chunk, once it has been drawn
+
+    def choose(data: bytes, is_last: bool, is_tail: bool = False) -> tuple[Extract | None, int]:
+        nonlocal number
+        if not detector:
+            return None, len(data)
+        number = next(numbers) if number is None else number
+        return detector.choose(data, (number + 1) << PLACE_BITS, is_last, is_tail)
+
+    def chunk_of(
+        source: Source, data: bytes | FileRange, extract: Extract | None, too_long: bool = False
+    ) -> Chunk:
+        nonlocal number, first_line
+        chunk = Chunk(
+            next(numbers) if number is None else number, source, first_line, data, too_long, extract
+        )
+        number = first_line = None
+        return chunk
+
     async for source, cut in inputs:
         detector = detector or (detector_for and detector_for(source))
         if isinstance(cut, FileRange):
             cut = cut.with_before(len(held.data))
             seen, size = cut.tail, 0
             if not detector or detector.needs_only_ends:
-                extract, size = detector.choose(seen, False) if detector else (None, len(seen))
+                extract, size = choose(seen, False, is_tail=True)
             if detector and not size:
-                extract, size = detector.choose(seen := await to_thread.run_sync(cut.read), False)
+                extract, size = choose(seen := await to_thread.run_sync(cut.read), False)
             taken, rest = cut.split(seen, size)
             if size:
-                yield Chunk(next(numbers), source, first_line, taken, False, extract), taken.start
-                first_line = None
+                yield chunk_of(source, taken, extract), taken.start
             held = Cut(taken.stop, rest)
             continue
         offset, data, is_last = *held[:2], True  # No record goes on past the end, or a line that is too long.
         if cut and not cut.too_long:
             offset, data, is_last = offset if data else cut.offset, data + cut.data, False
-        while data:
-            extract, size = detector.choose(data, is_last) if detector else (None, len(data))
-            if not size:
+        while data or (is_last and detector and detector.must_be_finished):
+            extract, size = choose(data, is_last)
+            if data and not size:
                 break
-            yield Chunk(next(numbers), source, first_line, data[:size], False, extract), offset
-            first_line, offset, data = None, offset + size, data[size:]
+            yield chunk_of(source, data[:size], extract), offset
+            offset, data = offset + size, data[size:]
         held = Cut(offset, data)
         if not cut:
             first_line, detector = 1, None
         elif cut.too_long:
-            yield Chunk(next(numbers), source, first_line, cut.data, True), cut.offset
-            first_line = None
+            yield chunk_of(source, cut.data, None, too_long=True), cut.offset

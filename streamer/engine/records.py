@@ -4,7 +4,8 @@ They are columns of bytes and arrays, never an object for each line: pickling th
 more than parsing them.
 
 A *place* is one integer that says where a line was read: its chunk's number, shifted left by
-`PLACE_BITS`, plus its index in that chunk. A *key* is the 64-bit hash of an id. Two ids may share
+`PLACE_BITS`, plus its index in that chunk. A line whose index was not known counts back from the
+next chunk's first place. A *key* is the 64-bit hash of an id. Two ids may share
 a key: that only brings their lines together, and formats tell them apart by the id itself.
 
 A *record* is a line with one id that can be read without its file. Where a file's lines are not
@@ -14,7 +15,7 @@ that already, an `Extract` makes records of them: EXTRACTED, fields, a tab, and 
 from __future__ import annotations
 
 from array import array
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from typing import Any, Generic, Literal, NamedTuple, Protocol, TypeVar
 
 from streamer.kernel import compiled_in
@@ -49,6 +50,11 @@ class Reject(NamedTuple):
     text: str
     column: str | None = None
     rival: int | None = None  # the place of the record that was kept instead
+    records: int = 1  # Those that are only counted share one reject, which shows one of them.
+
+
+def records_in(rejects: Iterable[Reject]) -> int:
+    return sum(reject.records for reject in rejects)
 
 
 def reject_text(record: bytes) -> str:

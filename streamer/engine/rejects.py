@@ -31,11 +31,6 @@ def reject_record(reject: Reject, locate: Locate) -> RejectRecord:
     return RejectRecord(*locate(reject.place), reject.reason, message, reject.text, reject.column)
 
 
-def most_telling(unrelated: Sequence[Reject]) -> Reject:
-    """Of lines that are only counted, the one to show if nothing else was accepted."""
-    return next((reject for reject in reversed(unrelated) if reject.message), unrelated[0])
-
-
 def encode_rejects(rejects: Sequence[Reject], locate: Locate) -> bytes:
     return _encode_lines(
         [reject_record(reject, locate) for reject in rejects if reject.reason != "unrelated"]

@@ -81,30 +81,31 @@ cdef inline char* put_escaped(char* out, const char* markup, Name name) noexcept
 
 
 cdef char* put_text(char* out, Name name) noexcept:
-    cdef size_t at
-    cdef uint64_t found = 0
-    if name.size < 8:
-        for at in range(name.size):
-            found |= ESCAPES[name.text[at]]
-    else:
-        for at in range((name.size - 1) >> 3):
-            found |= escaped_in_json(word_at(name.text + 8 * at))
-        found |= escaped_in_json(word_at(name.text + name.size - 8))
-    return put_each(out, name) if found else put_name(out, b"", name)
-
-
-cdef char* put_each(char* out, Name name) noexcept:
-    cdef size_t at
-    cdef unsigned char c
-    for at in range(name.size):
-        c = name.text[at]
-        if ESCAPES[c]:
-            out[0], out[1] = b"\\", ESCAPES[c]
-            out = put_hex(out + 2, c, 4) if ESCAPES[c] == b"u" else out + 2
+    cdef Bytes p = name.text, stop = p + name.size
+    cdef uint64_t found
+    while stop - p >= 8:
+        found = escaped_in_json(word_at(p))
+        memcpy(out, p, 8)
+        if not found:
+            out, p = out + 8, p + 8
+            continue
+        out, p = put_escape(out + first_in(found), p[first_in(found)]), p + first_in(found) + 1
+    if name.size >= 8 and not escaped_in_json(word_at(stop - 8)):  # The last eight overlap what is written.
+        memcpy(out - (8 - (stop - p)), stop - 8, 8)
+        return out + (stop - p)
+    while p < stop:
+        if ESCAPES[p[0]]:
+            out = put_escape(out, p[0])
         else:
-            out[0] = c
+            out[0] = p[0]
             out += 1
+        p += 1
     return out
+
+
+cdef inline char* put_escape(char* out, unsigned char c) noexcept:
+    out[0], out[1] = b"\\", ESCAPES[c]
+    return put_hex(out + 2, c, 4) if ESCAPES[c] == b"u" else out + 2
 
 
 cdef inline char* put_hex(char* out, unsigned long long number, int count) noexcept:

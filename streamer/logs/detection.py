@@ -1,200 +1,212 @@
-"""Choosing how to read each log.
+"""Choosing how to read each log, and what each of its chunks is given.
 
-Its first line shows any envelope. The first record with an id then decides the format, for the lines before it too,
-which are held back until then. So the choice depends on neither the size of chunks nor the time at which lines come.
+A log's lines are held back until its sample is full, so the choice does not depend on the size of chunks.
+Five-field lines need none of the definitions, which are imported only for other logs.
 """
 
 import time
-from collections import Counter
-from contextlib import suppress
+from codecs import BOM_UTF8
+from collections.abc import Sequence
 from functools import cached_property
 from importlib import import_module
+from itertools import pairwise
 from typing import TYPE_CHECKING
 
-import msgspec
-
-from streamer import registry
 from streamer.engine.lines import LINE_END
-from streamer.engine.records import MAX_RECORD_BYTES, Extract
+from streamer.engine.records import Extract, terminated
 from streamer.job import TracesJob
 from streamer.kernel import kernel_in_use
-from streamer.logs.format import FAULTS, LogFormat, Read, Setting
-from streamer.logs.lines import as_they_stand
-from streamer.logs.services import service_of
+from streamer.logs.carry import Carry, Patience
+from streamer.logs.format import Setting
+from streamer.logs.formats.lines import as_they_stand
+from streamer.logs.rotation import log_and_turn
+from streamer.logs.values.services import service_of
 from streamer.traces.spans import five_fields
 
 if TYPE_CHECKING:
-    from streamer.logs.announcing import Announcer
-    from streamer.logs.framing import Framing
-    from streamer.logs.reading import AnyFormat
+    from streamer.logs.chunking import Chunker
+    from streamer.logs.definitions.reading import Reading
+    from streamer.logs.sampling.announcing import Announcer
 
-SAMPLE_LINES = 1000
-_SAMPLE_BYTES = 4 << 20
-_LINES, _TEXT, _PATTERN = "lines", "text", "pattern"
+FIVE_FIELDS = b"five fields"  # in place of an encoded reading, for lines that are records as they stand
 
 
-class Detection(msgspec.Struct, omit_defaults=True):
-    """What has been chosen for one file. It is part of the daemon's state format."""
+class Handover:
+    """Holds what one chunk of a log leaves for the next."""
 
-    format: str | None = None
-    envelope: str | None = None
-    is_indented: bool = False
-
-    @property
-    def is_divisible(self) -> bool:
-        """Whether the file can be cut after any line."""
-        return bool(self.format) and not (
-            self.envelope or self.is_indented or _format(self.format or "").has_stack_traces
-        )
+    carry: Carry | None = None
 
 
 class LogReaders:
-    """One job's reader for each format. Making it checks the job's options."""
+    """What the logs of one job share. Making it checks the job's options."""
 
-    def __init__(self, job: TracesJob, announces: bool = True) -> None:
-        self.given = _PATTERN if job.pattern is not None else None if job.format == "auto" else job.format
-        self.job, self.announces = job, announces and not job.may_stall
-        self._readers: dict[str, Read] = {}
-        if self.given or job.field:
-            self.reader(self.given or _TEXT)
+    def __init__(self, job: TracesJob, announces: bool = True, reading: "Reading | None" = None) -> None:
+        self.job, self.announces = job, announces
+        self._plain_reading = reading
+        if job.field or job.pattern is not None or job.format not in (None, "auto", "lines"):
+            self.plain_reading()
 
-    def reader(self, name: str) -> Read:
-        if name not in self._readers:
-            self._readers[name] = _format(name).reader(self.job)
-        return self._readers[name]
+    def plain_reading(self) -> "Reading":
+        if not self._plain_reading:
+            from streamer.logs.sampling.deciding import plain_reading
 
-    def any_format(self, likeliest: str) -> "AnyFormat":
-        from streamer.logs.reading import AnyFormat, Choice
+            given = ()
+            if self.job.definitions_file:
+                from streamer.logs.sampling.checking import load_definitions
 
-        choices = {
-            name: Choice(test, self.reader(name)) for name in _names() if (test := _format(name).recognises)
-        }
-        # Text recognises everything, so it can go first only for what starts with a time and has no arrow.
-        first = (
-            choices[likeliest]._replace(recognises=_is_timed_text)
-            if likeliest == _TEXT
-            else choices[likeliest]
-        )
-        return AnyFormat(first, tuple(choices.values()))
+                given = load_definitions(self.job.definitions_file)
+            self._plain_reading = plain_reading(self.job, given)
+        return self._plain_reading
+
+    def quiet(self, job: TracesJob | None = None) -> "LogReaders":
+        """Gives readers that announce nothing, and that another machine can use without the job's files."""
+        return LogReaders(job or self.job, False, self._plain_reading)
 
     @cached_property
     def announcer(self) -> "Announcer":
-        from streamer.logs.announcing import Announcer
+        from streamer.logs.sampling.announcing import Announcer
 
         return Announcer()
 
-    def detector(
-        self, name: str, file_time: float | None, detection: Detection | None = None
-    ) -> "FormatDetector":
-        """For one file. It goes on from `detection`."""
-        if not detection or self.given not in (None, detection.format):
-            detection = Detection(_LINES if self.given == _LINES else None)
-        return FormatDetector(self, name, Setting(service_of(name), file_time or time.time()), detection)
+    def detector(self, name: str, file_time: float | None, reading: bytes | None = None) -> "FormatDetector":
+        """Gives one for a file. Any `reading` is what another has chosen for the same file."""
+        return FormatDetector(self, name, Setting(service_of(name), file_time or time.time()), reading)
+
+
+def link_rotated(detectors: Sequence["FormatDetector"]) -> None:
+    """Lets records go on from each file into the next, where that is the same log after a rotation."""
+    for earlier, later in pairwise(detectors):
+        if log_and_turn(earlier.name)[0] == log_and_turn(later.name)[0]:
+            earlier.has_successor, later.handover = True, earlier.handover
 
 
 class FormatDetector:
-    def __init__(self, readers: LogReaders, name: str, setting: Setting, detection: Detection) -> None:
-        self.detection = detection
-        self._readers, self._name, self._setting = readers, name, setting
+    """A Detector."""
+
+    def __init__(self, readers: LogReaders, name: str, setting: Setting, reading: bytes | None) -> None:
+        self.reading = reading  # encoded, once it is chosen
+        self.setting = setting
+        self.handover = Handover()
+        self.has_successor = False  # a later file of the same log, which shares the handover
+        self._readers, self.name = readers, name
+        self._sampled = b""  # the lines that have been read while the choice could still change
+        self._is_sure, self._is_announced = bool(reading), bool(reading)
+        self._chunker: Chunker | None = None
 
     @property
     def needs_only_ends(self) -> bool:
-        return bool(self.detection.format) and not (self.detection.envelope or self.detection.is_indented)
+        if not self._is_sure:
+            return False
+        return self.reading == FIVE_FIELDS or self._chunker_now().needs_only_ends
 
-    def choose(self, data: bytes, is_last: bool, is_quiet: bool = False) -> tuple[Extract, int]:
-        """`is_quiet` is for a followed file that has stopped growing for now."""
-        detection, is_new = self.detection, not self.detection.format
-        if is_new:
-            detection, is_sure = self._detect(data, is_last)
-            if not (is_sure or is_last or is_quiet):
-                return as_they_stand, 0
-            self.detection = detection if is_sure else self.detection
-        if detection == Detection(_LINES) and self._readers.job.incomplete != "keep":
+    @property
+    def cuts_anywhere(self) -> bool:
+        """Whether it is known that the file can be cut after any line."""
+        return self._is_sure and (self.reading == FIVE_FIELDS or self._chunker_now().cuts_anywhere)
+
+    @property
+    def is_sure(self) -> bool:
+        """Whether no later line could change how the file is read."""
+        return self._is_sure
+
+    @property
+    def must_be_finished(self) -> bool:
+        carry = self.handover.carry
+        return bool(carry and carry.lines) and not self.has_successor
+
+    def starts_cleanly(self, head: bytes) -> bool:
+        """Tells whether no record of an earlier file could go on in a file that starts so."""
+        self.learn(head, is_all=True)
+        return self.reading == FIVE_FIELDS or self._chunker_now().starts_cleanly(head)
+
+    def learn(self, head: bytes, is_all: bool = False) -> None:
+        """Shows it the file's first lines, which are not to be read."""
+        head = head.removeprefix(BOM_UTF8)
+        if not self._is_sure:
+            self._decide(head, is_all, None)
+            self._sampled = b"" if self._is_sure else head
+
+    def choose(
+        self, data: bytes, end: int, is_last: bool, is_tail: bool = False, patience: Patience | None = None
+    ) -> tuple[Extract, int]:
+        """`patience` is for a followed file, which cannot wait for its sample to be full."""
+        carry = self.handover.carry
+        carried = b"".join(line.raw + b"\n" for line in carry.lines) if carry else b""
+        if not self._is_sure and not self._decide((self._sampled or carried) + data, is_last, patience):
+            return as_they_stand, 0
+        if self.reading == FIVE_FIELDS and not carried:
             return as_they_stand, len(data)
-        from streamer.logs.reading import LogExtract
-
-        readers, format = self._readers, detection.format or _TEXT
-        read = readers.reader(format) if readers.given or format == _LINES else readers.any_format(format)
-        extract = LogExtract(read, self._framing(detection), self._setting, format)
-        size = len(data) if is_last else extract.framing.whole_size(data, is_quiet)
-        size = size if len(data) - size <= MAX_RECORD_BYTES else len(data)
-        if is_new and (self.detection.format or is_last) and readers.announces:
-            readers.announcer.announce(self._name, format, extract, data)
+        flushes = is_last and not self.has_successor
+        extract, size, self.handover.carry = self._chunker_now().take(
+            data, end, self.setting, carry, is_last, flushes, is_tail, patience or Patience()
+        )
+        if not self._is_sure:
+            self._sampled += data[:size]
         return extract, size
 
-    def _framing(self, detection: Detection) -> "Framing":
-        from streamer.logs.framing import Framing
+    def _chunker_now(self) -> "Chunker":
+        from streamer.logs.chunking import Chunker
 
-        return Framing(
-            detection.envelope, _format(detection.format or _TEXT).has_stack_traces, detection.is_indented
+        if not self._chunker:
+            assert self.reading
+            is_plain = self.reading == FIVE_FIELDS
+            self._chunker = (
+                Chunker.for_lines(self._readers.plain_reading()) if is_plain else Chunker(self.reading)
+            )
+        return self._chunker
+
+    def _decide(self, data: bytes, is_last: bool, patience: Patience | None) -> bool:
+        """Chooses a reading, if the lines are enough for one, and says whether they are."""
+        readers, job = self._readers, self._readers.job
+        stands = job.incomplete != "keep" and job.pattern is None
+        if stands and (
+            job.format == "lines" or (job.format in (None, "auto") and starts_with_five_fields(data))
+        ):
+            self.reading, self._is_sure = FIVE_FIELDS, True
+            return True
+        from streamer.logs.definitions.rules import encoded
+        from streamer.logs.sampling.deciding import decide
+        from streamer.logs.sampling.voting import sample_of
+
+        sample = sample_of(terminated(data))
+        if not (
+            sample.is_full
+            or is_last
+            or (
+                patience
+                and (patience.is_idle or sample.has_id or job.format or job.id or job.field or job.pattern)
+            )
+        ):
+            return False
+        reading, seen = decide(readers.plain_reading(), self.setting, sample.data)
+        is_bare_lines = (
+            reading.format == "lines" and stands and not (reading.prefixes or reading.keyed_wrappers)
         )
-
-    def _detect(self, data: bytes, is_last: bool) -> tuple[Detection, bool]:
-        """The best choice so far, and whether no later line could change it."""
-        given = self._readers.given
-        if not given and _starts_with_five_fields(data):
-            return Detection(_LINES), True
-        from streamer.logs.envelopes import ENVELOPES
-        from streamer.logs.framing import Framing, opens_document, without_colours
-
-        lines = [line for line in data.splitlines() if line.strip()]
-        envelope = next((name for name, own in ENVELOPES.items() if lines and own.unwrap(lines[0])), None)
-        if given in (_PATTERN, "logfmt", _TEXT):
-            return Detection(given, envelope), bool(lines)
-        shapes: Counter[str] = Counter()
-        size = 0
-        for number, (at, line, raw) in enumerate(Framing(envelope).records(enumerate(lines))):
-            if not (line.is_whole or is_last):
-                break
-            if opens_document(text := without_colours(line.text)):
-                _, document, _ = next(Framing(envelope, is_indented=True).records(enumerate(lines[at:])))
-                is_whole = (
-                    document.text.rstrip().endswith((b"\n}", b"\n]", b"}]")) or len(data) > MAX_RECORD_BYTES
-                )
-                return Detection(
-                    given or _shape_of(document.text, "jsonl"), envelope, True
-                ), is_whole or bool(given)
-            shapes[shape := given or _shape_of(text, _TEXT)] += 1
-            if self._readers.job.may_stall:  # Its pattern must not run here.
-                return Detection(shape, envelope), True
-            with suppress(*FAULTS):
-                setting = Setting("", self._setting.file_time, line.time, line.fields)
-                if self._readers.reader(shape)(text, setting) or (
-                    shape not in (_TEXT, "logfmt", "jsonl") and not given
-                ):
-                    return Detection(shape, envelope), True
-            if number + 1 >= SAMPLE_LINES or (size := size + len(raw)) >= _SAMPLE_BYTES:
-                return Detection(shapes.most_common(1)[0][0], envelope), True
-        return Detection(given or max(shapes, key=shapes.__getitem__, default=_TEXT), envelope), False
+        self.reading, self._chunker = FIVE_FIELDS if is_bare_lines else encoded(reading), None
+        self._is_sure = sample.is_full or is_bare_lines or (is_last and not patience)
+        is_telling = self._is_sure or any(record.part.fields for record in seen)
+        if (
+            readers.announces
+            and is_telling
+            and (seen or reading.indent is not None)
+            and not (self._is_announced or is_bare_lines or job.pattern)
+        ):
+            self._is_announced = True
+            if not readers.announcer.has_said_enough:
+                readers.announcer.announce(self.name, reading, seen)
+        return True
 
 
 def import_readers(start: bytes) -> None:
-    """Those that a log which starts so is likely to need."""
-    if not _starts_with_five_fields(start):
-        for name in registry.LOG_FORMATS:
-            _format(name)
+    """Imports what a log that starts so will need, so that workers which are forked have it."""
+    if not starts_with_five_fields(start):
+        for module in ("chunking", "sampling.deciding", "sampling.announcing"):
+            import_module(f"streamer.logs.{module}")
         if kernel_in_use() == "compiled":
-            import_module("streamer.logs.compiled")
-        import_module("streamer.logs.reading")
+            import_module("streamer.logs.compiled.running")
+        catalog = import_module("streamer.logs.definitions.catalog")
+        catalog.common(), catalog.built_in(), catalog.plain_text()
 
 
-def _starts_with_five_fields(data: bytes) -> bool:
+def starts_with_five_fields(data: bytes) -> bool:
     return bool(five_fields(LINE_END.split(data.lstrip()[:4096], maxsplit=1)[0]))
-
-
-def _is_timed_text(text: bytes) -> bool:
-    return text[:1].isdigit() and (b"->" not in text or not five_fields(text))
-
-
-def _names() -> list[str]:
-    return sorted(registry.LOG_FORMATS, key=lambda name: name == _TEXT)
-
-
-def _shape_of(text: bytes, default: str) -> str:
-    names = (name for name in _names() if name != _TEXT and (test := _format(name).recognises) and test(text))
-    return next(names, default)
-
-
-def _format(name: str) -> LogFormat:
-    format: LogFormat = registry.load(registry.LOG_FORMATS.get(name, "streamer.logs.pattern:FORMAT"))
-    return format

@@ -1,7 +1,7 @@
-"""What a log format provides."""
+"""What a log format provides, if it is code. Any other producer is a file in `definitions/producers/`."""
 
-from collections.abc import Callable, Mapping
-from typing import TYPE_CHECKING, Any, NamedTuple
+from collections.abc import Callable
+from typing import TYPE_CHECKING, NamedTuple
 
 import msgspec
 
@@ -12,13 +12,10 @@ if TYPE_CHECKING:
 
 
 class Setting(msgspec.Struct, gc=False):
-    """What a record's file or envelope says of it."""
+    """What a record's file or wrappers say of it."""
 
     service: str
     file_time: float  # seconds since 1970
-    time: str | None = None  # the envelope's, in ISO 8601
-    fields: Mapping[str, Any] | None = None  # any others that the envelope has
-    wrapped: bytes | None = None  # the record in its envelope
 
 
 class Part(NamedTuple):
@@ -30,7 +27,7 @@ class Part(NamedTuple):
 
 
 # From a record to its one span or event, or its parts, or None if it has no id. It raises ValueError for a
-# record that is malformed. It runs in workers, so it can be pickled.
+# record that is malformed.
 Read = Callable[[bytes, Setting], Fields | list[Part] | None]
 FAULTS = (ValueError, RecursionError, ArithmeticError)
 
@@ -39,15 +36,14 @@ class LogFormat(NamedTuple):
     reader: Callable[["TracesJob"], Read]  # raises UsageError
     # Whether a record has this format's shape. If None, --format must name it.
     recognises: Callable[[bytes], object] | None = None
-    has_stack_traces: bool = False  # Then a line that starts no record belongs to the one above.
+    # Names a compiled function for ordinary records, paired with the bytes that those start with. See `formats/_otlp.pyx`.
+    twin: str | None = None
 
 
 def problem_of(error: Exception) -> str:
-    return (
-        "the line has bytes that are not text; see --encoding"
-        if isinstance(error, UnicodeError)
-        else str(error)
-    )
+    if isinstance(error, UnicodeError):
+        return "the line has bytes that are not text; see --encoding"
+    return str(error)
 
 
 def part_of(text: bytes, read: Callable[[], Fields | None]) -> Part:

@@ -5,6 +5,8 @@ from typing import TYPE_CHECKING, Any, NamedTuple, Self
 
 import msgspec
 
+from streamer.logs.values.documents import encode_json
+from streamer.logs.values.levels import is_failure, level_name
 from streamer.traces.spans import (
     KEEPS,
     KIND_SHIFT,
@@ -21,82 +23,75 @@ from streamer.traces.spans import (
 if TYPE_CHECKING:
     from streamer.job import TracesJob
 
-encode_json = msgspec.json.Encoder(decimal_format="number").encode
-
-_LEVELS = {"err": "error", "eror": "error", "erro": "error", "fail": "error", "ftl": "fatal", "fata": "fatal"}
-_LEVELS |= {"crit": "critical", "emerg": "emergency", "inf": "info", "information": "info", "wrn": "warn"}
-_LEVELS |= {
-    "dbg": "debug",
-    "dbug": "debug",
-    "debu": "debug",
-    "vrb": "verbose",
-    "trc": "trace",
-    "trce": "trace",
-}
-_SYSLOG_LEVELS = ("emergency", "alert", "critical", "error", "warning", "notice", "info", "debug")
-_PINO_LEVELS = ("trace", "debug", "info", "warn", "error", "fatal")  # 10 to 60, as in Bunyan
-_MONOLOG_LEVELS = ("debug", "info", "warning", "error", "critical", "emergency")  # 100 to 600
 _KIND_FLAGS = {kind: number << KIND_SHIFT for number, kind in enumerate(KINDS)}
-
-
-def level_name(value: object) -> str:
-    if isinstance(value, str) and not (value.isascii() and value.isdecimal()):
-        return _LEVELS.get(lower := value.lower(), lower)
-    if not isinstance(value, str | int) or (number := int(value)) < 0:
-        return ""
-    if number < len(_SYSLOG_LEVELS):
-        return _SYSLOG_LEVELS[number]
-    return (
-        _PINO_LEVELS[min(5, max(0, number // 10 - 1))]
-        if number < 100
-        else _MONOLOG_LEVELS[min(5, number // 100 - 1)]
-    )
-
-
-def is_failure(status: object) -> bool:
-    """For an HTTP status, or a word."""
-    if type(status) is int:
-        return 500 <= status <= 599
-    if not isinstance(status, str):
-        return False
-    return (len(status) == 3 and "500" <= status <= "599") or status.lower().rpartition("_")[2] in (
-        "error",
-        "failure",
-    )
-
-
-def has_error_tag(tags: Mapping[str, Any]) -> bool:
-    """By the conventions of Zipkin, OpenTracing and OpenTelemetry."""
-    statuses = ("otel.status_code", "http.status_code", "http.response.status_code")
-    return tags.get("error", False) not in (False, "false", None) or any(
-        is_failure(tags.get(key)) for key in statuses
-    )
+_STATUS_TAGS = ("otel.status_code", "http.status_code", "http.response.status_code")
+_REASON_TAGS = ("otel.status_description", "error.message", "error.msg", "exception.message", "error")
 
 
 def kind_flags(kind: object) -> int:
-    """From SERVER, SpanKind.SERVER or SPAN_KIND_SERVER."""
-    return (
-        _KIND_FLAGS.get(kind.replace(".", "_").rpartition("_")[2].lower(), 0) if isinstance(kind, str) else 0
-    )
+    """Takes SERVER, SpanKind.SERVER, SPAN_KIND_SERVER, or OTLP's number for it."""
+    if type(kind) is int:
+        return kind << KIND_SHIFT if 0 < kind < len(KINDS) else 0
+    if not isinstance(kind, str):
+        return 0
+    return _KIND_FLAGS.get(kind.replace(".", "_").rpartition("_")[2].lower(), 0)
+
+
+def with_reason(message: str, error_type: str, error: str, stack: str) -> str:
+    """Adds to a message what it and its stack do not yet tell of the error, and then the stack."""
+    reasons = [part for part in (error_type, error) if part not in message and part not in stack]
+    if len(reasons) == 2 and error_type in error:
+        reasons = [error]
+    first_line = ": ".join(filter(None, (message, *reasons)))
+    return "\n".join(filter(None, (first_line, stack)))
+
+
+def has_error_tag(tags: Mapping[str, Any]) -> bool:
+    """Follows the conventions of Zipkin, OpenTracing and OpenTelemetry."""
+    if tags.get("otel.status_code") == "OK":
+        return False
+    is_marked = tags.get("error", False) not in (False, "false", None)
+    return is_marked or any(is_failure(str(tags.get(key))) for key in _STATUS_TAGS)
+
+
+def reason_in(tags: Mapping[str, Any]) -> str:
+    """Gives the text that a failed span's tags have for why it failed."""
+    texts = (tags.get(key) for key in _REASON_TAGS)
+    error = next((text for text in texts if isinstance(text, str) and text.lower() not in ("", "true")), "")
+    error_type = tags.get("error.type") or tags.get("error.kind") or tags.get("exception.type")
+    return with_reason("", str(error_type or ""), error, "")
+
+
+def add_reason(events: list[Event], time: str, reason: str) -> None:
+    """Makes why a span failed one of its events, unless they tell it already."""
+    if reason and not any(reason in event.message for event in events):
+        events.append(Event(time, "error", reason))
 
 
 def tagged_event(time: str, name: str, tags: Mapping[str, Any]) -> Event:
-    """For an event that a tracer has put inside a span."""
-    if name == "exception" and (stack := tags.get("exception.stacktrace") or tags.get("exception.message")):
-        return Event(time, "error", str(stack).rstrip())
+    """Makes an event of one that a tracer has put inside a span."""
+    if name == "exception":
+        error_type, error, stack = (
+            str(tags.get(f"exception.{part}") or "") for part in ("type", "message", "stacktrace")
+        )
+        if message := with_reason("", error_type, error, stack.rstrip()):
+            return Event(time, "error", message)
     others = (f"{key}={value}" for key, value in tags.items() if key != "level")
-    return Event(time, level_name(tags.get("level")), " ".join(filter(None, (name, *others))))
+    level = str(tags.get("level") or ("error" if name == "error" else ""))
+    return Event(time, level_name(level), " ".join(filter(None, (name, *others))))
 
 
 def attributes_of(kept: Mapping[str, Any]) -> msgspec.Raw:
-    """The values of --keep. A null is left out, and an object or an array becomes its JSON text."""
-    values = ((key, value) for key, value in kept.items() if value is not None)
-    return msgspec.Raw(
-        encode_json({k: encode_json(v).decode() if isinstance(v, dict | list) else v for k, v in values})
-    )
+    """Encodes the values of --keep. A null is left out, and an object or an array becomes its JSON text."""
+    values = {
+        key: encode_json(value).decode() if isinstance(value, dict | list) else value
+        for key, value in kept.items()
+        if value is not None
+    }
+    return msgspec.Raw(encode_json(values))
 
 
-class Maker(NamedTuple):
+class SpanBuilder(NamedTuple):
     keeps: bool  # --incomplete keep
     keep: tuple[str, ...]
 
@@ -117,7 +112,8 @@ class Maker(NamedTuple):
     ) -> Fields:
         """`ids` are the trace, the caller and the span. Under `reject` a call has only its attributes."""
         trace, caller, span = ids
-        flags |= ZERO_CALLER * (caller == "0")
+        if caller == "0":
+            flags |= ZERO_CALLER
         if not self.keeps:
             if not span:
                 raise ValueError("it has no span id, which --incomplete reject needs")

@@ -24,7 +24,7 @@ def find_trace(outputs: Sequence[Output], id: str) -> tuple[Trace, bytes]:
 
     id = id.encode(errors="replace").decode()
     if not (lines := find(id)):
-        from streamer.logs.ids import trace_id
+        from streamer.logs.values.ids import trace_id
 
         plain = id.strip()
         others = dict.fromkeys((plain, trace_id(plain), trace_id(plain).lower()))

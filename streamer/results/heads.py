@@ -43,7 +43,7 @@ def head_of(trace: Trace) -> TraceHead:
 
 
 def _cause(call: Call) -> str:
-    messages = (own.message for own in call.events if own.level in ERROR_LEVELS)
+    messages = (event.message for event in call.events if event.level in ERROR_LEVELS and event.message)
     first, *others = next(messages, str(call.attributes.get("error", ""))).split("\n")
     if first.startswith("Traceback (most recent call last)"):  # Python names the error after its frames.
         first = next((own for own in reversed(others) if _names_error(own)), first)

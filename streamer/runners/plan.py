@@ -9,6 +9,7 @@ from typing import NamedTuple
 from streamer.engine.protocols import Source
 from streamer.errors import StreamerError, UsageError
 from streamer.job import CsvJob, Job, SchemaJob
+from streamer.logs.rotation import logs_among
 from streamer.names import display_name
 from streamer.outputs.destination import Destination
 from streamer.outputs.files import Files
@@ -114,6 +115,8 @@ async def resolve(request: Request, opener: Opener) -> Plan:
     """Opens URLs and archives, which tells the tables, and checks that writing those destroys nothing."""
     job, destination = request.job, request.destination
     sources = await opener.sources(request.inputs, request.by_member)
+    if not isinstance(job, CsvJob):
+        sources = [sources[index] for log in logs_among([source.name for source in sources]) for index in log]
     if request.by_member:
         tables = [member.name for member in opener.members.values()]
         if len(set(tables)) < len(tables):

@@ -10,7 +10,7 @@ from msgspec.structs import FieldInfo, asdict
 
 from streamer.config import COMMANDS, PATHS, job_from
 from streamer.errors import UsageError
-from streamer.job import CsvJob, Job, TracesJob, choices, option_named
+from streamer.job import CsvJob, Job, TracesJob, choices, is_toml, option_named
 from streamer.names import display_name, without_secrets
 from streamer.web.root import Root
 
@@ -108,7 +108,7 @@ class Form(NamedTuple):
                 )
             if value in ("", []):
                 value = _FIELDS[field].default
-            elif field in PATHS:
+            elif field in PATHS or (field == "format" and is_toml(value)):
                 paths = msgspec.convert(value, str | list[str])
                 value = root.resolve(paths) if isinstance(paths, str) else list(map(root.resolve, paths))
             options[field] = value
@@ -131,6 +131,8 @@ class Form(NamedTuple):
         """It blocks. What only the configuration names may be anywhere."""
         if "schema" in self.options:
             root.require_schemas(job)
+        if "format" in self.options and isinstance(job, TracesJob) and job.definitions_file:
+            root.require(job.definitions_file)
         if not self.configured:
             root.require_inputs(job)
             if with_output:

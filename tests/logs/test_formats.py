@@ -119,7 +119,7 @@ def test_the_kernel_changes_nothing(seed, monkeypatch):
         format="jsonl", keep=("service", "absent") * (seed % 2), incomplete=["keep", "reject"][seed % 3 > 1]
     )
     data, results = b"\n".join(lines) + b"\n", []
-    extract, _ = LogReaders(job).detector("a.log", None).choose(data, is_last=True)
+    extract, _ = LogReaders(job).detector("a.log", None).choose(data, 0, is_last=True)
     records = extract(Lines(data, range(1 << 32))).records
     for kernel in ("compiled", "python"):
         monkeypatch.setenv("STREAMER_KERNEL", kernel)

@@ -8,7 +8,7 @@ import pytest
 
 import streamer
 from streamer.errors import UsageError
-from streamer.logs import detection
+from streamer.logs.sampling import voting
 from tests import model
 from tests.running import FIXTURES, public_data, read_jsonl, rejected, run_traces
 
@@ -134,7 +134,7 @@ def test_kept_attributes_and_names():
 
 @pytest.mark.parametrize("chunk_size", [5, 1 << 20])
 def test_the_first_record_with_an_id_decides_for_its_file(chunk_size, monkeypatch):
-    monkeypatch.setattr(detection, "SAMPLE_LINES", 3)
+    monkeypatch.setattr(voting, "SAMPLE_LINES", 3)
     otlp, plain = request(span()), model.span_line("plain")
     for lines, traces, malformed in [
         (["banner\n", "\n", otlp, plain], [f"f{1:031x}", "plain"], []),

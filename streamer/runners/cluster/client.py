@@ -1,7 +1,6 @@
 """The client's side of a job: the checks at the start, and the tasks' notes."""
 
 import pickle
-from collections import Counter
 from collections.abc import AsyncIterator, Sequence
 from contextlib import AsyncExitStack
 from typing import Any
@@ -11,6 +10,7 @@ from msgspec.structs import replace
 from streamer.engine.counters import Counters
 from streamer.job import Job
 from streamer.kernel import kernel_in_use
+from streamer.logs.detection import LogReaders
 from streamer.names import is_url
 from streamer.outputs.publishers.parts import Parts, StagedPart, Staging
 from streamer.runners.cluster.dask.connecting import open_cluster
@@ -37,9 +37,10 @@ class ClusterJob:
         self._kernels: list[str] = []
 
     @classmethod
-    async def open(cls, run: Run) -> "ClusterJob":
+    async def open(cls, run: Run, readers: LogReaders | None = None) -> "ClusterJob":
         job, opener = run.plan.job, run.plan.opener
-        division = await divide(job, [opener.origins[source] for source in run.plan.sources])
+        sources = run.plan.sources
+        division = await divide(job, sources, [opener.origins[source] for source in sources], readers)
         cluster = await run.cleanup.enter_async_context(open_cluster(job, run.context.progress))
         self = cls(run, cluster, division)
         for kernel, requests in await cluster.on_every_worker(
@@ -59,7 +60,6 @@ class ClusterJob:
                 elif isinstance(note, Numbered):
                     accounting.number_lines(*note)
                 elif isinstance(note, Rejected):
-                    accounting.rejected += Counter(unrelated=note.more_unrelated)
                     await accounting.reject(note.rejects)
                 elif isinstance(note, Counters):
                     accounting.add(note)

@@ -10,11 +10,13 @@ from urllib.parse import urlsplit
 
 from xxhash import xxh3_64_intdigest
 
-from streamer.engine.lines import LINE_END, Cutter
+from streamer.engine.lines import LINE_END, Cutter, last_line_end
 from streamer.engine.protocols import Source
+from streamer.engine.records import terminated
 from streamer.errors import StreamerError, explained
-from streamer.job import CsvJob, Job, TracesJob
-from streamer.logs.detection import Detection, FormatDetector, LogReaders
+from streamer.job import CsvJob, Job
+from streamer.logs.detection import FormatDetector, LogReaders
+from streamer.logs.rotation import log_and_turn
 from streamer.names import is_url
 from streamer.sources.archives.format import Entry
 from streamer.sources.blobs import Blob, BlobSource, Range
@@ -48,7 +50,7 @@ class Split(NamedTuple):
     is_compressed: bool  # the file as a whole
     entry: Entry | None = None
     range: Range | None = None  # It has the lines that start in this.
-    detection: Detection | None = None  # of its log's format, unless its reader must find that
+    reading: bytes | None = None  # how its log is read, unless its reader must find that
     modified: float | None = None
 
     @property
@@ -89,8 +91,10 @@ class Division(NamedTuple):
         return list(dict.fromkeys(split.location for bundle in self.bundles for split in bundle))
 
 
-async def divide(job: Job, origins: Sequence[SourceOrigin]) -> Division:
-    readers = LogReaders(job) if isinstance(job, TracesJob) else None
+async def divide(
+    job: Job, sources: Sequence[Source], origins: Sequence[SourceOrigin], readers: LogReaders | None
+) -> Division:
+    """`readers` is for a job on logs."""
     located: dict[Blob, Location] = {}
     for given, blob, _, _ in origins:
         if blob not in located:
@@ -110,12 +114,15 @@ async def divide(job: Job, origins: Sequence[SourceOrigin]) -> Division:
         splits = [whole]
         is_plain = is_seekable and not whole.entry and job.is_utf8
         if readers and is_plain and (whole.size > size or whole.source < _MOST_ANNOUNCED):
-            detection = await _detect(readers.detector(whole.location.name, whole.modified), origin.blob)
+            detector = readers.detector(whole.location.name, whole.modified)
+            await _detect(detector, origin.blob)
             splits = _ranges(
-                whole._replace(detection=detection), size if detection.is_divisible else whole.size
+                whole._replace(reading=detector.reading), size if detector.cuts_anywhere else whole.size
             )
         for split in splits:
             is_full = not bundles or weight + split.weight > size or len(bundles[-1]) >= _MOST_SPLITS
+            if is_full and readers and bundles and not split.is_continuation:
+                is_full = not await _may_go_on(readers, *sources[whole.source - 1 : whole.source + 1])
             # An archive that must be downloaded or inflated whole is read by one task.
             if is_full and (is_seekable or not bundles or bundles[-1][-1].location is not split.location):
                 bundles.append([])
@@ -136,18 +143,26 @@ def _ranges(whole: Split, most: int) -> list[Split]:
     ]
 
 
-async def _detect(detector: FormatDetector, blob: Blob) -> Detection:
-    """Shows the detector the file's start, until it has decided. It has no format if it never does."""
+async def _detect(detector: FormatDetector, blob: Blob) -> None:
+    """Shows the detector the file's start, until it has decided. A line that is too long stops that."""
     start, step, cutter, data = 0, _SCAN_BYTES, Cutter(), b""
-    while start < blob.size and not detector.detection.format:
+    while start < blob.size and not detector.is_sure:
         cuts = cutter.feed(await blob.read_range(start, start := min(start + step, blob.size)))
         if any(cut.too_long for cut in cuts):
             break
         data += b"".join(cut.data for cut in cuts + (cutter.finish() if start == blob.size else []))
         step *= 2
-        if data:
-            detector.choose(data, start == blob.size)
-    return detector.detection
+        detector.learn(terminated(data), is_all=start == blob.size)
+
+
+async def _may_go_on(readers: LogReaders, earlier: Source, later: Source) -> bool:
+    """Tells whether rotation may have cut a record between two files, which one task must then read."""
+    if log_and_turn(earlier.name)[0] != log_and_turn(later.name)[0]:
+        return False
+    async with aclosing(later.blocks(_SCAN_BYTES)) as blocks:
+        head = await anext(blocks, b"")
+    head = head[: last_line_end(head, len(head))]
+    return not (head and readers.quiet().detector(later.name, None).starts_cleanly(head))
 
 
 async def _stamp(blob: Blob) -> object:

@@ -16,7 +16,6 @@ from streamer.engine.pool import open_pool
 from streamer.engine.progress import Progress
 from streamer.engine.protocols import Source
 from streamer.engine.records import PLACE_BITS, Reject
-from streamer.engine.rejects import most_telling
 from streamer.errors import StreamerError, first_failure
 from streamer.job import Job
 from streamer.outputs.publishers.single import Discard
@@ -42,7 +41,6 @@ class Numbered(NamedTuple):
 
 class Rejected(NamedTuple):
     rejects: list[Reject]
-    more_unrelated: int  # These are only counted, so one stands for them all.
 
 
 class Fetched(NamedTuple):
@@ -74,11 +72,8 @@ class Relay(Accounting):
 
     async def reject(self, rejects: Sequence[Reject]) -> None:
         if rejects:
-            own = [reject for reject in rejects if reject.reason != "unrelated"]
-            if len(own) < len(rejects):
-                own.append(most_telling([reject for reject in rejects if reject.reason == "unrelated"]))
-            self.note(Rejected(own, len(rejects) - len(own)), sum(_NOTE_BYTES + len(r.text) for r in own))
-            self.count_rejects(own)
+            self.note(Rejected(list(rejects)), sum(_NOTE_BYTES + len(reject.text) for reject in rejects))
+            self.count_rejects(rejects)
             if self.has_too_many_rejects:
                 raise _TooManyRejectsError
 

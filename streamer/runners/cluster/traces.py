@@ -13,11 +13,11 @@ from typing import Any
 from streamer.engine.collecting import Collecting
 from streamer.engine.hash_partition import FAN_OUT, TOP, Buckets
 from streamer.engine.lines import Chunk
-from streamer.engine.protocols import Detector, Source
+from streamer.engine.protocols import Source
 from streamer.engine.reader import numbered, reading
 from streamer.engine.second_pass import bucket_chunks, render_buckets
 from streamer.job import TracesJob
-from streamer.logs.detection import LogReaders
+from streamer.logs.detection import LogReaders, link_rotated
 from streamer.outputs.destination import TableData, Trees, never_refused
 from streamer.outputs.publishers.parts import PartWriter, Staging
 from streamer.outputs.trace_encoding import EncodedTraces, TraceEncoding
@@ -33,10 +33,14 @@ _SEVERAL_KEYS = {0, 1}  # It is not known, and bucketing again finds out.
 
 
 async def build_traces_on_cluster(run: Run) -> dict[str, Any]:
-    progress, running = run.context.progress, await ClusterJob.open(run)
+    assert isinstance(run.plan.job, TracesJob)
+    readers = LogReaders(run.plan.job)
+    progress, running = run.context.progress, await ClusterJob.open(run, readers)
+    assert isinstance(running.job, TracesJob)
+    workers_readers = readers.quiet(running.job)
     encoding, (bundles, partitions) = await open_encoding(run), running.division
     progress.begin("reading", running.division.size)
-    tasks = [(running.job, len(bundles), bundle, partitions) for bundle in bundles]
+    tasks = [(workers_readers, len(bundles), bundle, partitions) for bundle in bundles]
     bucketed = await running.cluster.run(_bucket, tasks, partitions)
     progress.begin("joining", sum([size async for size in running.notes(bucketed) if isinstance(size, int)]))
     built = await running.cluster.run(
@@ -50,7 +54,7 @@ async def build_traces_on_cluster(run: Run) -> dict[str, Any]:
     return running.stats()
 
 
-async def _bucket(link: TaskLink, job: TracesJob, tasks: int, bundle: Bundle, partitions: int) -> None:
+async def _bucket(link: TaskLink, readers: LogReaders, tasks: int, bundle: Bundle, partitions: int) -> None:
     fan_out = max(FAN_OUT, partitions)
     pending: list[Buckets] = []
     size = sent = 0
@@ -67,16 +71,17 @@ async def _bucket(link: TaskLink, job: TracesJob, tasks: int, bundle: Bundle, pa
         pending.clear()
         link.send(blobs)
 
-    def detector_for(source: Source) -> Detector:
-        return readers.detector(source.name, splits[source].modified, splits[source].detection)
-
-    async with open_task(link, job, tasks, bundle) as (context, relay, sources):
-        readers = LogReaders(job, announces=False)
+    async with open_task(link, readers.job, tasks, bundle) as (context, relay, sources):
         splits: dict[Source, Split] = dict(zip(sources, bundle, strict=True))
+        detectors = {
+            source: readers.detector(source.name, split.modified, split.reading)
+            for source, split in splits.items()
+        }
+        link_rotated(list(detectors.values()))
         async with reading(context, sources) as inputs:
             chunks: AsyncIterator[Chunk] = (
                 chunk._replace(first_line=None) if splits[chunk.source].is_continuation else chunk
-                async for chunk, _ in numbered(inputs, relay.chunk_numbers, detector_for)
+                async for chunk, _ in numbered(inputs, relay.chunk_numbers, detectors.pop)
             )
             async for own in bucket_chunks(context, trace_format(), chunks, None, TOP, fan_out):
                 pending.append(own)

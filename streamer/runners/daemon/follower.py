@@ -9,7 +9,7 @@ import msgspec
 from anyio import to_thread
 
 from streamer.engine.pool import Pool
-from streamer.engine.records import Lines, Reject, terminated
+from streamer.engine.records import Lines, Reject, records_in, terminated
 from streamer.job import Job
 from streamer.outputs.own_files import OwnFiles
 from streamer.runners.daemon.committer import Committer
@@ -90,7 +90,7 @@ class Follower(ABC):
 
     def reject(self, rejects: Sequence[Reject], good: int = 0) -> None:
         """For lines that have just been read."""
-        self.status.read += len(rejects) + good
+        self.status.read += records_in(rejects) + good
         self.committer.reject(rejects)
         if good:
             self.status.health.saw_read()

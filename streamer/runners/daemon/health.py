@@ -4,8 +4,8 @@ import logging
 import math
 from collections.abc import Sequence
 
-from streamer.engine.records import Reject
-from streamer.engine.rejects import Locate, most_telling, reject_record
+from streamer.engine.records import Reject, records_in
+from streamer.engine.rejects import Locate, reject_record
 
 log = logging.getLogger(__name__)
 
@@ -39,10 +39,10 @@ class Health:
         at_reading = sum(reject.reason in _AT_READING for reject in real)
         self._reading.length += at_reading
         self._writing.length += sum(reject.reason != "duplicate" for reject in real) - at_reading
-        self._unrelated.length += len(rejects) - len(real)
+        self._unrelated.length += records_in(rejects) - len(real)
         self._unreported += len(real)
         if real or (rejects and not self._last):
-            shown = reject_record(real[-1] if real else most_telling(rejects), locate)
+            shown = reject_record((real or rejects)[-1], locate)
             self._last = f"{shown.source}:{shown.line}, {shown.reason}: {shown.message}"
 
     def saw_read(self) -> None:

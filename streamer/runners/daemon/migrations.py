@@ -4,6 +4,9 @@ Format 2 holds open traces as span records, where format 1 held the lines of the
 which files are packed, which format 1 told from their names, has a setting for each table, and keeps an
 Export for each file that was reloaded, where format 1 kept its Stamp.
 Its claims are in buckets, where format 1 had a row for each.
+
+Format 3 holds the lines of a log's record that may go on, which format 2 left unread in their file. It does not save
+how each log is read, so it has no use for the note that format 2 kept of that.
 """
 
 from array import array
@@ -35,6 +38,12 @@ _encode = msgspec.msgpack.encode
 def migrate(job: Job, state: State) -> None:
     if state.version == VERSION:
         return
+    if state.version == 1:
+        _from_format_1(job, state)
+    state.commit()
+
+
+def _from_format_1(job: Job, state: State) -> None:
     for id, saved in list(state.query("SELECT id, mark FROM tracks")):
         checkpoint = state.decode(saved, Checkpoint)
         checkpoint.is_packed = checkpoint.path.lower().endswith((b".gz", b".zip"))
@@ -55,7 +64,6 @@ def migrate(job: Job, state: State) -> None:
     state.stage("DELETE FROM claims", [()])
     if isinstance(job, TracesJob):
         _extract_open_traces(LogReaders(job, announces=False), state)
-    state.commit()
 
 
 def _buckets(state: State) -> Iterator[tuple[str, int, bytes]]:
@@ -70,7 +78,7 @@ def _extract_open_traces(readers: LogReaders, state: State) -> None:
 
     def as_records(fragment: Fragment) -> Fragment:
         lines = lines_of([fragment])
-        extract, _ = readers.detector("", None).choose(lines.data, is_last=True)
+        extract, _ = readers.detector("", None).choose(lines.data, 0, is_last=True)
         records = extracted.records if (extracted := extract(lines)) else lines
         traces, _ = read_spans(records)
         # An id is now written without 0x or a padding of zeros, which changes its key.

@@ -20,7 +20,7 @@ from streamer.outputs.paths import try_lock
 
 T = TypeVar("T")
 
-VERSION = 2  # migrations.py says what has changed
+VERSION = 3  # migrations.py says what has changed
 # A row of `tracks` is a followed file, and its `mark` a Checkpoint. Values and marks are
 # MessagePack; keys and places are arrays of little-endian 64-bit numbers.
 SCHEMA = """

@@ -30,7 +30,6 @@ from streamer.engine.records import (
     Reject,
     original,
     reject_text,
-    terminated,
 )
 from streamer.job import TracesJob
 from streamer.outputs.paths import is_stream
@@ -61,7 +60,7 @@ class TraceFollower(Follower):
     async def start(self) -> None:
         await super().start()
         destination = self.committer.destination
-        self._framer = Framer(self.job, self.state, self.tailer)
+        self._framer = Framer(self.job, self.state, self.tailer, self.as_utf8)
         self._format = trace_format()
         self._round_bytes = max(self.pool.window - 1, 2) * self.job.chunk_size
         self._pacer = Pacer(self.job, self.tailer, self._round_bytes)
@@ -79,10 +78,12 @@ class TraceFollower(Follower):
 
     @property
     def has_ended(self) -> bool:
-        return super().has_ended and not len(self._groups)
+        return super().has_ended and not (len(self._groups) or self._framer.holds_lines)
 
     def needs_names_since(self, now: float) -> float:
-        return -math.inf if self.tailer.dormant else self._groups.oldest_since(now)
+        if self.tailer.dormant:
+            return -math.inf
+        return min(self._groups.oldest_since(now), self._framer.oldest_held(now))
 
     async def process(self, due: list[FollowedFile], now: float) -> bool:
         tailer = self.tailer
@@ -90,6 +91,8 @@ class TraceFollower(Follower):
         if self._pacer.needs_aligning(due):
             await self._align(due)
         chunks = await to_thread.run_sync(self._read, due, now) if due and not self._must_pause(now) else []
+        chunks += self._framer.releases(now)
+        self._framer.save()
         live_time = self._pacer.live_time() if chunks else 0
         find = partial(find_fragments, self._format)
         async for chunk, (found, _, rejects) in self.pool.map(self._parsings(chunks, find)):
@@ -99,7 +102,7 @@ class TraceFollower(Follower):
 
         is_behind = tailer.is_unsure or any(followed.is_behind for followed in tailer.active)
         quiet_until = None if is_behind else math.inf if tailer.has_ended else tailer.surveyed_at
-        quiet_until = quiet_until and min(quiet_until, self._framer.held_since)
+        quiet_until = quiet_until and min(quiet_until, self._framer.held_since(now))
         closing = self._groups.take_due(self._pacer.passed(), quiet_until, now)
         by_part: dict[int, list[list[Fragment]]] = {}
         for group in closing:
@@ -129,13 +132,13 @@ class TraceFollower(Follower):
 
         def previews() -> Generator[tuple[FollowedFile, TailChunk, Extract | None]]:
             for followed in sorted(due, key=lambda own: (own.unread, own.checkpoint.id)):
-                chunks, detector = (
+                chunks, extract_for = (
                     tailer.preview(followed, self.job.chunk_size),
-                    self._framer.detector(followed),
+                    self._framer.previewer(followed),
                 )
                 for chunk in islice(chunks, _MOST_ALIGNED_BYTES // self.job.chunk_size):
                     if not chunk.reject:
-                        yield followed, chunk, detector.choose(terminated(chunk.data), is_last=True)[0]
+                        yield followed, chunk, extract_for(chunk.data)
 
         async def calls() -> AsyncIterator[tuple[FollowedFile, PoolCall[Scanned[Sighting]]]]:
             with closing(previews()) as items:
@@ -161,7 +164,7 @@ class TraceFollower(Follower):
     def _read(self, due: list[FollowedFile], now: float) -> list[tuple[TailChunk, Extract | None]]:
         chunks: list[tuple[TailChunk, Extract | None]] = []
         room, size = self._round_bytes, -(-self.job.chunk_size // 2)
-        for followed in self._pacer.turns(due, lambda: room > 0):  # noqa: B023
+        for followed in self._pacer.turns(self._framer.ready(due), lambda: room > 0):  # noqa: B023
             if taken := self._framer.take(followed, size, now):
                 chunks.append(taken)
                 room -= max(len(taken[0].data), _LINE_COST * (followed.checkpoint.line - taken[0].line))

@@ -11,7 +11,7 @@ from streamer.engine.pipeline import read_staged, run_grouped
 from streamer.engine.protocols import GroupFormat
 from streamer.engine.scratch import Scratch
 from streamer.job import TracesJob
-from streamer.logs.detection import LogReaders
+from streamer.logs.detection import LogReaders, link_rotated
 from streamer.outputs.destination import Trees
 from streamer.runners.oneshot.grouped import write_grouped
 from streamer.runners.publishing import Run
@@ -25,11 +25,11 @@ async def build_traces(run: Run) -> dict[str, Any]:
     assert isinstance(plan.job, TracesJob)
     readers, encoding = LogReaders(plan.job), await open_encoding(run)
     times = {source: origin.modified for source, origin in plan.opener.origins.items()}
+    detectors = {source: readers.detector(source.name, times.get(source)) for source in plan.sources}
+    link_rotated(list(detectors.values()))
 
     async def group(format: GroupFormat, staged: Scratch) -> None:
-        await run_grouped(
-            context, plan.sources, format, staged, lambda own: readers.detector(own.name, times.get(own))
-        )
+        await run_grouped(context, plan.sources, format, staged, detectors.pop)
 
     if isinstance(encoding.encoder, Trees):
         await write_grouped(run, encoding.encoder.table, lambda staged: group(trace_format(), staged))

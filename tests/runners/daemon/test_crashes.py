@@ -19,7 +19,7 @@ from streamer.runners.daemon import delivering, state
 from tests import model
 from tests.databases import Sqlite
 from tests.packing import CODECS
-from tests.runners.daemon.driving import append, compress, daemon, line
+from tests.runners.daemon.driving import append, at, compress, daemon, line
 from tests.running import read_jsonl
 
 pytestmark = pytest.mark.anyio
@@ -158,7 +158,7 @@ async def test_traces(seed, crashes, request):
     rng, lines = random.Random(seed), []
     for n in range(40):
         own = [line(f"t{n}", n * 10), *(line(f"t{n}", n * 10, "a", f"s{k}") for k in range(rng.randrange(3)))]
-        lines += rng.sample(own, len(own)) + [f"junk {n}\n"] * (rng.random() < 0.2)
+        lines += rng.sample(own, len(own)) + [f"{at(n * 10)} {at(n * 10)} junk {n}\n"] * (rng.random() < 0.2)
     lines = [text.encode() for text in lines]
     output, database = pick_output(seed, request)
     written, watch = consumer(output)

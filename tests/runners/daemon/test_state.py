@@ -50,7 +50,7 @@ async def test_state_of_format_1_opens_whole():
 @pytest.mark.parametrize(
     ("spoil", "message"),
     [
-        (lambda: sql("PRAGMA user_version = 3"), "newer streamer"),
+        (lambda: sql("PRAGMA user_version = 4"), "newer streamer"),
         (lambda: sql("UPDATE tracks SET mark = x'00'"), "damaged"),
         (lambda: sql("DROP TABLE closed"), "damaged"),
         (lambda: os.truncate("state/state.db", 0), "damaged"),

@@ -1,0 +1,131 @@
+"""What the event loop does for each chunk of a log: where it ends, and what it carries on to the next."""
+
+import re
+from typing import Self
+
+from msgspec.structs import replace
+
+from streamer.engine.lines import count_lines, last_line_end
+from streamer.engine.records import MAX_RECORD_BYTES, Lines, terminated
+from streamer.logs.carry import CarriedLine, Carry, Patience
+from streamer.logs.definitions.reading import SHAPES, TEXT, Reading
+from streamer.logs.definitions.rules import encoded, rules_of
+from streamer.logs.extract import LogExtract
+from streamer.logs.format import Setting
+from streamer.logs.records.carrying import Carrier, OpenRecord
+from streamer.logs.records.exports import rows_as_json, whole_rows_size
+from streamer.zones import has_summer_time
+
+_FIRST_LOOK = 4096  # bytes from a chunk's end, for its last time
+
+
+class Chunker:
+    def __init__(self, reading: bytes) -> None:
+        rules = rules_of(reading)
+        self._encoded, self._reading, self._carrier = reading, rules.reading, Carrier(rules)
+        self._borrows_time = any(
+            producer.definition.borrows_time for producer in rules.text_producers("").likely
+        )
+        self._repeats_hours = bool(rules.job.timezone) and has_summer_time(rules.job.timezone or "")
+
+    @classmethod
+    def for_lines(cls, plain: Reading) -> Self:
+        return cls(encoded(replace(plain, format="lines")))
+
+    @property
+    def needs_only_ends(self) -> bool:
+        has_clock = self._borrows_time or self._repeats_hours
+        return not (
+            has_clock or self._carrier.has_pieces or self._reading.columns or self._reading.indent is not None
+        )
+
+    @property
+    def cuts_anywhere(self) -> bool:
+        is_text = self._reading.format == TEXT or self._reading.producers
+        has_later_lines = self._reading.format in SHAPES and self._reading.job.pattern is None and is_text
+        return self.needs_only_ends and not (self._carrier.has_streams or has_later_lines)
+
+    def starts_cleanly(self, head: bytes) -> bool:
+        return not (self._borrows_time or self._repeats_hours) and self._carrier.starts_cleanly(head)
+
+    def take(
+        self,
+        data: bytes,
+        end: int,
+        setting: Setting,
+        carry: Carry | None,
+        is_last: bool,
+        flushes: bool,
+        is_tail: bool,
+        patience: Patience,
+    ) -> tuple[LogExtract, int, Carry | None]:
+        """Gives what reads the first lines of the data, their size, and the carry for the chunk after those.
+
+        `end` is the place after the data's last line. Unless it `flushes`, it carries on the records that are open.
+        """
+        before = carry or Carry()
+        size = len(data) if is_last else self._whole_size(data)
+        nothing = LogExtract(self._encoded, setting), 0, carry
+        if data and not size:
+            return nothing
+        end -= count_lines(data[size:])
+        lines = terminated(data[:size])
+        if self._reading.columns:
+            lines = rows_as_json(Lines(lines, range(len(lines))), self._reading.columns).data
+        records = [] if flushes else self._carrier.open_records(lines, before.lines, is_tail)
+        if records is None:
+            return nothing
+        count = count_lines(lines) if before.lines and not is_tail else None
+        carried = {} if count is None else {-line.back - count: line for line in before.lines}
+        raws = sorted(
+            raw for record in records if _stays_open(record, carried, patience) for raw in record.raws
+        )
+        after = [
+            replace(carried[index], back=-index)
+            if index in carried
+            else CarriedLine(raw, -index, end + index, patience.now)
+            for index, raw in raws
+        ]
+        still_carried = {id(carried[index]) for index, _ in raws if index in carried}
+        released = replace(before, lines=[line for line in before.lines if id(line) not in still_carried])
+        extract = LogExtract(
+            self._encoded, setting, released, tuple(-index for index, _ in raws if index not in carried)
+        )
+        following = replace(self._clock_after(extract, lines), lines=after)
+        return extract, size, following if following != Carry() else None
+
+    def _whole_size(self, data: bytes) -> int:
+        """Leaves a row or an indented object that is unfinished where it is, since it may be large."""
+        size = len(data)
+        if self._reading.columns:
+            size = whole_rows_size(data)
+        elif self._reading.indent is not None and not self._carrier.has_streams:
+            indent = b"\n" + b" " * self._reading.indent
+            start = data.rfind(indent + b"{") + 1
+            opens = (start or data.startswith(indent[1:] + b"{")) and self._carrier.opens_object(data, start)
+            if opens and not re.compile(rb"\n {0,%d}[}\]]" % self._reading.indent).search(data, start):
+                size = start
+        return size if len(data) - size <= MAX_RECORD_BYTES else len(data)
+
+    def _clock_after(self, extract: LogExtract, lines: bytes) -> Carry:
+        """Finds what the next chunk's times depend on, from as few of the last lines as show that."""
+        before, size = extract.carry, _FIRST_LOOK
+        if self._reading.job.may_stall or not (self._borrows_time or self._repeats_hours):
+            return Carry()
+        while size < len(lines):
+            last_lines = lines[last_line_end(lines, len(lines) - size) :]
+            clock = replace(extract, carry=Carry()).clock_after(last_lines)
+            if clock.is_near_repeat():
+                break
+            if clock.above if self._borrows_time else clock.has_read:
+                return Carry(above=clock.above)
+            size *= 8
+        clock = replace(extract, carry=before).clock_after(lines)
+        return Carry(above=clock.above, repeated=clock.repeated)
+
+
+def _stays_open(record: OpenRecord, carried: dict[int, CarriedLine], patience: Patience) -> bool:
+    if sum(len(raw) for _, raw in record.raws) > MAX_RECORD_BYTES:
+        return False
+    last = carried.get(record.raws[-1][0])
+    return record.is_unfinished or (last.seen if last else patience.now) >= patience.closes_before

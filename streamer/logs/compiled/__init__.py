@@ -1,0 +1,1 @@
+"""The compiled twin of `records/`, which runs the same definitions."""

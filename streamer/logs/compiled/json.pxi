@@ -1,0 +1,180 @@
+# The tokens of JSON. Each function gives where its token ends, or NULL if the text is not ordinary.
+# A text must be followed by a byte that ends any token, such as a line end or a NUL.
+
+cdef enum:
+    DEEPEST = 18
+
+cdef enum Kind:
+    ABSENT, STRING, ESCAPED, INTEGER, DECIMAL, BOOLEAN, NULL_VALUE, ARRAY, OBJECT
+
+cdef struct Value:
+    Name text  # of a string, without its quotes
+    Kind kind
+
+cdef unsigned char[256] IS_PLAIN = [b >= 32 and b not in b'"\\' for b in range(256)]
+cdef unsigned char[256] UNESCAPED = [dict(zip(b'btnfr"\\/', b'\b\t\n\f\r"\\/')).get(b, 0) for b in range(256)]
+cdef signed char[256] HEX = [int(chr(b), 16) if b in b"0123456789abcdefABCDEF" else -1 for b in range(256)]
+
+
+cdef inline Bytes skip_spaces(Bytes p, Bytes stop) noexcept:
+    while p[0] <= 32 and p < stop and p[0] in b" \n\t\r":
+        p += 1
+    return p
+
+
+cdef inline Bytes skip_plain(Bytes p, Bytes stop) noexcept:
+    cdef uint64_t found
+    while stop - p >= 8:
+        found = escaped_in_json(word_at(p))
+        if found:
+            return p + first_in(found)
+        p += 8
+    while p < stop and IS_PLAIN[p[0]]:
+        p += 1
+    return p
+
+
+cdef inline Bytes skip_digits(Bytes p) noexcept:
+    """Takes from 1 to 30 of them."""
+    cdef Bytes first = p
+    while is_digit(p[0]):
+        p += 1
+    return p if 0 < p - first <= 30 else NULL
+
+
+cdef inline int code_at(Bytes p) noexcept:
+    """Gives the number in an escape with a u, or -1."""
+    cdef int code = 0, at
+    if p[0] != b"\\" or p[1] != b"u":
+        return -1
+    for at in range(2, 6):
+        if HEX[p[at]] < 0:
+            return -1
+        code = code << 4 | HEX[p[at]]
+    return code
+
+
+cdef inline Bytes skip_escape(Bytes p) noexcept:
+    if UNESCAPED[p[1]]:
+        return p + 2
+    cdef int code = code_at(p)
+    if 0xD800 <= code < 0xDC00:
+        return p + 12 if 0xDC00 <= code_at(p + 6) < 0xE000 else NULL
+    return <Bytes>NULL if code < 0 or 0xDC00 <= code < 0xE000 else p + 6
+
+
+cdef inline Bytes read_string(Bytes p, Bytes stop, Value* value) noexcept:
+    """Starts after the opening quote."""
+    cdef Bytes end = skip_plain(p, stop)
+    value.kind = STRING
+    while end < stop and end[0] == b"\\":
+        value.kind, end = ESCAPED, skip_escape(end)
+        if not end or end > stop:
+            return NULL
+        end = skip_plain(end, stop)
+    value.text = Name(p, end - p)
+    return end + 1 if end < stop and end[0] == b'"' else NULL
+
+
+cdef char* put_unescaped(char* out, Name text) noexcept:
+    """Takes a string that `read_string` has passed."""
+    cdef Bytes p = text.text, stop = p + text.size, end
+    cdef int code, size, at
+    while True:
+        end = skip_plain(p, stop)
+        out = put_name(out, b"", Name(p, end - p))
+        if end == stop:
+            return out
+        code, p = UNESCAPED[end[1]] or code_at(end), skip_escape(end)
+        if p - end == 12:
+            code = 0x10000 + (code - 0xD800 << 10) + code_at(end + 6) - 0xDC00
+        size = 1 if code < 0x80 else 2 if code < 0x800 else 3 if code < 0x10000 else 4
+        for at in reversed(range(1, size)):
+            out[at] = 0x80 | code & 63
+            code >>= 6
+        out[0] = code | (0xF00 >> size & 0xFF if size > 1 else 0)
+        out += size
+
+
+cdef inline Bytes read_number(Bytes p, Value* value) noexcept:
+    cdef Bytes first = p + 1 if p[0] == b"-" else p
+    cdef Bytes end = skip_digits(first)
+    if not end or (first[0] == b"0" and end - first > 1):
+        return NULL
+    value.kind = DECIMAL if end[0] in b".eE" else INTEGER
+    if value.kind == INTEGER and first > p and first[0] == b"0":  # Python drops the sign.
+        return NULL
+    if end[0] == b".":
+        end = skip_digits(end + 1)
+    if end and end[0] in b"eE":
+        end = skip_digits(end + 2 if end[1] in b"+-" else end + 1)
+    value.text = Name(p, end - p if end else 0)
+    return end
+
+
+cdef inline Bytes read_value(Bytes p, Bytes stop, Value* value, int depth) noexcept:
+    if p[0] == b'"':
+        return read_string(p + 1, stop, value)
+    if is_digit(p[0]) or p[0] == b"-":
+        return read_number(p, value)
+    return read_other(p, stop, value, depth)
+
+
+cdef Bytes read_other(Bytes p, Bytes stop, Value* value, int depth) noexcept:
+    cdef Name rest = Name(p, stop - p)
+    cdef Bytes end
+    if p[0] in b"[{":
+        value.kind, end = ARRAY if p[0] == b"[" else OBJECT, skip_container(p, stop, depth + 1)
+    elif skips(&rest, b"null"):
+        value.kind, end = NULL_VALUE, rest.text
+    elif skips(&rest, b"true") or skips(&rest, b"false"):
+        value.kind, end = BOOLEAN, rest.text
+    else:
+        return NULL
+    value.text = Name(p, end - p if end else 0)
+    return end
+
+
+cdef inline Bytes read_key(Bytes p, Bytes stop, Name* key) noexcept:
+    """Reads a key with no escapes, and goes on to its value."""
+    cdef Value value
+    p = read_string(p + 1, stop, &value) if p < stop and p[0] == b'"' else NULL
+    if not p or value.kind != STRING:
+        return NULL
+    key[0], p = value.text, skip_spaces(p, stop)
+    return skip_spaces(p + 1, stop) if p < stop and p[0] == b":" else NULL
+
+
+cdef inline Bytes first_member(Bytes p, Bytes stop, bint* has_member) noexcept:
+    """Starts at an opening bracket, and ends at the first member or after the closing bracket."""
+    cdef unsigned char closing = p[0] + 2
+    p = skip_spaces(p + 1, stop)
+    if p >= stop:
+        return NULL
+    has_member[0] = p[0] != closing
+    return p if has_member[0] else p + 1
+
+
+cdef inline Bytes next_member(Bytes p, Bytes stop, unsigned char closing, bint* has_member) noexcept:
+    """Starts after a member, or at NULL, and ends at the next or after the closing bracket."""
+    p = skip_spaces(p, stop) if p else NULL
+    if not p or p >= stop:
+        return NULL
+    has_member[0] = p[0] == b","
+    if has_member[0]:
+        p = skip_spaces(p + 1, stop)
+        return p if p < stop else NULL
+    return p + 1 if p[0] == closing else NULL
+
+
+cdef Bytes skip_container(Bytes p, Bytes stop, int depth) noexcept:
+    cdef unsigned char closing = p[0] + 2
+    cdef bint has_member = False
+    cdef Value item
+    cdef Name key
+    p = first_member(p, stop, &has_member) if depth < DEEPEST else NULL
+    while p and has_member:
+        if closing == b"}":
+            p = read_key(p, stop, &key)
+        p = next_member(read_value(p, stop, &item, depth) if p else NULL, stop, closing, &has_member)
+    return p

@@ -1,0 +1,45 @@
+"""Running the kernel on a chunk."""
+
+import re
+from collections import defaultdict
+
+from streamer.engine.records import Lines
+from streamer.logs.compiled._reader import Reader
+from streamer.logs.compiled.consultant import ChunkConsultant, Consultant
+from streamer.logs.compiled.programs import MOST_GROUPS
+from streamer.logs.definitions.reading import SHAPES
+from streamer.logs.definitions.rules import Rules, code_format
+from streamer.logs.records.chunks import ChunkReader
+
+_MOST_KEPT, _MOST_READINGS = 32, 16
+# A reader learns as it goes, so it is kept for later chunks. It is taken out while a thread uses it.
+_idle: dict[Rules, list[tuple[Reader, Consultant]]] = defaultdict(list)
+
+
+def can_run(rules: Rules) -> bool:
+    job, format = rules.job, rules.reading.format
+    if format not in SHAPES and not code_format(format).twin:
+        return False
+    groups = [re.compile(pattern).groups for pattern in (job.id, job.pattern) if pattern]
+    groups += [len(layout.fields) for user in rules.users for layout in (*user.layouts, *user.finds)]
+    return len(job.keep) <= _MOST_KEPT and max(groups, default=0) < MOST_GROUPS
+
+
+def extract(
+    chunk: ChunkReader, carried: list[tuple[int, bytes]], data: bytes, held: list[int], keeps_text: bool
+) -> tuple[Lines, int]:
+    """Gives the span records, and the number of lines in the data."""
+    rules = chunk.interpreter.rules
+    try:
+        reader, consultant = _idle[rules].pop()
+    except IndexError:
+        reader = Reader(consultant := Consultant(rules))
+    records, places, lines, unrelated = reader.read(
+        ChunkConsultant(chunk, consultant), carried, data, held, keeps_text
+    )
+    chunk.unrelated += unrelated
+    if len(_idle) > _MOST_READINGS:
+        _idle.clear()
+    if not reader.is_spent:
+        _idle[rules].append((reader, consultant))
+    return Lines(records, places), lines

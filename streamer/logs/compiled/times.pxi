@@ -1,0 +1,73 @@
+# Times and durations, as `traces/times.py` reads and spells them.
+
+cdef struct Time:
+    Name text
+    int64_t nanoseconds
+    bint is_zoneless
+    unsigned char spelled[64]
+
+
+cdef int64_t scaled(Name number, int64_t unit) noexcept:
+    """Digits, perhaps with a fraction, times a power of ten. -1 if they are not that, or too large."""
+    cdef int64_t total = 0, most = 9000000000000000000LL // unit
+    cdef size_t at = 0, point
+    while at < number.size and is_digit(number.text[at]) and total <= most // 10 and at < 19:
+        total = total * 10 + number.text[at] - 48
+        at += 1
+    if not at or total > most or (at < number.size and (number.text[at] != b"." or not 1 < number.size - at < 30)):
+        return -1
+    total *= unit
+    point = at
+    for at in range(point + 1, number.size):
+        if not is_digit(number.text[at]):
+            return -1
+        total += unit // 10 * (number.text[at] - 48) + (unit == 1 and number.text[at] >= b"5")
+        unit //= 10
+    return total
+
+
+cdef bint spell(Time* time, int64_t nanoseconds) noexcept:
+    if not 0 <= nanoseconds < 9000000000000000000LL:
+        return False
+    cdef unsigned char* out = put_second(time.spelled, nanoseconds // 1000000000, b"T")
+    cdef int fraction = nanoseconds % 1000000000, digits = 9
+    while digits and fraction % 1000 == 0:
+        fraction, digits = fraction // 1000, digits - 3
+    out[0] = b"."
+    out = put_digits(out + 1, fraction, digits) if digits else out
+    out[0] = b"Z"
+    time.text, time.nanoseconds = Name(<Bytes>time.spelled, out + 1 - <unsigned char*>time.spelled), nanoseconds
+    return True
+
+
+cdef inline bint read_iso(Name text, Minute* minute, Time* time) noexcept:
+    """Some byte that is no part of it must follow."""
+    cdef int64_t microseconds
+    if text.size < 19 or read_time(text.text, text.text + text.size + 1, minute, &microseconds) != text.text + text.size:
+        return False
+    cdef int decimals = decimals_of(text.text, text.size)
+    time.text, time.is_zoneless = text, text.size == <size_t>(19 + (decimals > 0) + decimals)
+    time.nanoseconds = nanoseconds_of(text.text, text.size, microseconds)
+    return time.nanoseconds >= 0
+
+
+cdef bint read_epoch(Name text, int64_t unit, Time* time) noexcept:
+    """With no `unit`, its size tells."""
+    cdef size_t digits = 0
+    while digits < text.size and is_digit(text.text[digits]):
+        digits += 1
+    if digits < 9 or text.text[0] == b"0":
+        return False
+    time.is_zoneless = False
+    return spell(time, scaled(text, unit or (1000000000 if digits < 12 else 1000000 if digits < 15 else 1000 if digits < 18 else 1)))
+
+
+cdef int64_t read_duration(Name text, int64_t unit) noexcept:
+    """Reads one number, with a unit after it or in `unit`. It gives -1 for anything else."""
+    cdef size_t size = text.size
+    if size > 1 and text.text[size - 1] == b"s":
+        unit = 1000000 if text.text[size - 2] == b"m" else 1000 if text.text[size - 2] == b"u" else 1 if text.text[size - 2] == b"n" else 1000000000
+        size -= 1 if unit == 1000000000 else 2
+        if size and text.text[size - 1] == b" ":
+            size -= 1
+    return scaled(Name(text.text, size), unit) if unit else -1

@@ -1,0 +1,178 @@
+# The twin of `unwrapping.py`, for whole lines. A function that gives 0 has declined.
+
+cdef enum:
+    MOST_WRAPPERS = 8
+    LOGFMT_ROOT = MOST_WRAPPERS + 1
+    FIRST_NODE = LOGFMT_ROOT + 1
+
+cdef enum:  # what comes of peeling one wrapper
+    DECLINED, PEELED, BARE
+
+
+cdef Name without_colours(Reader reader, Name text) except *:
+    cdef Bytes p = text.text, stop = p + text.size, end
+    if not memchr(p, 27, text.size):
+        return text
+    cdef char* out = spare(reader, text.size)
+    while p < stop:
+        if p[0] == 27 and stop - p > 2 and p[1] == b"[":
+            end = p + 2
+            while end < stop and (is_digit(end[0]) or end[0] == b";"):
+                end += 1
+            if end < stop and end[0] in b"mK":
+                p = end + 1
+                continue
+        out[0] = p[0]
+        out, p = out + 1, p + 1
+    return keep(reader, out)
+
+
+cdef inline Name service_in(Reader reader, Values* values) except *:
+    cdef Name name = text_in(values, SERVICE)
+    if name.size and values.slots[SERVICE].meaning.is_pod:
+        return name_in(<bytes>answer(reader, ASK_POD, 0, name))
+    return name
+
+
+cdef inline Stream stream_of(Reader reader, Peeled* line):
+    if not (reader.has_guesses_by_service and has(&line.values, SERVICE)):
+        return reader.usual_stream
+    return <Stream>answer(reader, ASK_STREAM, 0, service_in(reader, &line.values))
+
+
+cdef int peel(Reader reader, Name raw, Peeled* line) except -1:
+    cdef uint64_t used_prefixes = 0
+    cdef int outcome
+    cdef bint may_have_colours = reader.has_escape_byte
+    line.text, line.stream, line.producer = raw, Name(raw.text, 0), NULL
+    line.values.roles = line.outer_roles = line.depth = 0
+    if not (reader.is_valid_utf8 or is_utf8(bytes_of(raw))):
+        return 0
+    while line.depth < MOST_WRAPPERS:
+        if may_have_colours:
+            line.text = without_colours(reader, line.text)
+        line.text = without_end(line.text, b"\r\n")
+        if line.text.size and line.text.text[0] == b"{":
+            outcome, may_have_colours = peel_object(reader, line), True
+        else:
+            outcome = peel_prefix(reader, line, &used_prefixes, &may_have_colours)
+        if outcome != PEELED:
+            return outcome == BARE
+    return 0
+
+
+cdef int enter(Reader reader, Peeled* line, Values* values, Name inner) except -1:
+    cdef int[3] roles = [SERVICE, STREAM, SUBSTREAM]
+    cdef int role
+    cdef size_t size = line.stream.size + 3
+    if has(values, PIECE):
+        return DECLINED
+    for role in roles:
+        size += text_in(values, role).size
+    cdef char* out = put_name(spare(reader, size), b"", line.stream)
+    for role in roles:
+        if has(values, role):
+            out = put_name(out, b"", text_in(values, role))
+            out[0] = 0
+            out += 1
+    line.stream, line.text = keep(reader, out), inner
+    if reader.has_waiting_pieces and reader.chunk.is_waiting(bytes_of(line.stream)):
+        return DECLINED
+    merge(&line.values, values)
+    line.outer_roles = line.values.roles
+    if has(values, ARRIVAL):
+        line.arrival = values.slots[ARRIVAL]
+    line.depth += 1
+    return PEELED
+
+
+cdef int peel_prefix(Reader reader, Peeled* line, uint64_t* used, bint* may_have_colours) except -1:
+    cdef Producer wrapper
+    cdef Layout layout
+    cdef Values values
+    cdef Name inner
+    cdef unsigned char byte
+    cdef Py_ssize_t at
+    for at in range(len(reader.prefixes)):
+        wrapper = <Producer>reader.prefixes[at]
+        layout = None if used[0] >> at & 1 else fitting(reader, wrapper, line.text)
+        if layout is None:
+            continue
+        used[0] |= <uint64_t>1 << at
+        begin_record(reader)
+        if not touch_fields(reader, layout, False):
+            return DECLINED
+        values.roles = 0
+        gather(reader, &values, wrapper, 0)
+        values.roles &= ~(<uint64_t>1 << LINE)
+        inner = layout.matcher.group(layout.line)
+        if not (layout.line and inner.text):
+            return DECLINED
+        for byte in wrapper.escape_starts:
+            if memchr(inner.text, byte, inner.size):
+                inner, may_have_colours[0] = kept_copy(reader, unescaped_line(bytes_of(inner), wrapper.known)), True
+                break
+        return enter(reader, line, &values, inner)
+    return BARE
+
+
+cdef inline Layout fitting(Reader reader, Producer producer, Name text):
+    cdef Py_ssize_t at
+    if producer.layouts is None:
+        producer.layouts = new_layouts(reader, producer.known.layouts)
+    for at in range(len(producer.layouts)):
+        if (<Layout>producer.layouts[at]).matcher.match(text):
+            return <Layout>producer.layouts[at]
+    return None
+
+
+cdef int peel_object(Reader reader, Peeled* line) except -1:
+    cdef Name text = without_comma(line.text)
+    cdef Values values
+    cdef Values* found = &values if line.values.roles else &line.values
+    if text.text[text.size - 1] != b"}":
+        return BARE
+    if reader.twin is not None and starts_with(text.text, text.text + text.size, name_in(reader.twin_opening)):
+        return BARE
+    if not read_object(reader, text, line.depth):
+        return DECLINED
+    cdef Producer producer = producer_of_keys(reader, stream_of(reader, line))
+    if producer.is_code:
+        return DECLINED
+    values.roles = 0
+    gather(reader, found, producer, 0)
+    if producer.is_wrapper or (producer.is_guess and holds_a_line(reader, found, line.outer_roles)):
+        if found != &values:
+            merge(&values, found)
+            found.roles = 0
+        return enter_object(reader, line, producer, &values)
+    line.own_roles, line.producer = found.roles, <PyObject*>producer
+    line.stamp, line.has_array = reader.stamp, reader.has_array
+    if found == &values:
+        merge(&line.values, &values)
+    return BARE
+
+
+cdef int enter_object(Reader reader, Peeled* line, Producer producer, Values* values) except -1:
+    if producer.is_wrapper:
+        if not has(values, LINE) or values.slots[LINE].value.kind not in (STRING, OBJECT):
+            return DECLINED
+        values.roles ^= <uint64_t>1 << LINE
+        return enter(reader, line, values, values.slots[LINE].value.text)
+    if not ((values.roles | line.outer_roles) & ID_ROLES or reader.names_the_id):
+        if not gather_pairs(reader, values, line.text, line.text.text, producer, ANY_IDS, NULL):
+            return DECLINED
+    if has(values, TIME):
+        values.slots[ARRIVAL] = values.slots[TIME]
+        values.roles = (values.roles ^ <uint64_t>1 << TIME) | <uint64_t>1 << ARRIVAL
+    return enter(reader, line, values, text_in(values, MESSAGE))
+
+
+cdef inline int holds_a_line(Reader reader, Values* values, uint64_t outer_roles) except -1:
+    if not has(values, MESSAGE) or values.slots[MESSAGE].value.kind != STRING:
+        return False
+    cdef Name message = text_in(values, MESSAGE)
+    cdef bint has_id = (values.roles | outer_roles) & ID_ROLES != 0
+    if message.text[0] == b"{" and reader.like_an_object.match(message):
+        return not has_id or reader.like_a_record.match(message)
+    return not (has(values, LEVEL) or has(values, DURATION) or has(values, START) or has_id or reader.names_the_id)

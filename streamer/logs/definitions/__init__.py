@@ -1,0 +1,1 @@
+"""What is known about producers and wrappers, as data, and what that data means."""

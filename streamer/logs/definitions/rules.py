@@ -1,0 +1,211 @@
+"""A `Reading` made ready to run: which definition each record gets, and the patterns that both interpreters use."""
+
+import re
+from collections.abc import Iterable
+from functools import cached_property, lru_cache
+from typing import NamedTuple
+
+import msgspec
+
+from streamer import registry
+from streamer.errors import UsageError
+from streamer.job import TracesJob
+from streamer.logs.definitions.catalog import built_in, common, plain_text
+from streamer.logs.definitions.definition import Definition
+from streamer.logs.definitions.keys import Keys
+from streamer.logs.definitions.layouts import Layout, expanded
+from streamer.logs.definitions.reading import SHAPES, Reading
+from streamer.logs.format import LogFormat, Read
+from streamer.logs.values.moments import moment_pattern
+from streamer.regexes import check_pattern
+
+MARK_WITHIN = 256  # bytes from a line's start
+FIELD_NAMES = (
+    "trace",
+    "span",
+    "caller",
+    "service",
+    "start",
+    "end",
+    "duration",
+    "time",
+    "level",
+    "message",
+    "name",
+    "error",
+    "status",
+)
+UNKNOWN = Definition("unknown")  # It has only the common keys.
+
+
+def given_keys(job: TracesJob) -> dict[str, tuple[str, ...]]:
+    """Gives the keys that --field names for each role, or the groups of --pattern. Raises UsageError."""
+    given: dict[str, tuple[str, ...]] = {}
+    for mapping in job.field:
+        name, _, key = mapping.partition("=")
+        if name not in FIELD_NAMES or not key:
+            raise UsageError(f"--field is NAME=KEY, where NAME is one of {', '.join(FIELD_NAMES)}")
+        given[name] = (*given.get(name, ()), key)
+    if job.pattern is not None:
+        groups = check_pattern("--pattern", job.pattern).groupindex
+        given = {name: (name,) for name in FIELD_NAMES if name in groups or name == "trace"} | given
+        wanted = [*(key for keys in given.values() for key in keys), *job.keep]
+        missing = [key for key in wanted if key not in groups]
+        if missing or not given.keys() & {"time", "start", "end"}:
+            raise UsageError(
+                f"--pattern needs a named group for {', '.join(missing) or 'time, start or end'}"
+            )
+    return {"call" if name == "name" else name: keys for name, keys in given.items()}
+
+
+class Producer:
+    """A definition under one job's options. A wrapper is the producer of the outer part of a line."""
+
+    def __init__(self, definition: Definition, rules: "Rules", is_guess: bool = False) -> None:
+        self.is_guess = is_guess
+        self.definition, self.name, self._rules = definition, definition.name, rules
+        self.is_wrapper, self.mark = definition.is_wrapper, definition.mark.encode()
+        self.call_template = "" if "call" in rules.given else definition.call_template
+
+    @cached_property
+    def keys(self) -> Keys:
+        job = self._rules.job
+        return Keys(self.definition, self._rules.given, job.keep, job.duration_unit)
+
+    @cached_property
+    def layouts(self) -> list[Layout]:
+        return list(map(self.layout, self.definition.layouts))
+
+    @cached_property
+    def finds(self) -> list[Layout]:
+        return list(map(self.layout, self.definition.finds))
+
+    def layout(self, text: str) -> Layout:
+        return Layout(text, self._rules.types | self.definition.types)
+
+    def fitting(self, line: bytes) -> tuple[Layout, re.Match[bytes]] | None:
+        """Gives the first of its layouts that a line fits."""
+        for layout in self.layouts:
+            if found := layout.regex.match(line):
+                return layout, found
+        return None
+
+    def may_fit(self, line: bytes) -> bool:
+        """Looks for its mark, which is far quicker than to compile and try its layouts."""
+        return self.mark in line[:MARK_WITHIN]
+
+
+class TextProducers(NamedTuple):
+    """Those whose layouts are tried on a line of text, in their order."""
+
+    likely: list[Producer]
+    marked: list[Producer]  # only if the line has their mark
+    last: list[Producer]  # The last of these fits any line.
+
+
+class Rules:
+    """Making them raises UsageError if the job's options do not fit together."""
+
+    def __init__(self, reading: Reading) -> None:
+        self.reading, self.job = reading, reading.job
+        self.given = given_keys(self.job)
+        self.names_the_id = bool(self.job.id) or "trace" in self.given
+        self.shape = self.job.format if self.job.format in SHAPES else None  # that every record must have
+        self.types = common().types | {"moment": moment_pattern(self.job.time_format)}
+        self.producers = {
+            name: Producer(definition, self) for name, definition in self._definitions().items()
+        }
+        self.prefixes = [self.producers[name] for name in reading.prefixes]
+        self.unknown, self.plain_text = Producer(UNKNOWN, self, is_guess=True), Producer(plain_text(), self)
+        self.guesses = {
+            service: Producer(guess, self, is_guess=True) for service, guess in reading.guesses.items()
+        }
+        self.users = [self.producers[definition.name] for definition in reading.given]
+        self._keyed: dict[frozenset[str], Producer | None] = {}
+        self._readers: dict[str, Read] = {}
+
+    def _definitions(self) -> dict[str, Definition]:
+        """Gives the user's definitions first, in place of any of the same name."""
+        definitions = {definition.name: definition for definition in self.reading.given}
+        for name, definition in built_in().items():
+            if name in self.reading.never_split:
+                definition = msgspec.structs.replace(definition, pieces={})
+            definitions.setdefault(name, definition)
+        return definitions
+
+    @cached_property
+    def _conditions(self) -> list[tuple[frozenset[str], Producer]]:
+        """The user's come first, then wrappers, and then those that ask for the most keys."""
+        conditions = [
+            (frozenset(keys.split()), producer)
+            for producer in self.producers.values()
+            if not (producer.definition.reader and self.shape)
+            for keys in producer.definition.when
+        ]
+        return sorted(
+            conditions, key=lambda pair: (pair[1] not in self.users, not pair[1].is_wrapper, -len(pair[0]))
+        )
+
+    @cached_property
+    def telling_keys(self) -> frozenset[str]:
+        """The keys by which some definition is recognised."""
+        return frozenset(key for keys, _ in self._conditions for key in keys)
+
+    def producer_of_keys(self, keys: Iterable[str], service: str) -> Producer:
+        """Chooses the definition for a record of JSON or logfmt in the stream of that service."""
+        telling = self.telling_keys.intersection(keys)
+        if telling not in self._keyed:
+            self._keyed[telling] = next(
+                (found for wanted, found in self._conditions if wanted <= telling), None
+            )
+        known = self._keyed[telling]
+        if known and (known.is_wrapper or known in self.users):
+            return known
+        return self._general or known or self.guess_for(service)
+
+    @cached_property
+    def _general(self) -> Producer | None:
+        """A user's definition that asks for no keys and no layout is for every record."""
+        return next(
+            (user for user in self.users if not (user.definition.when or user.definition.layouts)), None
+        )
+
+    def guess_for(self, service: str) -> Producer:
+        return self.guesses.get(service) or self.guesses.get("") or self.unknown
+
+    @lru_cache(maxsize=1024)  # noqa: B019 (`rules_of` keeps the rules anyway)
+    def text_producers(self, service: str) -> TextProducers:
+        likely = [*self.users, *(self.producers[name] for name in self.reading.producers)]
+        likely = [producer for producer in dict.fromkeys(likely) if _reads_text(producer)]
+        marked = [found for found in self.producers.values() if _reads_text(found) and found not in likely]
+        last = [producer for producer in (self.guess_for(service), self.plain_text) if _reads_text(producer)]
+        return TextProducers(likely, marked, last)
+
+    def pattern(self, text: str) -> bytes:
+        """Expands the types in a pattern of our own."""
+        return expanded(text, self.types).encode()
+
+    def reader(self, name: str) -> Read:
+        """Gives the reader of a format that is code."""
+        if name not in self._readers:
+            self._readers[name] = code_format(name).reader(self.job)
+        return self._readers[name]
+
+
+def _reads_text(producer: Producer) -> bool:
+    return bool(producer.definition.layouts) and not producer.is_wrapper
+
+
+def code_format(name: str) -> LogFormat:
+    format: LogFormat = registry.load(registry.LOG_FORMATS[name])
+    return format
+
+
+def encoded(reading: Reading) -> bytes:
+    return msgspec.msgpack.encode(reading)
+
+
+@lru_cache(maxsize=64)
+def rules_of(reading: bytes) -> Rules:
+    """Takes an `encoded` reading, which is what travels to workers."""
+    return Rules(msgspec.msgpack.decode(reading, type=Reading))

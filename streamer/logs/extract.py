@@ -1,0 +1,75 @@
+"""A worker's job on a chunk of a log: from its lines to span records and rejects."""
+
+from array import array
+from collections.abc import Callable
+from functools import partial
+
+import msgspec
+
+from streamer.engine.lines import count_lines
+from streamer.engine.records import Extracted, Lines
+from streamer.kernel import kernel_in_use
+from streamer.logs.carry import Carry
+from streamer.logs.definitions.rules import rules_of
+from streamer.logs.format import Setting
+from streamer.logs.records.chunks import ChunkReader
+from streamer.logs.records.exports import rows_as_json
+from streamer.logs.values.moments import Clock
+
+# From the carried lines, the chunk's data and the indexes of its held lines, to the records and the number of lines.
+_ReadLines = Callable[[ChunkReader, list[tuple[int, bytes]], bytes, list[int]], tuple[Lines, int]]
+
+
+class LogExtract(msgspec.Struct, frozen=True):
+    """An Extract. It reads the carried lines before the chunk's, and leaves out those that are carried on."""
+
+    reading: bytes  # `encoded`
+    setting: Setting
+    carry: Carry = msgspec.field(default_factory=Carry)  # without the lines that are carried on
+    held: tuple[int, ...] = ()  # the chunk's lines that are carried on, counted back from its end
+
+    def __call__(self, lines: Lines, keeps_text: bool = True) -> Extracted:
+        if kernel_in_use() == "compiled":
+            from streamer.logs.compiled.running import can_run, extract
+
+            if can_run(rules_of(self.reading)):
+                return self._extracted(lines, partial(extract, keeps_text=keeps_text))
+        return self.in_python(lines)
+
+    def in_python(self, lines: Lines) -> Extracted:
+        return self._extracted(lines, _read_in_python)
+
+    def clock_after(self, data: bytes) -> Clock:
+        """Gives the clock as reading these lines leaves it."""
+        reader = ChunkReader(rules_of(self.reading), self.setting, self.carry, range(len(data)))
+        _read_in_python(reader, self._carried(), data, self._held_indexes(data))
+        return reader.clock
+
+    def _carried(self) -> list[tuple[int, bytes]]:
+        return [(-line.back, line.raw) for line in self.carry.lines]
+
+    def _held_indexes(self, data: bytes) -> list[int]:
+        count = count_lines(data) if self.held else 0
+        return sorted(count - back for back in self.held)
+
+    def _extracted(self, lines: Lines, read: _ReadLines) -> Extracted:
+        rules = rules_of(self.reading)
+        rows = rows_as_json(lines, rules.reading.columns) if rules.reading.columns else lines
+        reader = ChunkReader(rules, self.setting, self.carry, rows.places)
+        records, count = read(reader, self._carried(), rows.data, self._held_indexes(rows.data))
+        return Extracted(records, count if rows is lines else count_lines(lines.data), reader.rejects())
+
+
+def _read_in_python(
+    reader: ChunkReader, carried: list[tuple[int, bytes]], data: bytes, held: list[int]
+) -> tuple[Lines, int]:
+    """Gives the span records, and the number of lines in the data."""
+    raws, left_out = data.splitlines(), set(held)
+    texts, places = [], array("Q")
+    for record in reader.interpreter.records(
+        [*carried, *(raw for raw in enumerate(raws) if raw[0] not in left_out)]
+    ):
+        text, count = reader.read(record)
+        texts.append(text)
+        places.extend([reader.place_of(record.head.raws[0][0])] * count)
+    return Lines(b"".join(texts), places), len(raws)

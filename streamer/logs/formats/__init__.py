@@ -1,0 +1,1 @@
+"""Formats that are read by code, because a record nests its spans or has no keys."""

@@ -1,0 +1,261 @@
+# cython: language_level=3, boundscheck=False, wraparound=False, cdivision=True
+"""The twin of `otlp.py`, for requests with ordinary spans. A function that gives NULL has declined.
+
+It leaves to Python, one at a time, the spans that have failed or have events.
+"""
+
+cimport cython
+from libc.stdint cimport uint64_t
+from libc.string cimport memchr
+
+include "../../engine/writing.pxi"
+include "../../engine/growing.pxi"
+include "../../engine/instants.pxi"
+include "../compiled/json.pxi"
+include "../compiled/times.pxi"
+
+cdef enum:  # as in spans.py
+    KEEPS = 1
+    KIND_SHIFT = 5
+
+cdef struct Span:
+    Name text, trace, id, caller, name, start, end
+    int kind
+    bint needs_python
+
+
+cdef inline bint is_key(Name key, const char* text) noexcept:
+    return is_same(key, Name(<Bytes>text, strlen(text)))
+
+
+cdef inline Bytes skip_value(Bytes p, Bytes stop) noexcept:
+    cdef Value value
+    return read_value(p, stop, &value, 0)
+
+
+cdef inline Bytes open_with(Bytes p, Bytes stop, unsigned char bracket, bint* has_member) noexcept:
+    return first_member(p, stop, has_member) if p and p[0] == bracket else NULL
+
+
+cdef inline Bytes read_text(Bytes p, Bytes stop, Name* text) noexcept:
+    """Reads a string that has no escapes."""
+    cdef Value value
+    p = read_value(p, stop, &value, 0)
+    text[0] = value.text
+    return p if p and value.kind == STRING else NULL
+
+
+cdef inline Bytes read_digits(Bytes p, Bytes stop, Name* text) noexcept:
+    """Reads a whole number, which may be in a string."""
+    cdef Value value
+    p = read_value(p, stop, &value, 0)
+    if not p or value.kind not in (STRING, INTEGER) or memchr(value.text.text, b".", value.text.size):
+        return NULL
+    text[0] = value.text
+    return p
+
+
+cdef Bytes read_attributes(Bytes p, Bytes stop, const char* wanted, Name* found, bint* needs_python) noexcept:
+    """Finds the JSON of the value of the `wanted` key, and notes any that tells of a failure."""
+    cdef bint has_attribute = False, has_member = False
+    cdef Name member, key, value
+    p = open_with(p, stop, b"[", &has_attribute)
+    while p and has_attribute:
+        key = value = Name(p, 0)
+        p = open_with(p, stop, b"{", &has_member)
+        while p and has_member:
+            p = read_key(p, stop, &member)
+            if p and is_key(member, b"key"):
+                p = read_text(p, stop, &key)
+            elif p and is_key(member, b"value"):
+                value.text, p = p, skip_value(p, stop)
+                value.size = p - value.text if p else 0
+            else:
+                return NULL
+            p = next_member(p, stop, b"}", &has_member)
+        if not p or starts_with(key.text, key.text + key.size, Name(<Bytes>b"streamer.", 9)):
+            return NULL
+        if is_key(key, wanted):
+            found[0] = value
+        elif is_key(key, b"http.status_code") or is_key(key, b"http.response.status_code"):
+            needs_python[0] |= not is_success(value)
+        p = next_member(p, stop, b"]", &has_attribute)
+    return p
+
+
+cdef inline bint is_success(Name status) noexcept:
+    if not skips(&status, b'{"intValue":'):
+        return False
+    skips(&status, b'"')
+    return 3 < status.size <= 5 and status.text[0] in b"1234" and two_digits(status.text + 1) < 100 and not is_digit(status.text[3])
+
+
+cdef Bytes read_service(Bytes p, Bytes stop, Name* service) noexcept:
+    cdef bint has_member = False, unused = False
+    cdef Name key, value = Name(p, 0)
+    p = open_with(p, stop, b"{", &has_member)
+    while p and has_member:
+        p = read_key(p, stop, &key)
+        if p and is_key(key, b"attributes"):
+            p = read_attributes(p, stop, b"service.name", &value, &unused) if not value.size else NULL
+        elif p:
+            p = skip_value(p, stop)
+        p = next_member(p, stop, b"}", &has_member)
+    if not p or not value.size:
+        return NULL
+    stop = value.text + value.size
+    cdef Bytes inner = open_with(value.text, stop, b"{", &has_member)
+    inner = read_key(inner, stop, &key) if inner and has_member else NULL
+    inner = read_text(inner, stop, service) if inner and is_key(key, b"stringValue") else NULL
+    return p if inner and service.size and skip_spaces(inner, stop) == stop - 1 else NULL
+
+
+cdef Bytes read_span(Bytes p, Bytes stop, Span* span) noexcept:
+    cdef bint has_member = False
+    cdef Name key, other
+    cdef Value value
+    span.text = span.trace = span.id = span.caller = span.name = span.start = span.end = Name(p, 0)
+    span.kind, span.needs_python = 0, False
+    p = open_with(p, stop, b"{", &has_member)
+    while p and has_member:
+        p = read_key(p, stop, &key)
+        if not p:
+            return NULL
+        if is_key(key, b"traceId"):
+            p = read_text(p, stop, &span.trace)
+        elif is_key(key, b"spanId"):
+            p = read_text(p, stop, &span.id)
+        elif is_key(key, b"parentSpanId"):
+            p = read_text(p, stop, &span.caller)
+        elif is_key(key, b"startTimeUnixNano"):
+            p = read_digits(p, stop, &span.start)
+        elif is_key(key, b"endTimeUnixNano"):
+            p = read_digits(p, stop, &span.end)
+        elif is_key(key, b"attributes"):
+            p = read_attributes(p, stop, b"", &other, &span.needs_python)
+        else:
+            p = read_value(p, stop, &value, 0)
+            if p and is_key(key, b"name"):
+                span.name = value.text
+                span.needs_python |= value.kind != STRING
+            elif p and is_key(key, b"kind"):
+                span.kind = value.text.text[0] - 48
+                span.needs_python |= value.kind != INTEGER or value.text.size > 1 or span.kind > 5
+            elif p and is_key(key, b"events"):
+                span.needs_python |= value.kind != ARRAY or value.text.size > 2
+            elif p and is_key(key, b"status"):
+                span.needs_python |= value.kind != OBJECT or not is_unfailed(value.text)
+        p = next_member(p, stop, b"}", &has_member)
+    span.text.size = p - span.text.text if p else 0
+    return p
+
+
+cdef inline bint is_unfailed(Name status) noexcept:
+    return is_key(status, b"{}") or is_key(status, b'{"code":0}') or is_key(status, b'{"code":1}')
+
+
+cdef inline bint is_id(Name id, size_t digits) noexcept:
+    """Tells whether it is hex in lower case, and does not start with 16 zeros."""
+    cdef size_t at
+    if id.size != digits or not memcmp(id.text, b"0000000000000000", 16):
+        return False
+    for at in range(digits):
+        if HEX[id.text[at]] < 0 or 65 <= id.text[at] <= 70:
+            return False
+    return True
+
+
+cdef inline char* put_alone(char* out, Name service, Name span) noexcept:
+    """Writes the span as a request of its own, as `otlp.py` does."""
+    out = put_name(out, b'{"resourceSpans":[{"resource":{"attributes":[{"key":"service.name","value":{"stringValue":"', service)
+    return put(put_name(out, b'"}}]},"scopeSpans":[{"spans":[', span), b"]}]}]}")
+
+
+@cython.final
+cdef class Request:
+    cdef Growing output
+    cdef size_t used, count
+    cdef bint keeps_text
+    cdef object read_alone
+
+    cdef int write(self, Span* span, Name service) except -1:
+        cdef Time start, end
+        cdef char* first = self.output.room(self.used, 2 * (span.text.size + service.size) + 400)
+        cdef char* out = first
+        self.count += 1
+        if (
+            span.needs_python
+            or not (is_id(span.trace, 32) and is_id(span.id, 16) and (not span.caller.size or is_id(span.caller, 16)))
+            or not (read_epoch(span.start, 1, &start) and read_epoch(span.end, 1, &end))
+        ):
+            record = self.read_alone(first[: put_alone(first, service, span.text) - first])
+            if record is None:
+                return 0
+            first = self.output.room(self.used, len(record))
+            self.used += put_name(first, b"", name_in(record)) - first
+            return 1
+        out[0] = 0
+        out = put_name(put_name(put_number(out + 1, b"[", KEEPS | span.kind << KIND_SHIFT), b',"', start.text), b'","', end.text)
+        out = put_name(put_name(out, b'","', span.trace), b'","', service)
+        out = put_name(out, b'","', span.caller) if span.caller.size else put(out, b'","null')
+        out = put(put_name(out, b'","', span.id), b'"')
+        if span.name.size and not is_same(span.name, service):
+            out = put(put_name(out, b',{"name":"', span.name), b'"}')
+        out = put(out, b"]\t")
+        self.used += put(put_alone(out, service, span.text) if self.keeps_text else out, b"\n") - first
+        return 1
+
+    cdef Bytes read_objects(self, Bytes p, Bytes stop, Name service, bint are_scopes) except? NULL:
+        """Reads an array of the spans of resources or, if they `are_scopes`, of those of one resource's scopes."""
+        cdef bint has_object = False, has_member = False, has_spans
+        cdef Name key
+        p = open_with(p, stop, b"[", &has_object)
+        while p and has_object:
+            p, has_spans = open_with(p, stop, b"{", &has_member), False
+            service.size = service.size if are_scopes else 0
+            while p and has_member:
+                p = read_key(p, stop, &key)
+                if not p:
+                    return NULL
+                if not are_scopes and is_key(key, b"resource"):
+                    p = read_service(p, stop, &service) if not service.size else NULL
+                elif is_key(key, b"spans") if are_scopes else is_key(key, b"scopeSpans"):
+                    if has_spans or not service.size:
+                        return NULL
+                    p = self.read_spans(p, stop, service) if are_scopes else self.read_objects(p, stop, service, True)
+                    has_spans = True
+                elif is_key(key, b"schemaUrl") or is_key(key, b"scope"):
+                    p = skip_value(p, stop)
+                else:
+                    return NULL
+                p = next_member(p, stop, b"}", &has_member)
+            p = next_member(p, stop, b"]", &has_object)
+        return p
+
+    cdef Bytes read_spans(self, Bytes p, Bytes stop, Name service) except? NULL:
+        cdef bint has_span = False
+        cdef Span span
+        p = open_with(p, stop, b"[", &has_span)
+        while p and has_span:
+            p = read_span(p, stop, &span)
+            p = next_member(p if p and self.write(&span, service) else NULL, stop, b"]", &has_span)
+        return p
+
+
+cdef bytes OPENING = b'{"resourceSpans":'
+
+
+def records_of(bytes text not None, bint keeps_text, read_alone):
+    """Gives the span records and their number, or None. `read_alone` gives the record of a request with one span."""
+    cdef Request request = Request.__new__(Request)
+    cdef Bytes p = text, stop = p + len(text)
+    if not text.startswith(OPENING) or memchr(p, 10, len(text)) or memchr(p, 13, len(text)):
+        return None
+    request.output, request.keeps_text, request.read_alone = Growing(2 * len(text) + 500), keeps_text, read_alone
+    p = request.read_objects(skip_spaces(p + len(OPENING), stop), stop, Name(p, 0), False)
+    if not p or skip_spaces(p, stop) != stop - 1 or stop[-1] != b"}" or not 0 < request.count <= 200000:
+        return None
+    return request.output.finish(request.used), request.count
+
+
+TWIN = records_of, OPENING

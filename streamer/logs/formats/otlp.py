@@ -1,0 +1,334 @@
+"""OTLP/JSON export requests, with spans or log records, as the Collector's file exporter and `--emit otlp` write."""
+
+import binascii
+import re
+from collections.abc import Iterator
+from contextlib import suppress
+from functools import partial
+from typing import TYPE_CHECKING, Any, NamedTuple
+
+import msgspec
+
+from streamer.errors import UsageError
+from streamer.logs.definitions.keys import Keys
+from streamer.logs.definitions.rules import UNKNOWN
+from streamer.logs.format import LogFormat, Part, Setting, part_of
+from streamer.logs.making import (
+    SpanBuilder,
+    add_reason,
+    attributes_of,
+    kind_flags,
+    reason_in,
+    tagged_event,
+    with_reason,
+)
+from streamer.logs.records.building import ids_of
+from streamer.logs.records.gathering import Values
+from streamer.logs.records.pairs import ANY_IDS, gather_pairs
+from streamer.logs.values.decoding import json_decoder
+from streamer.logs.values.documents import encode_json
+from streamer.logs.values.ids import may_hold_an_id, trace_id
+from streamer.logs.values.levels import is_failure, level_name
+from streamer.traces.objects import ERROR_LEVELS
+from streamer.traces.otlp_ids import SPAN_ID, TRACE_ID, IdKind
+from streamer.traces.spans import EVENT, NO_JSON, Event, Fields
+from streamer.traces.times import spelled
+
+if TYPE_CHECKING:
+    from streamer.job import TracesJob
+
+_UNKNOWN_SERVICE = "unknown_service"  # what an SDK calls a service that has no name
+_starts_like_a_request = re.compile(
+    rb'\s*\{\s*(?:"(?:result|trace)"\s*:\s*\{\s*)?"(resource(Spans|Metrics|Logs)|batches)"\s*:'
+).match
+_is_hex = re.compile("[0-9a-fA-F]*").fullmatch
+_OK, _ERROR = (1, "STATUS_CODE_OK"), (2, "STATUS_CODE_ERROR")
+_UNSET = (None, 0, "0")
+_COMMON_KEYS = Keys(UNKNOWN, {}, (), None)
+_REASON_KEYS = ("error.type", "error.message", "exception.type", "exception.message")
+# A reject shows its span as a request of its own, which can be mended and read again.
+_OPENING = (
+    b'{"resource%b":[{"resource":{"attributes":[{"key":"service.name","value":{"stringValue":%b}}]},'
+    b'"scope%b":[{"%b":['
+)
+_CLOSING = b"]}]}]}"
+
+
+class _Attribute(msgspec.Struct, gc=False):
+    key: str = ""
+    value: msgspec.Raw = msgspec.Raw(b"null")  # decoded only if it is wanted
+
+
+class _Status(msgspec.Struct, gc=False):
+    code: int | str | None = None
+    message: str | None = None
+
+
+class _Event(msgspec.Struct, rename="camel", gc=False):
+    time_unix_nano: int | str | None = None
+    name: str = ""
+    attributes: list[_Attribute] | None = None
+
+
+class _Span(msgspec.Struct, rename="camel", gc=False):
+    trace_id: str | None = None
+    span_id: str | None = None
+    parent_span_id: str | None = None
+    name: str | None = None
+    kind: int | str | None = None
+    start_time_unix_nano: int | str | None = None
+    end_time_unix_nano: int | str | None = None
+    attributes: list[_Attribute] | None = None
+    events: list[_Event] | None = None
+    status: _Status | None = None
+
+
+class _LogRecord(msgspec.Struct, rename="camel", gc=False):
+    trace_id: str | None = None
+    span_id: str | None = None
+    time_unix_nano: int | str | None = None
+    observed_time_unix_nano: int | str | None = None
+    severity_text: str | None = None
+    severity_number: int | str | None = None
+    body: msgspec.Raw = NO_JSON
+    event_name: str | None = None
+    attributes: list[_Attribute] | None = None
+
+
+class _Resource(msgspec.Struct):
+    attributes: list[_Attribute] | None = None
+
+
+class _Scope(msgspec.Struct, rename="camel"):
+    spans: list[msgspec.Raw] | None = None  # so that a bad one spoils no other
+    log_records: list[msgspec.Raw] | None = None
+
+
+class _OfResource(msgspec.Struct, rename="camel"):
+    resource: _Resource | None = None
+    scope_spans: list[_Scope] | None = None
+    instrumentation_library_spans: list[_Scope] | None = None  # its name before OTLP 0.15
+    scope_logs: list[_Scope] | None = None
+
+
+class _Request(msgspec.Struct, rename="camel"):
+    resource_spans: list[_OfResource] | None = None
+    batches: list[_OfResource] | None = None  # its name in Grafana Tempo
+    resource_logs: list[_OfResource] | None = None
+    resource_metrics: msgspec.Raw = NO_JSON
+    result: "_Request | None" = None  # as Jaeger's API wraps it
+    trace: "_Request | None" = None  # as Tempo's does
+
+
+class _Service(NamedTuple):
+    name: str
+    attributes: dict[str, msgspec.Raw]
+
+
+_decode_request = json_decoder(_Request)
+_decode_span = json_decoder(_Span)
+_decode_log = json_decoder(_LogRecord)
+_decode_value = json_decoder(dict[str, Any] | None)
+
+
+class OtlpReader(msgspec.Struct, frozen=True):
+    builder: SpanBuilder
+
+    def __call__(self, text: bytes, setting: Setting) -> list[Part] | None:
+        try:
+            request = _decode_request(text)
+        except ValueError as error:
+            if not (text.lstrip().startswith(b'{"') or may_hold_an_id(text)):
+                return None
+            raise ValueError(f"the line is not an OTLP/JSON request ({error})") from None
+        originals: dict[tuple[str, str], str] = {}  # by trace, the span ids that `--emit otlp` had changed
+        parts = list(self._parts(request.result or request.trace or request, originals))
+        if not parts and not request.resource_metrics and may_hold_an_id(text):
+            raise ValueError("the line has no resourceSpans or resourceLogs")
+        for at, (_, fields, _) in enumerate(parts) if originals else ():
+            if fields and (caller := originals.get((fields[3], fields[5]))):
+                parts[at] = parts[at]._replace(fields=(*fields[:5], caller, *fields[6:]))  # type: ignore[arg-type]
+        return parts
+
+    def _parts(self, request: _Request, originals: dict[tuple[str, str], str]) -> Iterator[Part]:
+        for group in (request.resource_spans or []) + (request.batches or []) + (request.resource_logs or []):
+            attributes = _by_key(group.resource.attributes if group.resource else None)
+            service = _Service(str(_value(attributes.get("service.name")) or _UNKNOWN_SERVICE), attributes)
+            opening = _OPENING % (b"Spans", name := encode_json(service.name), b"Spans", b"spans")
+            for scope in (group.scope_spans or []) + (group.instrumentation_library_spans or []):
+                for span in scope.spans or ():
+                    yield part_of(
+                        b"".join((opening, span, _CLOSING)), partial(self._span, service, span, originals)
+                    )
+            opening = _OPENING % (b"Logs", name, b"Logs", b"logRecords")
+            for record in (record for scope in group.scope_logs or () for record in scope.log_records or ()):
+                yield part_of(b"".join((opening, record, _CLOSING)), partial(self._event, service, record))
+
+    def _span(self, service: _Service, text: msgspec.Raw, originals: dict[tuple[str, str], str]) -> Fields:
+        span = _decode_span(text)
+        trace, id = _id(span.trace_id, TRACE_ID), _id(span.span_id, SPAN_ID)
+        if not trace or not id:
+            raise ValueError(f"it has no {'spanId' if trace else 'traceId'}")
+        attributes = _by_key(span.attributes)
+        trace = trace_id(_original(trace, TRACE_ID, attributes))
+        if SPAN_ID.attribute in attributes:
+            mapped, id = id, _original(id, SPAN_ID, attributes)
+            originals[trace, mapped] = id
+        logged = [time for time in (span.start_time_unix_nano, span.end_time_unix_nano) if time not in _UNSET]
+        has_one_time = self.builder.keeps and len(logged) == 1
+        start = _time(logged[0] if has_one_time else span.start_time_unix_nano, "startTimeUnixNano")
+        end = start if has_one_time else _time(span.end_time_unix_nano, "endTimeUnixNano")
+        events = [
+            tagged_event(
+                start if event.time_unix_nano in _UNSET else _time(event.time_unix_nano, "timeUnixNano"),
+                event.name,
+                _values(event.attributes),
+            )
+            for event in span.events or ()
+        ]
+        if has_failed := _has_failed(span.status or _Status(), attributes):
+            tags = {key: _value(attributes.get(key)) for key in _REASON_KEYS}
+            if span.status and span.status.message:
+                add_reason(events, end, span.status.message)
+            if not any(event.level in ERROR_LEVELS for event in events):
+                add_reason(events, end, reason_in(tags))
+        flags = kind_flags(span.kind)
+        if has_one_time:  # Its length is not known, like that of a call which has only events.
+            flags |= EVENT
+        name = span.name or ""
+        return self.builder.span(
+            flags,
+            (start, end),
+            (trace, _id(span.parent_span_id, SPAN_ID), id),
+            service.name,
+            "" if name == service.name else name,  # as `--emit otlp` names one with no name
+            has_failed,
+            self._kept(service, attributes, span.name),
+            events,
+        )
+
+    def _event(self, service: _Service, text: msgspec.Raw) -> Fields | None:
+        record = _decode_log(text)
+        attributes, body = _by_key(record.attributes), _value(record.body)
+        message = body if isinstance(body, str) else encode_json(body).decode() if body else ""
+        ids = trace_id(_id(record.trace_id, TRACE_ID)), "", _id(record.span_id, SPAN_ID)
+        if (
+            not ids[0]
+            and not (ids := _ids_in(encode_json(_values(record.attributes)) + b" " + message.encode()))[0]
+        ):
+            return None
+        if not self.builder.keeps:
+            raise ValueError("it is a log record, which --incomplete reject does not take")
+        logged = record.observed_time_unix_nano if record.time_unix_nano in _UNSET else record.time_unix_nano
+        time, level = _time(logged, "timeUnixNano"), _level_of(record)
+        exception = (
+            str(_value(attributes.get(f"exception.{part}")) or "")
+            for part in ("type", "message", "stacktrace")
+        )
+        event = Event(
+            time,
+            level,
+            with_reason(message or record.event_name or "", *exception),
+            self._kept(service, attributes),
+        )
+        return self.builder.span(
+            EVENT, (time, time), ids, service.name, "", level in ERROR_LEVELS, events=[event]
+        )
+
+    def _kept(
+        self, service: _Service, attributes: dict[str, msgspec.Raw], name: str | None = None
+    ) -> msgspec.Raw:
+        if not self.builder.keep:
+            return NO_JSON
+        values = {
+            key: _value(attributes.get(key) or service.attributes.get(key)) for key in self.builder.keep
+        }
+        return attributes_of(values | ({"name": name} if values.get("name", "") is None else {}))
+
+
+def _has_failed(status: _Status, attributes: dict[str, msgspec.Raw]) -> bool:
+    """A status of OK is the program's last word, whatever else the span has."""
+    if status.code in (*_OK, *_ERROR):
+        return status.code in _ERROR
+    http = attributes.get("http.response.status_code") or attributes.get("http.status_code")
+    return bool(http) and is_failure(str(_value(http)))
+
+
+def _level_of(record: _LogRecord) -> str:
+    """The number decides whether it is an error, since the text may be in any logger's words."""
+    number = str(record.severity_number or "")
+    by_number = level_name(number.rpartition("_")[2], "otel") if "UNSPECIFIED" not in number else ""
+    by_text = level_name(record.severity_text or "")
+    if by_number and (not by_text or (by_text in ERROR_LEVELS) != (by_number in ERROR_LEVELS)):
+        return by_number
+    return by_text
+
+
+def _ids_in(text: bytes) -> tuple[str, str, str]:
+    """Gives the trace, the caller and the span that some text names."""
+    values: Values = {}
+    gather_pairs(values, text, 0, len(text), _COMMON_KEYS, ANY_IDS)
+    return ids_of(values) or ("", "", "")
+
+
+def _values(attributes: list[_Attribute] | None) -> dict[str, Any]:
+    return {attribute.key: _value(attribute.value) for attribute in attributes or ()}
+
+
+def _by_key(attributes: list[_Attribute] | None) -> dict[str, msgspec.Raw]:
+    return {attribute.key: attribute.value for attribute in attributes or ()}
+
+
+def _value(raw: msgspec.Raw | None) -> Any:
+    try:
+        return _plain(_decode_value(raw)) if raw else None
+    except (TypeError, AttributeError):
+        raise ValueError("an attribute's value is no AnyValue") from None
+
+
+def _plain(value: dict[str, Any] | None) -> Any:
+    """From OTLP's AnyValue to the JSON value that it stands for."""
+    for kind, inner in (value or {}).items():
+        match kind:
+            case "intValue":
+                return int(inner)
+            case "arrayValue":
+                return [_plain(item) for item in inner.get("values", ())]
+            case "kvlistValue":
+                return {item.get("key", ""): _plain(item.get("value")) for item in inner.get("values", ())}
+        return inner
+    return None
+
+
+def _id(text: str | None, kind: IdKind) -> str:
+    """In lower-case hex, or empty if there is none. Protobuf's own JSON mapping has ids in base64."""
+    if not text:
+        return ""
+    if len(text) == (kind.digits // 2 + 2) // 3 * 4 and text.endswith("="):
+        with suppress(binascii.Error):
+            text = binascii.a2b_base64(text, strict_mode=True).hex()
+    if len(text) != kind.digits or not _is_hex(text):
+        raise ValueError(f'the id "{text[:40]}" is not {kind.digits} hex digits')
+    return text.lower() if text.strip("0") else ""
+
+
+def _original(id: str, kind: IdKind, attributes: dict[str, msgspec.Raw]) -> str:
+    original = _value(attributes.get(kind.attribute))
+    return original if isinstance(original, str) and original and kind.mapped(original)[0] == id else id
+
+
+def _time(nanoseconds: int | str | None, key: str) -> str:
+    if nanoseconds is None:
+        raise ValueError(f"it has no {key}")
+    if not (text := str(nanoseconds)).isdecimal() or len(text) > 20 or int(text) >= 2**64:
+        raise ValueError(f"its {key} is no time")
+    return spelled(int(text))
+
+
+def _reader(job: "TracesJob") -> OtlpReader:
+    if job.format == "otlp" and (job.field or job.time_unit or job.duration_unit):
+        raise UsageError("--field and the units do not apply to OTLP, whose keys are fixed")
+    return OtlpReader(SpanBuilder.of(job))
+
+
+FORMAT = LogFormat(_reader, _starts_like_a_request, "streamer.logs.formats._otlp:TWIN")

@@ -1,0 +1,1 @@
+"""From lines to span records: unwrapping, assembling and interpreting them."""

@@ -1,0 +1,266 @@
+"""From the values of a record's roles to its span or its event."""
+
+import re
+from collections.abc import Mapping
+from typing import Any, NamedTuple
+
+from streamer.logs.definitions.catalog import common
+from streamer.logs.definitions.definition import FAILURE
+from streamer.logs.definitions.keys import AFTER_MESSAGE, EXACT, GIVEN, KEPT, OBJECT
+from streamer.logs.definitions.rules import Producer, Rules
+from streamer.logs.format import FAULTS
+from streamer.logs.making import SpanBuilder, add_reason, attributes_of, kind_flags, tagged_event, with_reason
+from streamer.logs.records.gathering import Values, text_in
+from streamer.logs.records.unwrapping import service_in
+from streamer.logs.values.ids import from_traceparent, request_id, span_id, trace_id
+from streamer.logs.values.levels import is_failure, level_name
+from streamer.logs.values.moments import Arrival, Clock
+from streamer.logs.values.templates import filled
+from streamer.traces import times
+from streamer.traces.objects import ERROR_LEVELS
+from streamer.traces.spans import EVENT, NO_JSON, ZONELESS, Event, Fields
+
+_is_time_of_day = re.compile(r"\d\d?:").match
+
+
+class Parsed(NamedTuple):
+    """A record whose values are known. They include those of its wrappers."""
+
+    values: Values
+    producer: Producer
+    keys: Mapping[str, Any]  # its own
+    text: bytes = b""  # without its wrappers
+    below: str = ""  # the lines after its first, if it is text
+    wrappers: tuple[str, ...] = ()
+
+
+class _Extent(NamedTuple):
+    flags: int
+    start: str
+    end: str
+
+
+def ids_of(values: Values) -> tuple[str, str, str] | None:
+    """Gives the trace, the caller and the span, or None if the record has no trace. Raises ValueError."""
+
+    def value_of(role: str) -> object:
+        if role not in values:
+            return None
+        return values[role].text if type(values[role].value) is list else values[role].value
+
+    trace, header_caller = trace_id(value_of("trace")), ""
+    if "traceparent" in values:
+        header_trace, caller = from_traceparent(values["traceparent"].text)
+        if trace in ("", header_trace):
+            trace, header_caller = header_trace, caller
+    trace = trace or request_id(value_of("request"))
+    if not trace:
+        return None
+    span, caller = span_id(value_of("span"), "span"), span_id(value_of("caller"), "caller")
+    if not caller and header_caller != span:
+        caller = header_caller
+    return trace, caller, span
+
+
+def level_of(producer: Producer, text: str, scale: str) -> str:
+    definition = producer.definition
+    return definition.levels.get(text) or level_name(text, scale) or definition.default_level
+
+
+def request_name(method: str, path: str) -> str:
+    """Gives a name such as GET /cart, from a path, a URL or a whole request line."""
+    target = path.partition(" HTTP/")[0].partition("?")[0]
+    if " " in target:
+        method, _, target = target.partition(" ")
+    if target.startswith(("http://", "https://")):
+        target = "/" + target.partition("//")[2].partition("/")[2]
+    return " ".join(filter(None, (method, target)))
+
+
+def inner_events(logged: object, clock: Clock, note: Event | None) -> list[Event]:
+    """Gives the events that a console exporter lists in a span, and the span's own note unless they tell it."""
+    events = []
+    for event in logged if isinstance(logged, list) else ():
+        if isinstance(event, dict) and (time := event.get("timestamp") or event.get("time")):
+            tags = event["attributes"] if isinstance(event.get("attributes"), dict) else {}
+            time = clock.read(str(time), None, is_lone=False)[0]
+            times.instant(time)
+            events.append(tagged_event(time, str(event.get("name", "")), tags))
+    if note and events:
+        add_reason(events, note.time, note.message)
+    elif note:
+        events.append(note)
+    return events
+
+
+class Builder:
+    """Builds the records of one chunk, in their order."""
+
+    def __init__(self, rules: Rules, service: str, clock: Clock) -> None:
+        self._rules, self._service, self._clock = rules, service, clock
+        self._spans = SpanBuilder.of(rules.job)
+
+    def fields_of(self, parsed: Parsed) -> Fields | None:
+        """Gives None if the record has no id. Raises ValueError."""
+        values, producer = parsed.values, parsed.producer
+        if not (ids := ids_of(values)):
+            return None
+        flags, start, end = self._extent(parsed)
+        service = service_in(values) or self._service
+        scale = values["level"].meaning.qualifier if "level" in values else ""
+        level = level_of(producer, text_in(values, "level"), scale)
+        message = self._message(parsed)
+        error, error_type, stack = self._error(parsed, message)
+        has_failed = (
+            level in ERROR_LEVELS
+            or FAILURE in values
+            or is_failure(text_in(values, "status"))
+            or (bool(error or error_type) and not level.startswith("warn"))
+        )
+        if error == "true":
+            error = ""
+        if FAILURE in values and not error:
+            error = f"{values[FAILURE].meaning.key}={values[FAILURE].text}"
+        attributes = NO_JSON
+        if keep := self._spans.keep:
+            attributes = attributes_of(
+                {key: values[KEPT + key].value for key in keep if KEPT + key in values}
+            )
+        name, request = self._name(parsed, service), ""
+        if "path" in values:
+            request = request_name(text_in(values, "method"), values["path"].text)
+        remark = text_in(values, "event")
+
+        if flags & EVENT:
+            answered = " ".join(filter(None, (request, text_in(values, "status"))))
+            event = Event(
+                start,
+                level,
+                with_reason(message or remark or name or answered, error_type, error, stack),
+                attributes,
+            )
+            name = request if producer.definition.events_name_call else ""
+            return self._spans.span(flags, (start, end), ids, service, name, has_failed, NO_JSON, (event,))
+        name, note = name or request, None
+        if producer.definition.events_name_call and not name:
+            remark, message = remark or message, ""
+        if remark or stack or error or error_type or (has_failed and message and name):
+            told = with_reason(remark or message, error_type, error, stack)
+            note = Event(end, level or ("error" if has_failed else ""), told)
+        events = inner_events(values["events"].value if "events" in values else None, self._clock, note)
+        flags |= kind_flags(text_in(values, "kind"))
+        return self._spans.span(
+            flags, (start, end), ids, service, name or message, has_failed, attributes, events
+        )
+
+    def _message(self, parsed: Parsed) -> str:
+        if "template" in parsed.values and "message" not in parsed.values:
+            return filled(
+                parsed.values["template"].text, parsed.producer.definition.template_keys, parsed.keys
+            )
+        return text_in(parsed.values, "message")
+
+    def _name(self, parsed: Parsed, service: str) -> str:
+        """A bare `name` is a span's only beside a kind or a start. Elsewhere it is a logger's or a program's."""
+        values = parsed.values
+        if template := parsed.producer.call_template:
+            return filled(template, "", parsed.keys)
+        if "call" in values:
+            return values["call"].text
+        name = text_in(values, "own-name") if "kind" in values or "start" in values else ""
+        return "" if name == service else name
+
+    def _error(self, parsed: Parsed, message: str) -> tuple[str, str, str]:
+        """Gives the error's text, its type and its stack, of which any may be empty."""
+        values, no_errors = parsed.values, common().no_errors
+        texts = (text_in(values, role) for role in ("error", "error-type", "stack"))
+        error, error_type, stack = ("" if text in no_errors else text for text in texts)
+        if stack == "true":
+            stack = ""
+        if stack and values["stack"].meaning.qualifier == AFTER_MESSAGE:
+            stack = stack.partition(f"{message}\n")[2]
+        return error, error_type, "\n".join(filter(None, (stack.rstrip(" \t\r\n"), parsed.below)))
+
+    def _extent(self, parsed: Parsed) -> _Extent:
+        """An event starts and ends at its time."""
+        values = parsed.values
+        arrival = None
+        if "arrival" in values:
+            arrival = Arrival(values["arrival"].text, values["arrival"].meaning.qualifier == EXACT)
+        first, last = (self._bound(values, role, arrival) for role in ("start", "end"))
+        if first and last:
+            return _Extent(ZONELESS if first[1] else 0, first[0], last[0])
+        length = self._length(values)
+        is_start = bool(first) and (length is not None or "time" not in values)
+        if is_start or last:
+            time = first if is_start else last
+        else:
+            time, is_start = self._lone_time(parsed, arrival)
+        if not time:
+            raise ValueError(self.lacks(parsed, "time"))
+        text, flags = time[0], ZONELESS if time[1] else 0
+        if length is None:
+            if not self._spans.keeps:
+                raise ValueError(self.lacks(parsed, "start" if last else "end") + ", or --field duration=KEY")
+            return _Extent(flags | EVENT, text, text)
+        if is_start:
+            return _Extent(flags, text, times.spelled(times.nanoseconds(text) + length))
+        return _Extent(flags, times.spelled(times.nanoseconds(text) - length), text)
+
+    def _bound(self, values: Values, role: str, arrival: Arrival | None) -> tuple[str, bool] | None:
+        if role not in values:
+            return None
+        try:
+            return self._clock.read(values[role].text, arrival, is_lone=False)
+        except FAULTS:
+            if values[role].meaning.rank < GIVEN or "time" not in values or not self._spans.keeps:
+                raise
+            return None  # Such a key may mean something else, as in a range of pages.
+
+    def _lone_time(self, parsed: Parsed, arrival: Arrival | None) -> tuple[tuple[str, bool] | None, bool]:
+        """Also says whether a call starts at it."""
+        values, definition, clock = parsed.values, parsed.producer.definition, self._clock
+        if "time" in values:
+            text = values["time"].text
+            if "date" in values and _is_time_of_day(text):
+                text = f"{values['date'].text} {text}"
+            time = clock.read(text, arrival, is_lone=True)
+            if "nanoseconds" in values:
+                time = times.spelled(times.nanoseconds(time[0]) + int(values["nanoseconds"].text)), time[1]
+            return time, definition.time_is == "start"
+        if arrival:
+            if definition.borrows_time:
+                clock.above = arrival.text.encode()
+            return clock.read_arrival(arrival), False
+        if definition.borrows_time and clock.above:
+            return clock.read_arrival(Arrival(clock.above.decode(), False)), True
+        return None, False
+
+    @staticmethod
+    def _length(values: Values) -> int | None:
+        """Gives None if the value may be no duration at all, or its unit is not known. A negative one stands for none."""
+        if "duration" not in values:
+            return None
+        found = values["duration"]
+        try:
+            length = times.duration(found.text, found.meaning.qualifier or None)
+        except FAULTS:
+            if found.meaning.rank < GIVEN:
+                raise
+            return None
+        return length if length >= 0 else None
+
+    def lacks(self, parsed: Parsed, role: str) -> str:
+        """Says that a record has no value for a role, and what would give it one."""
+        if role == "trace" and "request" in parsed.values and parsed.values["request"].text.strip("0-"):
+            key = parsed.values["request"].meaning.key
+            return (
+                f'"{key}" is a counter, which each process starts anew; to use it, give --field trace={key}'
+            )
+        if parsed.producer.definition.layouts and role == "trace":
+            return "the line has no trace or request id in a known spelling; name its form with --id"
+        if parsed.producer.definition.layouts and role == "time":
+            return "the line has no time in a known spelling; describe it with --time-format"
+        wanted = self._rules.given.get(role, ("trace or request id" if role == "trace" else role,))
+        keys = [key[:60] for key in parsed.keys if not key.endswith(OBJECT)][:30]
+        return f"the line has no {' or '.join(wanted)}. Its keys are {', '.join(keys)}; map one with --field {role}=KEY"

@@ -1,0 +1,147 @@
+"""The lines at the end of a chunk whose record may go on. They are *carried* to the next chunk, or the next file.
+
+So no stream waits for another, and a log's records do not depend on where it was cut.
+"""
+
+from typing import NamedTuple
+
+from streamer.engine.lines import count_lines, last_line_end
+from streamer.logs.carry import CarriedLine
+from streamer.logs.definitions.rules import Rules
+from streamer.logs.records.assembling import (
+    CLOSED,
+    DATED,
+    HEADED,
+    IN_OBJECT,
+    LONGEST_GAP,
+    OBJECT,
+    OPENS,
+    PAIRS,
+    SINGLE,
+    TIMED,
+    Assembler,
+    Record,
+)
+from streamer.logs.records.unwrapping import Line, Unwrapper
+
+_FEW_LINES = 2
+
+
+class OpenRecord(NamedTuple):
+    """Its lines have indexes that count back from the end of the data, whose last line is -1."""
+
+    raws: list[tuple[int, bytes]]
+    is_unfinished: bool  # More must come. Otherwise more only may, as a stack trace may follow any line.
+
+
+class Carrier:
+    def __init__(self, rules: Rules) -> None:
+        reading = rules.reading
+        self._rules, self._assembler = rules, Assembler(rules)
+        wrappers = [
+            rules.producers[name].definition
+            for name in (*reading.prefixes, *reading.keyed_wrappers)
+            if name in rules.producers
+        ]
+        self.has_streams = bool(reading.prefixes or reading.keyed_wrappers)
+        self.has_pieces = any(wrapper.pieces for wrapper in wrappers)
+        self._marks = [
+            mark.encode() for wrapper in wrappers if wrapper.pieces for mark in wrapper.piece_marks
+        ]
+        self._lacks_marks = any(wrapper.pieces and not wrapper.piece_marks for wrapper in wrappers)
+        self._sure_starts = {OBJECT, SINGLE, OPENS, DATED} | (
+            {TIMED, HEADED, PAIRS} if reading.indent is None else set()
+        )
+
+    def open_records(self, data: bytes, carried: list[CarriedLine], is_tail: bool) -> list[OpenRecord] | None:
+        """Looks at as few of the last lines as it can. It gives None if the data `is_tail` and too short to tell."""
+        count = LONGEST_GAP + _FEW_LINES if self.has_streams else _FEW_LINES
+        while start := _start_of_last(data, count):
+            earlier = self._pieces_before(data, start, carried)
+            if (
+                earlier is not None
+                and (found := self._open_in(data[start:], earlier, is_whole=False)) is not None
+            ):
+                return found
+            count *= 3
+        if is_tail:
+            return None
+        return self._open_in(data, _numbered(carried, count_lines(data)), is_whole=True)
+
+    def opens_object(self, data: bytes, start: int) -> bool:
+        line = data[start : start + 4096].splitlines()[0]
+        return self._assembler.kind_of(Line([], line))[0] == OPENS
+
+    def starts_cleanly(self, head: bytes) -> bool:
+        """Tells whether the first line of each stream starts a record, and is not the rest of a split line."""
+        unwrapper, firsts = Unwrapper(self._rules), dict[bytes, Line]()
+        for raw in head.splitlines()[: LONGEST_GAP if self.has_streams else 1]:
+            line = unwrapper.look_at(raw)
+            firsts.setdefault(line.stream, line)
+        clean = {DATED} if self.has_pieces else self._sure_starts
+        return all(line.keyed or self._assembler.kind_of(line)[0] in clean for line in firsts.values())
+
+    def _unwrapper(self) -> Unwrapper:
+        return Unwrapper(self._rules, most_objects=len(self._rules.reading.keyed_wrappers))
+
+    def _open_in(
+        self, data: bytes, earlier: list[tuple[int, bytes]], is_whole: bool
+    ) -> list[OpenRecord] | None:
+        """Gives None if a record that is open could have begun above these lines."""
+        raws, unwrapper = data.splitlines(), self._unwrapper()
+        numbered = [*earlier, *enumerate(raws, -len(raws))]
+        records = self._assembler.records(filter(None, (unwrapper.feed(*raw) for raw in numbered)))
+        last_of_stream: dict[bytes, Record] = {}
+        sure_streams = set()
+        for record in records:
+            stream = record.head.stream
+            is_far_in = stream not in last_of_stream and record.head.index + len(raws) >= LONGEST_GAP
+            if is_whole or is_far_in or record.kind in self._sure_starts:
+                sure_streams.add(stream)
+            last_of_stream[stream] = record
+        recent = [record for record in last_of_stream.values() if record.last_index >= -LONGEST_GAP]
+        if not is_whole and (not records or any(record.head.stream not in sure_streams for record in recent)):
+            return None
+        found = [
+            OpenRecord(record.raws, record.state == IN_OBJECT) for record in recent if record.state != CLOSED
+        ]
+        return found + [OpenRecord(line.raws, True) for line in unwrapper.pieces.values()]
+
+    def _pieces_before(
+        self, data: bytes, stop: int, carried: list[CarriedLine]
+    ) -> list[tuple[int, bytes]] | None:
+        """Gives the carried pieces that are still unfinished at `stop`, or None if lines before that must be read.
+
+        A wrapper's marks lead to the last line of each stream, or to a line that is a piece.
+        """
+        if not self.has_pieces:
+            return []
+        unwrapper, finished = self._unwrapper(), set()
+        for mark in self._marks:
+            if (at := data.rfind(mark, 0, stop)) >= 0:
+                line = unwrapper.look_at(data[last_line_end(data, at) : stop][: 1 << 20].splitlines()[0])
+                if not line.is_whole or mark.strip(b' "') not in line.stream:
+                    return None
+                finished.add(line.stream)
+        if self._lacks_marks:
+            return None
+        for index, carried_line in enumerate(carried):
+            unwrapper.feed(index, carried_line.raw)
+        waiting = [line for stream, line in unwrapper.pieces.items() if stream not in finished]
+        if any(not any(mark.strip(b' "') in line.stream for mark in self._marks) for line in waiting):
+            return None
+        pieces = [carried[index] for line in waiting for index, _ in line.raws]
+        return _numbered(pieces, count_lines(data)) if pieces else []
+
+
+def _numbered(carried: list[CarriedLine], lines_after: int) -> list[tuple[int, bytes]]:
+    return [(-line.back - lines_after, line.raw) for line in carried]
+
+
+def _start_of_last(data: bytes, count: int) -> int:
+    """Gives where the last `count` lines start, or 0 if there are no more than those."""
+    start = len(data)
+    for _ in range(count):
+        if not (start := data.rfind(b"\n", 0, max(start - 1, 0)) + 1):
+            break
+    return start

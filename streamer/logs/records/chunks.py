@@ -1,0 +1,74 @@
+"""Reading the records of one chunk in Python, and accounting for each."""
+
+import re
+from collections.abc import Sequence
+
+from streamer.engine.records import FOLD, MAX_RECORD_BYTES, Reject, excerpt, reject_text
+from streamer.logs.carry import Carry
+from streamer.logs.definitions.reading import JSON
+from streamer.logs.definitions.rules import Rules
+from streamer.logs.format import Part, Setting
+from streamer.logs.records.assembling import Record
+from streamer.logs.records.building import Parsed
+from streamer.logs.records.interpreter import Interpreter
+from streamer.logs.values.moments import Clock
+from streamer.traces.spans import make_records
+
+_MOST_PARTS = 200_000
+_speaks_of_id = re.compile(rb'trace|req(?:uest)?[-_.]?[iI]d|"req":').search
+
+
+class ChunkReader:
+    def __init__(self, rules: Rules, setting: Setting, carry: Carry, places: Sequence[int]) -> None:
+        self.clock = Clock(
+            rules.job, rules.reading.is_day_first, setting.file_time, carry.above, carry.repeated
+        )
+        self.interpreter, self.setting = Interpreter(rules, setting, self.clock), setting
+        self.unrelated = 0  # how many records have no id
+        self.places, self._carried_places = places, {-line.back: line.place for line in carry.lines}
+        self._rejects: list[Reject] = []
+        self._example: Reject | None = None  # of a record with no id
+
+    def place_of(self, index: int) -> int:
+        return self.places[index] if index >= 0 else self._carried_places[index]
+
+    def read(self, record: Record) -> tuple[bytes, int]:
+        """Gives the span records that a record makes, and how many they are."""
+        place = self.place_of(record.head.raws[0][0])
+        size = sum(len(line.text) for line in (record.head, *record.later))
+        parts = list(self.interpreter.parts(record)) if size <= MAX_RECORD_BYTES else []
+        if size > MAX_RECORD_BYTES or len(parts) > _MOST_PARTS:
+            message = (
+                f"the record is longer than {MAX_RECORD_BYTES >> 20} MiB, or has over {_MOST_PARTS:,} spans"
+            )
+            self._rejects.append(Reject(place, "too_long", message, excerpt(record.text)))
+            return b"", 0
+        for part, parsed in parts:
+            if part.problem:
+                text = reject_text(part.text.replace(FOLD, b"\n"))
+                self._rejects.append(Reject(place, "malformed", part.problem, text))
+            elif not part.fields:
+                self._count_unrelated(place, part, parsed)
+        spans = [part.fields for part, _ in parts if part.fields]
+        return make_records(spans, [part.text for part, _ in parts if part.fields]), len(spans)
+
+    def rejects(self) -> list[Reject]:
+        """One reject stands for all the records that have no id."""
+        if not self._example:
+            return self._rejects
+        return sorted(
+            [*self._rejects, self._example._replace(records=self.unrelated)], key=lambda reject: reject.place
+        )
+
+    def _count_unrelated(self, place: int, part: Part, parsed: Parsed | None) -> None:
+        """Only one can be shown, and one that speaks of an id helps most."""
+        self.unrelated += 1
+        if self._example and (_speaks_of_id(self._example.text.encode()) or not _speaks_of_id(part.text)):
+            return
+        if parsed:
+            why = self.interpreter.builder.lacks(parsed, "trace")
+        elif self.interpreter.rules.shape == JSON:
+            why = "the line is not of this format; check --format"
+        else:
+            why = "the line has no spans"
+        self._example = Reject(place, "unrelated", why, excerpt(part.text.replace(FOLD, b"\n")))

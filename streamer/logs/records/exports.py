@@ -1,0 +1,44 @@
+"""A CSV export of logs or spans. Each row becomes a line of JSON, and is then read as any other."""
+
+import csv
+import io
+import json
+from array import array
+
+import msgspec
+
+from streamer.engine.records import MAX_RECORD_BYTES, Lines
+from streamer.logs.definitions.reading import Columns
+
+
+def whole_rows_size(data: bytes) -> int:
+    """Gives where the last line of these ends that is not within quotes."""
+    stop, quotes = len(data), data.count(b'"')
+    while quotes % 2:
+        start = data.rfind(b"\n", 0, data.rfind(b'"', 0, stop)) + 1
+        quotes -= data.count(b'"', start, stop)
+        stop = start
+    return stop
+
+
+def rows_as_json(lines: Lines, columns: Columns) -> Lines:
+    """The header is left out wherever it stands, and a cell with no column is named by its number."""
+    csv.field_size_limit(max(csv.field_size_limit(), MAX_RECORD_BYTES))
+    text = lines.data.decode(errors="surrogateescape")
+    rows = csv.reader(io.StringIO(text, newline=""), delimiter=columns.delimiter)
+    converted, places, line = [], array("Q"), 0
+    for cells in rows:
+        if any(cells) and tuple(cell.strip() for cell in cells) != columns.names:
+            names = (*columns.names, *(f"column_{n + 1}" for n in range(len(columns.names), len(cells))))
+            converted.append(_encoded(dict(zip(names, cells, strict=False))))
+            places.append(lines.places[line])
+        line = rows.line_num
+    return Lines(b"".join(converted), places)
+
+
+def _encoded(row: dict[str, str]) -> bytes:
+    """Bytes that are not text stay as they are, so that the row is rejected for them."""
+    try:
+        return msgspec.json.encode(row) + b"\n"
+    except UnicodeEncodeError:
+        return json.dumps(row, ensure_ascii=False).encode(errors="surrogateescape") + b"\n"

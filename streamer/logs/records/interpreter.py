@@ -1,0 +1,206 @@
+"""The interpreter in Python: from lines to records, and from each record to its spans and events."""
+
+import re
+from collections.abc import Iterable, Iterator
+
+from streamer.engine.records import FOLD
+from streamer.logs.definitions.keys import FIELD, GIVEN, KEY, Meaning
+from streamer.logs.definitions.reading import JSON, LOGFMT, SHAPES
+from streamer.logs.definitions.rules import Rules, code_format
+from streamer.logs.format import FAULTS, Part, Setting, problem_of
+from streamer.logs.records.assembling import FRAME, HEADED, OBJECT, OPENS, PAIRS, Assembler, Record
+from streamer.logs.records.building import Builder, Parsed, ids_of
+from streamer.logs.records.gathering import Found, Values, gather, has_id, text_in
+from streamer.logs.records.pairs import ANY_IDS, gather_pairs
+from streamer.logs.records.text import read_text
+from streamer.logs.records.unwrapping import Keyed, Line, Unwrapper
+from streamer.logs.values.documents import encode_json, items_of, parse_object, parse_objects
+from streamer.logs.values.ids import may_hold_an_id
+from streamer.logs.values.logfmt import parse_pairs
+from streamer.logs.values.moments import Clock
+from streamer.regexes import first_group, search
+from streamer.traces.spans import five_fields, why_malformed
+from streamer.traces.times import TIME
+
+TWO_TIMES = rf"[ \t]*+{TIME}\s++{TIME}\s".encode()
+is_like_five_fields = re.compile(TWO_TIMES + rb"\s*+(?![A-Z]{3,8}\b)\S++(?:\s++\S++){0,2}\s*$").match
+_is_like_end_of_object = re.compile(rb'[^{]*"\s*:.*\}$').match
+_DEEPEST = 4  # of records within records
+_HAS_NUL = "the line holds a NUL byte; if the file is UTF-16, say so with --encoding"
+_BY_OPTION = Meaning("trace", 2 * GIVEN, "--id")
+
+Outcome = (
+    tuple[bytes, Parsed] | Part
+)  # a record that is still to be built, with its text, or one that is settled
+
+
+class Interpreter:
+    """Reads one chunk."""
+
+    def __init__(self, rules: Rules, setting: Setting, clock: Clock) -> None:
+        self.rules, self.builder = rules, Builder(rules, setting.service, clock)
+        self.unwrapper, self.assembler = Unwrapper(rules), Assembler(rules)
+        self.last_code = ""  # the format that last read a record, of those that are code
+        self._setting, self._job = setting, rules.job
+        format = rules.reading.format
+        self._code = None if format in SHAPES else format
+        self._is_all_code = format == "lines" or (bool(self._code) and self._job.format == format)
+
+    def records(self, raws: Iterable[tuple[int, bytes]]) -> list[Record]:
+        lines = [line for index, raw in raws if (line := self.unwrapper.feed(index, raw))]
+        return self.assembler.records(lines + self.unwrapper.finish())
+
+    def parts(self, record: Record) -> Iterator[tuple[Part, Parsed | None]]:
+        """Gives each span, event, reject or line with no id, and the values that it was made from."""
+        for outcome in self.outcomes(record):
+            if isinstance(outcome, Part):
+                yield outcome, None
+                continue
+            raw, parsed = outcome
+            try:
+                yield Part(raw, self.builder.fields_of(parsed)), parsed
+            except FAULTS as error:
+                yield Part(raw, None, problem_of(error)), parsed
+
+    def outcomes(self, record: Record, depth: int = 0) -> list[Outcome]:
+        raw = FOLD.join([raw for _, raw in record.raws])
+        try:
+            return self._outcomes(record, raw, depth)
+        except FAULTS as error:
+            if b"\0" in record.head.text:
+                return [Part(raw, None, _HAS_NUL)]
+            return [Part(raw, None, problem_of(error))]
+
+    def _outcomes(self, record: Record, raw: bytes, depth: int) -> list[Outcome]:
+        head, text = record.head, record.text
+        if head.problem:
+            raise ValueError(head.problem)
+        if self._job.pattern is not None:
+            return [(raw, self._by_pattern(self._job.pattern, head, raw))]
+        if format := self._format_of(record, text):
+            return self._by_code(format, head, text, raw)
+        if record.kind in (OBJECT, OPENS) or (head.keyed and self.rules.shape in (None, JSON)):
+            return self._from_json(record, raw, depth)
+        if self.rules.shape == JSON:
+            if may_hold_an_id(text) or five_fields(text) or b"\0" in text:
+                raise ValueError("the line is not jsonl; see --format")
+            return [Part(raw)]
+        if record.kind == FRAME:
+            raise ValueError(
+                "this is a part of a stack trace, and the line that it belongs to is not above it"
+            )
+        if record.kind == HEADED and self.rules.reading.format == JSON and _is_like_end_of_object(text):
+            raise ValueError("this is the end of a split line, and its start is not above it")
+        try:
+            parsed = self._from_text(record)
+        except ValueError:
+            if b"\0" in text or self._would_have_an_id(record):
+                raise
+            return [Part(raw)]
+        return [(raw, parsed)] if ids_of(parsed.values) else self._with_no_id(record, raw, parsed)
+
+    def _format_of(self, record: Record, text: bytes) -> str | None:
+        """Gives the format that is code, if the record is for one."""
+        if self._code and (self._is_all_code or self._recognises(self._code, text)):
+            return self._code
+        return record.head.keyed.producer.definition.reader if record.head.keyed else None
+
+    @staticmethod
+    def _recognises(format: str, text: bytes) -> bool:
+        recognises = code_format(format).recognises
+        return bool(recognises and recognises(text))
+
+    def _by_code(self, format: str, head: Line, text: bytes, raw: bytes) -> list[Outcome]:
+        self.last_code = format
+        setting = Setting(head.service or self._setting.service, self._setting.file_time)
+        found = self.rules.reader(format)(text.removesuffix(b",") if text.endswith(b"},") else text, setting)
+        if isinstance(found, tuple):
+            return [Part(raw, found)]
+        return [part._replace(text=FOLD.join(part.text.splitlines())) for part in found or ()] or [Part(raw)]
+
+    def _by_pattern(self, pattern: str, head: Line, raw: bytes) -> Parsed:
+        found = search(pattern, head.text.decode()) or (head.wrappers and search(pattern, raw.decode()))
+        if not found:
+            raise ValueError("the line does not match --pattern")
+        fields, producer = dict(found.groupdict()), self.rules.unknown
+        return self._merged(head, Keyed(fields, producer, gather({}, fields, producer.keys, FIELD)), b"")
+
+    def _from_json(self, record: Record, raw: bytes, depth: int) -> list[Outcome]:
+        head, text = record.head, record.text
+        if keyed := head.keyed:
+            values = keyed.values
+            is_a_reply = not has_id(values) and values.keys().isdisjoint(("time", "start", "end"))
+            if is_a_reply and depth < _DEEPEST and (items := items_of(keyed.keys)):
+                return self._from_items(head, list(map(encode_json, items)), depth)
+            return [(raw, self._merged(head, keyed, text))]
+        if depth >= _DEEPEST:
+            raise ValueError("the JSON is nested too deeply")
+        try:
+            texts = [text.lstrip()] if parse_object(text) else list(map(encode_json, parse_objects(text)))
+        except ValueError as error:
+            if isinstance(error, UnicodeError):
+                raise
+            if "message" in head.outer:  # It only looked like an object.
+                return [(raw, self._from_text(record))]
+            raise ValueError(f"the line is not valid JSON ({error})") from None
+        outcomes = self._from_items(head, texts, depth)
+        if len(outcomes) == 1 and not isinstance(outcomes[0], Part):
+            return [(raw, outcomes[0][1])]
+        return outcomes
+
+    def _from_items(self, head: Line, texts: list[bytes], depth: int) -> list[Outcome]:
+        """Reads the records within a record as a small log of their own."""
+        unwrapper = Unwrapper(self.rules)
+        lines = [line for text in texts if (line := unwrapper.feed_within(head, text))] + unwrapper.finish()
+        arrivals = [text_in(line.outer, "arrival") for line in lines]
+        if lines and arrivals[0] > arrivals[-1] and all(arrivals):  # The newest came first.
+            lines.reverse()
+        for index, line in enumerate(lines):
+            line.raws = [(index, FOLD.join(raw.splitlines())) for _, raw in line.raws]
+        records = self.assembler.records(lines)
+        return [outcome for record in records for outcome in self.outcomes(record, depth + 1)]
+
+    def _from_text(self, record: Record) -> Parsed:
+        head, text = record.head, record.text
+        line, _, below = text.partition(b"\n")
+        line, below = line.rstrip(b" \t\r"), below.rstrip(b" \t\r\n")
+        text.decode()
+        if record.kind == PAIRS or self.rules.shape == LOGFMT:
+            keys = parse_pairs(line.decode())
+            producer = self.rules.producer_of_keys(keys, head.service)
+            if producer.is_wrapper or producer.definition.reader:
+                producer = self.rules.guess_for(head.service)
+            keyed = Keyed(keys, producer, gather({}, keys, producer.keys, KEY))
+            return self._merged(head, keyed, text)._replace(below=below.decode())
+        keyed = read_text(self.rules, line, below, head.service)
+        return self._merged(head, keyed, text, is_searched=True)._replace(below=below.decode())
+
+    def _would_have_an_id(self, record: Record) -> bool:
+        """Tells whether text that cannot be read belongs to some trace, and so must not merely be counted."""
+        if may_hold_an_id(record.text) or has_id(record.head.outer):
+            return True
+        line = record.head.text.partition(b"\n")[0].decode(errors="replace").encode()
+        return bool(five_fields(line)) or has_id(read_text(self.rules, line, b"", record.head.service).values)
+
+    def _merged(self, head: Line, keyed: Keyed, text: bytes, is_searched: bool = False) -> Parsed:
+        """Adds what the wrappers say, and any id that only the record's text has."""
+        values: Values = head.outer | keyed.values
+        if "arrival" in head.outer:
+            values["arrival"] = head.outer["arrival"]
+        if self._job.id and text:
+            values = {role: found for role, found in values.items() if role not in ("traceparent", "request")}
+            values["trace"] = Found(first_group(self._job.id, text.decode()) or "", _BY_OPTION)
+        elif not (is_searched or has_id(values) or self.rules.names_the_id):
+            gather_pairs(values, text, 0, len(text), keyed.producer.keys, ANY_IDS)
+        return Parsed(values, keyed.producer, keyed.keys, text, "", tuple(head.wrappers))
+
+    def _with_no_id(self, record: Record, raw: bytes, parsed: Parsed) -> list[Outcome]:
+        """Text with no id is only counted, unless it is a line of five fields or plainly damaged."""
+        text = record.head.text
+        if not self.rules.shape and five_fields(text):
+            return self._by_code("lines", record.head, text, raw)
+        if is_like_five_fields(text):
+            raise ValueError(why_malformed(text))
+        if b"\0" in text:
+            raise ValueError(_HAS_NUL)
+        return [(raw, parsed)]

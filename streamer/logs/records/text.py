@@ -1,0 +1,94 @@
+"""The values of a record of text: its layout's fields, the pairs in it, and any JSON object that it ends in."""
+
+import re
+
+from streamer.logs.definitions.keys import FIELD, KEY, ROLES_OF_IDS
+from streamer.logs.definitions.layouts import Layout
+from streamer.logs.definitions.rules import Producer, Rules
+from streamer.logs.records.gathering import Found, Values, gather, has_id
+from streamer.logs.records.pairs import ANY_IDS, BARE_PAIRS, Pair, gather_pairs
+from streamer.logs.records.unwrapping import Keyed
+from streamer.logs.values.documents import flattened, parse_object
+from streamer.logs.values.logfmt import parse_pairs
+
+FINDS_WITHIN = 300  # bytes from a line's start
+_CUT_ROLES = (*ROLES_OF_IDS, "service")  # Their pairs are no part of the message.
+
+
+def fitting_layout(rules: Rules, line: bytes, service: str) -> tuple[Producer, Layout, re.Match[bytes]]:
+    likely, marked, last = rules.text_producers(service)
+    for producer in (*likely, *(producer for producer in marked if producer.may_fit(line)), *last):
+        if fit := producer.fitting(line):
+            return producer, *fit
+    raise AssertionError("the last layout fits any line")
+
+
+def fields_of(layout: Layout, found: re.Match[bytes]) -> dict[str, str]:
+    fields = zip(layout.fields, found.groups(), strict=True)
+    return {name: text.decode() for name, text in fields if text is not None}
+
+
+def read_text(rules: Rules, line: bytes, below: bytes, service: str) -> Keyed:
+    """`line` is the record's first, and `below` the others. Raises ValueError."""
+    producer, layout, found = fitting_layout(rules, line, service)
+    fields = fields_of(layout, found)
+    values = gather({}, fields, producer.keys, FIELD)
+    if pairs := fields.get("pairs"):
+        gather(values, keys := parse_pairs(pairs), producer.keys, KEY)
+        return Keyed(keys | fields, producer, values)
+    start, stop = (
+        found.span(layout.fields.index("message") + 1) if "message" in fields else (found.end(), found.end())
+    )
+    searched_from, wanted = (start, BARE_PAIRS) if has_id(values) else (0, BARE_PAIRS | ANY_IDS)
+    brace = line.find(b'{"', start) if line.endswith(b"}") else -1
+    taken = gather_pairs(
+        values, line, searched_from, len(line) if brace < 0 else brace, producer.keys, wanted
+    )
+    if not has_id(values):
+        taken += _gather_finds(values, line, producer, rules.plain_text)
+    if brace >= 0:
+        if not has_id(values) and _gather_object(values, line[brace:], rules.guess_for(service)):
+            stop = min(stop, brace)
+        else:
+            taken += gather_pairs(values, line, brace, len(line), producer.keys, wanted)
+    if below and not has_id(values):
+        gather_pairs(values, below, 0, len(below), producer.keys, ANY_IDS)
+    if "message" in values and values["message"].meaning.key == "message" and "message" in fields:
+        if "trace" in values or "traceparent" in values:
+            taken = [pair for pair in taken if pair.role != "request"]
+        message = _without(line, start, stop, sorted(pair for pair in taken if pair.role in _CUT_ROLES))
+        values["message"] = Found(message.decode(), values["message"].meaning)
+    return Keyed(fields, producer, values)
+
+
+def _gather_finds(values: Values, line: bytes, producer: Producer, plain_text: Producer) -> list[Pair]:
+    """Looks for ids that have no key."""
+    for layout in producer.finds or plain_text.finds:
+        if found := layout.regex.search(line, 0, FINDS_WITHIN):
+            gather(values, fields_of(layout, found), producer.keys, FIELD)
+            return [Pair(*found.span(), "trace")]
+    return []
+
+
+def _gather_object(values: Values, text: bytes, producer: Producer) -> bool:
+    """Takes the keys of a closing object, if it has the id. Winston and zap write their fields so."""
+    keys = flattened(parse_object(text) or {})
+    if not has_id(gather({}, keys, producer.keys, KEY)):
+        return False
+    gather(values, keys, producer.keys, KEY)
+    return True
+
+
+def _without(line: bytes, start: int, stop: int, pairs: list[Pair]) -> bytes:
+    """Gives a part of the line without those of the pairs that stand alone in it, bare or in brackets."""
+    kept, at = [], start
+    for first, last, _ in pairs:
+        if line[first - 1 : first] == b"[" and line[last : last + 1] == b"]":
+            first, last = first - 1, last + 1
+        if first < at or last > stop:
+            continue
+        if (first == at or line[first - 1] in b" \t") and (last == stop or line[last] in b" \t"):
+            kept.append(line[at:first])
+            at = last
+    kept.append(line[at:stop])
+    return b" ".join(filter(None, (part.strip(b" \t") for part in kept)))

@@ -1,0 +1,212 @@
+"""Peeling the wrappers off each line, and joining the pieces of a line that was split."""
+
+import re
+from typing import Any, NamedTuple
+
+import msgspec
+
+from streamer.logs.definitions.definition import PIECE
+from streamer.logs.definitions.keys import FIELD, KEY, OBJECT, POD
+from streamer.logs.definitions.layouts import compiled
+from streamer.logs.definitions.reading import SHAPES
+from streamer.logs.definitions.rules import Producer, Rules, code_format
+from streamer.logs.records.gathering import Found, Values, gather, has_id, text_in
+from streamer.logs.records.pairs import ANY_IDS, gather_pairs
+from streamer.logs.values.documents import flattened, member_text, parse_object
+from streamer.logs.values.services import service_of_pod
+
+MOST_WRAPPERS = 8
+IN_MESSAGE = "message"  # stands for a wrapper's name, where an unknown producer's message is a whole line
+LIKE_AN_OBJECT = rb'\{\s*".*\}\s*\Z'
+LIKE_A_RECORD = rb'.*?"(?:level|severity|log\.level|lvl|@t|log)"\s*:'
+_COLOURS = re.compile(rb"\x1b\[[0-9;]*[mK]")
+_STREAM_ROLES = ("service", "stream", "substream")
+_NO_END = "this is a part of a split line whose end never came"
+
+
+class Keyed(NamedTuple):
+    """A record that has keys, with what they mean."""
+
+    keys: dict[str, Any]
+    producer: Producer
+    values: Values
+
+
+class Line(msgspec.Struct):
+    """A line of a program's, with what its wrappers say of it."""
+
+    raws: list[tuple[int, bytes]]  # the lines of the file that it came from, each with its index
+    text: bytes
+    stream: bytes = b""  # tells apart the writers whose lines may interleave
+    outer: Values = {}
+    wrappers: list[str] = []
+    keyed: Keyed | None = None  # if it is one JSON object
+    problem: str | None = None
+    is_whole: bool = True
+
+    @property
+    def index(self) -> int:
+        return self.raws[-1][0]
+
+    @property
+    def service(self) -> str:
+        return service_in(self.outer)
+
+
+def service_in(values: Values) -> str:
+    if "service" not in values:
+        return ""
+    found = values["service"]
+    return service_of_pod(found.text) if found.meaning.qualifier == POD else found.text
+
+
+def without_colours(text: bytes) -> bytes:
+    return _COLOURS.sub(b"", text) if b"\x1b" in text else text
+
+
+def unescaped_line(text: bytes, wrapper: Producer) -> bytes:
+    for escape, plain in wrapper.definition.escapes.items():
+        text = text.replace(escape.encode(), plain.encode())
+    return text
+
+
+class Unwrapper:
+    """With `most_objects`, it parses only so many JSON objects in a line, which is enough to find its stream."""
+
+    def __init__(self, rules: Rules, most_objects: int = MOST_WRAPPERS) -> None:
+        self.pieces: dict[bytes, Line] = {}  # the unfinished line of each stream
+        self._rules, self._most_objects = rules, most_objects
+        format = rules.reading.format
+        self._is_for_code = None if format in SHAPES else code_format(format).recognises
+
+    def feed(self, index: int, raw: bytes) -> Line | None:
+        """Gives the whole line that this one is or ends, or None if that goes on."""
+        return self._peeled(Line([(index, raw)], raw))
+
+    def feed_within(self, container: Line, text: bytes) -> Line | None:
+        """Does the same for one of the records that a line holds."""
+        return self._peeled(Line([(0, text)], text, outer=container.outer, wrappers=list(container.wrappers)))
+
+    def look_at(self, raw: bytes) -> Line:
+        """Peels a line as if no other had come."""
+        waiting, self.pieces = self.pieces, {}
+        line = self.feed(0, raw) or self.pieces.popitem()[1]
+        self.pieces = waiting
+        return line
+
+    def finish(self) -> list[Line]:
+        """Gives the lines whose end never came. One that is valid JSON is whole all the same."""
+        lines, self.pieces = list(self.pieces.values()), {}
+        for line in lines:
+            line.is_whole = True
+            if parse_object(line.text) is None:
+                line.problem = _NO_END
+            else:
+                self._peeled(line)
+        return lines + list(self.pieces.values())
+
+    def _peeled(self, line: Line) -> Line | None:
+        objects = 0
+        while True:
+            line.text = without_colours(line.text).rstrip(b"\r\n")
+            if len(line.wrappers) >= MOST_WRAPPERS:
+                return line
+            try:
+                if line.text.startswith(b"{"):
+                    objects += 1
+                    wrapper = self._peel_object(line) if objects <= self._most_objects else None
+                else:
+                    wrapper = self._peel_prefix(line)
+            except UnicodeError:  # It is rejected when it is read.
+                return line
+            if not wrapper:
+                return line
+            if wrapper.definition.pieces and not self._join(line):
+                return None
+
+    def _join(self, line: Line) -> bool:
+        """Puts any earlier pieces before the line, and says whether it is then whole."""
+        if earlier := self.pieces.pop(line.stream, None):
+            earlier.raws += line.raws
+            line.raws, line.text, line.outer = earlier.raws, earlier.text + line.text, earlier.outer
+        if not line.is_whole:
+            self.pieces[line.stream] = line
+        return line.is_whole
+
+    def _peel_prefix(self, line: Line) -> Producer | None:
+        for wrapper in self._rules.prefixes:
+            if wrapper.name not in line.wrappers and (fit := wrapper.fitting(line.text)):
+                layout, found = fit
+                fields = {
+                    name: text for name, text in zip(layout.fields, found.groups(), strict=True) if text
+                }
+                inner = fields.pop("line", b"")
+                values = gather(
+                    {}, {name: text.decode() for name, text in fields.items()}, wrapper.keys, FIELD
+                )
+                _enter(line, wrapper.name, values, unescaped_line(inner, wrapper))
+                return wrapper
+        return None
+
+    def _peel_object(self, line: Line) -> Producer | None:
+        """Notes in the line what an object that is no wrapper holds."""
+        rules = self._rules
+        if self._is_for_code and self._is_for_code(line.text):
+            return None
+        if (record := parse_object(line.text)) is None:
+            return None
+        keys = flattened(record)
+        producer = rules.producer_of_keys(keys, line.service)
+        if (reader := producer.definition.reader) and not _recognises(reader, line.text):
+            producer = rules.guess_for(line.service)
+        values = gather({}, keys, producer.keys, KEY)
+        if producer.is_wrapper:
+            if "line" not in values:
+                line.problem = producer.definition.lacking or None
+            _enter(line, producer.name, values, _inner_line(line.text, values.pop("line", None)))
+            return producer
+        if producer.is_guess and self._holds_a_line(values, line.outer):
+            if not (has_id(values) or has_id(line.outer) or rules.names_the_id):
+                gather_pairs(values, line.text, 0, len(line.text), producer.keys, ANY_IDS)
+            if "time" in values:
+                values["arrival"] = values.pop("time")
+            _enter(line, IN_MESSAGE, values, values["message"].text.encode())
+            return producer
+        line.keyed = Keyed(keys, producer, values)
+        return None
+
+    def _holds_a_line(self, values: Values, outer: Values) -> bool:
+        """Tells whether a record's message is a whole line of another program's, as in a shipper's record."""
+        if "message" not in values or type(values["message"].value) is not str:
+            return False
+        message, has_its_id = values["message"].value.encode(), has_id(values) or has_id(outer)
+        if compiled(LIKE_AN_OBJECT).match(message):
+            return not has_its_id or bool(compiled(LIKE_A_RECORD).match(message))
+        is_only_a_line = values.keys().isdisjoint(("level", "duration", "start"))
+        return is_only_a_line and not (has_its_id or self._rules.names_the_id)
+
+
+def _recognises(format: str, text: bytes) -> bool:
+    recognises = code_format(format).recognises
+    return not recognises or bool(recognises(text))
+
+
+def _inner_line(text: bytes, found: Found | None) -> bytes:
+    if not found:
+        return b""
+    if type(found.value) is dict:
+        return member_text(text, found.meaning.key.removesuffix(OBJECT)) or found.text.encode()
+    if type(found.value) is list and all(type(byte) is int and 0 <= byte < 256 for byte in found.value):
+        return bytes(found.value)  # as the journal has text with control characters
+    return found.text.encode()
+
+
+def _enter(line: Line, wrapper: str, values: Values, inner: bytes) -> None:
+    """Goes one wrapper deeper."""
+    line.stream += b"".join(
+        text_in(values, role).encode() + b"\0" for role in _STREAM_ROLES if role in values
+    )
+    line.is_whole = values.pop(PIECE, None) is None
+    line.outer = line.outer | values
+    line.wrappers.append(wrapper)
+    line.text = inner

@@ -1,0 +1,135 @@
+"""Telling the user how each log is read, and what looks wrong in its first records."""
+
+import logging
+from collections import Counter, defaultdict
+from contextlib import suppress
+from itertools import islice
+from statistics import median_low
+
+from streamer.logs.definitions.definition import FAILURE
+from streamer.logs.definitions.reading import TEXT, Reading
+from streamer.logs.records.building import Parsed
+from streamer.logs.sampling.survey import Seen
+from streamer.traces import times
+from streamer.traces.spans import ZONELESS, Fields
+
+log = logging.getLogger(__name__)
+
+_MOST_FILES = 200
+_SHOWN = ("trace", "traceparent", "request", "span", "caller", "service", "start", "end", "time", "duration")
+_SHOWN_LAST = ("level", "message", "call", "error", "status")
+_SIGNS_OF_FAILURE = ("level", "status", "error", "error-type", FAILURE)
+_HOUR, _NEAR = 3600, 300
+
+
+def warnings_of(name: str, seen: list[Seen]) -> dict[str, str]:
+    """Gives, by topic, what a user should know of a log before trusting its trees."""
+    warnings = {}
+    records = [record.parsed for record in seen if record.parsed and record.part.fields]
+    for parsed in records:
+        found = parsed.values.get("duration")
+        if (
+            found
+            and not found.meaning.qualifier
+            and times.is_number(found.text)
+            and "end" not in parsed.values
+        ):
+            key = found.meaning.key
+            warnings[key] = (
+                f'{name}: the unit of "{key}" is not known, so it is not used; give it with --duration-unit'
+            )
+    if records and not any(_can_show_failure(record.parsed) for record in seen if record.parsed):
+        is_text = all(parsed.producer.definition.layouts and "message" in parsed.keys for parsed in records)
+        remedy = (
+            "a definition (see streamer explain)" if is_text else "--field level=KEY, status=KEY or error=KEY"
+        )
+        warnings[f"failures in {name}"] = (
+            f"{name}: its first records have no level, status or error, so failures cannot be seen in it; "
+            f"if it has one, name it with {remedy}"
+        )
+    return warnings
+
+
+def _can_show_failure(parsed: Parsed) -> bool:
+    """A level that is a number on no known scale tells nothing."""
+    definition, values = parsed.producer.definition, parsed.values
+    if definition.default_level or definition.levels or definition.fails:
+        return True
+    level = values.get("level")
+    if level and len(level.text) == 1 and level.text.isdecimal() and not level.meaning.qualifier:
+        values = {role: found for role, found in values.items() if role != "level"}
+    return not values.keys().isdisjoint(_SIGNS_OF_FAILURE)
+
+
+def _way_of(reading: Reading, seen: list[Seen]) -> str:
+    records = [record for record in seen if record.part.fields]
+    readers = Counter(record.reader for record in records if record.reader)
+    way = readers.most_common(1)[0][0] if 2 * readers.total() > len(records) else reading.format
+    if reading.columns:
+        way = "CSV"
+    producers = (record.parsed.producer for record in records if record.parsed)
+    if names := dict.fromkeys(
+        producer.name for producer in producers if not producer.is_guess and producer.name != TEXT
+    ):
+        way += f" from {' and '.join(names)}"
+    if wrappers := max((record.wrappers for record in records or seen), key=len, default=()):
+        way += f" in {' in '.join(reversed(wrappers))}"
+    keys: dict[str, str] = {}
+    for record in records:
+        if record.parsed and record.parsed.producer.is_guess and reading.format != TEXT:
+            values = record.parsed.values
+            keys = {
+                role: found.meaning.key
+                for role, found in values.items()
+                if found.meaning.key in record.parsed.keys
+            } | keys
+    if shown := [f"{role}={keys[role]}" for role in (*_SHOWN, *_SHOWN_LAST) if role in keys]:
+        way += f", with {', '.join(shown)}"
+    return way if records or not seen else f"{way}, with no id so far"
+
+
+class Announcer:
+    def __init__(self) -> None:
+        self._said: set[str] = set()
+        self._files = 0
+        self._seen: dict[str, dict[str, tuple[float, bool]]] = defaultdict(dict)  # by trace and file
+
+    @property
+    def has_said_enough(self) -> bool:
+        return self._files >= _MOST_FILES
+
+    def announce(self, name: str, reading: Reading, seen: list[Seen]) -> None:
+        """Each way of reading is told once, for the first file that has it."""
+        self._files += 1
+        way = _way_of(reading, seen)
+        self._say(logging.INFO, way, f"reading {name}, and any like it, as {way}")
+        for topic, warning in warnings_of(name, seen).items():
+            self._say(logging.WARNING, topic, warning)
+        self._compare_clocks(name, [record.part.fields for record in seen if record.part.fields])
+
+    def _compare_clocks(self, name: str, spans: list[Fields]) -> None:
+        """Warns of a file with no zone whose times are whole hours off those of the same traces in another."""
+        gaps: dict[tuple[str, str], list[float]] = defaultdict(list)  # by that file and the other
+        for flags, start, _, trace, *_ in {span[3]: span for span in spans}.values():
+            with suppress(ValueError):
+                time, is_zoneless = times.instant(start).timestamp(), bool(flags & ZONELESS)
+                for other, (other_time, is_other_zoneless) in islice(self._seen[trace].items(), 8):
+                    if is_zoneless:
+                        gaps[name, other].append(time - other_time)
+                    elif is_other_zoneless:
+                        gaps[other, name].append(other_time - time)
+                self._seen[trace][name] = time, is_zoneless
+        for (zoneless, other), seconds in gaps.items():
+            gap = median_low(seconds)
+            hours = round(2 * gap / _HOUR) / 2
+            if 1 <= abs(hours) <= 26 and abs(gap - hours * _HOUR) < _NEAR:
+                message = (
+                    f"{zoneless} has times with no zone, which are {hours:+g} hours from those of the same "
+                    f"traces in {other}; name their zone with --timezone"
+                )
+                self._say(logging.WARNING, f"zone of {zoneless}", message)
+
+    def _say(self, level: int, topic: str, message: str) -> None:
+        if topic not in self._said:
+            self._said.add(topic)
+            log.log(level, "%s", message)

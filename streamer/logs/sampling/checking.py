@@ -1,0 +1,85 @@
+"""Running a definition's samples, and loading a user's definitions."""
+
+import re
+from collections.abc import Iterator
+
+from streamer.engine.records import Lines
+from streamer.errors import UsageError, explained
+from streamer.job import TracesJob
+from streamer.logs.definitions.definition import Definition, Sample, parse_definitions
+from streamer.logs.definitions.reading import Reading
+from streamer.logs.definitions.rules import Rules, encoded
+from streamer.logs.extract import LogExtract
+from streamer.logs.format import Setting
+from streamer.logs.sampling.deciding import decide, plain_reading
+from streamer.traces import times
+from streamer.traces.linking import trace_format
+from streamer.traces.objects import calls_in, trace_of
+
+SETTING = Setting("sample", 1_773_500_000)  # The file is called sample.log, and was written on 14 March 2026.
+
+
+def load_definitions(path: str) -> tuple[Definition, ...]:
+    """Raises UsageError, also if a sample does not give its answer."""
+    with explained(f"read {path}"), open(path, "rb") as file:
+        data = file.read()
+    try:
+        definitions = tuple(parse_definitions(data.decode("utf-8-sig")))
+        reading = plain_reading(TracesJob(format=path), definitions)
+        for definition in definitions:
+            _compile_patterns(Rules(reading), definition)
+    except (ValueError, re.error) as error:
+        raise UsageError(f"{path} is no valid definition: {error}") from None
+    for sample in (sample for definition in definitions for sample in definition.samples):
+        for difference in differences(reading, sample):
+            raise UsageError(f"{path}: the sample {sample.line[:60]!r} gives {difference}")
+    return definitions
+
+
+def _compile_patterns(rules: Rules, definition: Definition) -> None:
+    producer = rules.producers[definition.name]
+    for layout in (*producer.layouts, *producer.finds, producer.layout(definition.continues)):
+        if layout.regex.groups != len(layout.fields):
+            raise ValueError(f"a type in {layout.text} has a group; write it as (?:...)")
+    if definition.continues and not definition.continues.endswith("{line}"):
+        raise ValueError("continues must end in {line}")
+    for pattern in (*definition.fails.values(), *definition.pieces.values()):
+        re.compile(pattern.encode())
+
+
+def differences(reading: Reading, sample: Sample) -> Iterator[str]:
+    """Says where the first trace of a sample's lines is not as the sample has it."""
+    data = sample.line.encode().strip(b"\n") + b"\n"
+    extract = LogExtract(encoded(decide(reading, SETTING, data)[0]), SETTING)
+    records, _, rejects = extract(Lines(data, range(len(data))))
+    trees = bytes(trace_format().group(records, True).output).splitlines()
+    found = _answers(trees[0]) if trees else {}
+    found["reject"] = next((reject.message for reject in rejects if reject.reason != "unrelated"), "")
+    if not trees and "reject" not in sample.gives:
+        yield f"no trace: {rejects[0].message if rejects else 'it has no record'}"
+        return
+    for name, wanted in ({"reject": ""} | sample.gives).items():
+        is_same = found.get(name) == wanted
+        if name == "duration" and "duration" in found:
+            is_same = times.duration(found[name], None) == times.duration(wanted, None)
+        if not is_same:
+            yield f"{name} = {found.get(name)!r}, and not {wanted!r}"
+
+
+def _answers(tree: bytes) -> dict[str, str | bool]:
+    """Its message is that of all its events, one to a line, and its level that of the first."""
+    trace = trace_of(tree)
+    root, calls = trace.root, [call for call, _ in calls_in(trace.root)]
+    events = [event for call in calls for event in call.events]
+    return {
+        "trace": trace.id,
+        "span": root.span,
+        "service": root.service,
+        "call": root.name,
+        "start": root.start,
+        "end": root.end,
+        "duration": f"{times.nanoseconds(root.end) - times.nanoseconds(root.start)}ns",
+        "error": any(call.error for call in calls),
+        "level": events[0].level if events else "",
+        "message": "\n".join(event.message for event in events),
+    }

@@ -1,0 +1,222 @@
+"""Making a definition for an unknown producer from its sample. Every guess must fit the values."""
+
+import re
+from collections import Counter, defaultdict
+from collections.abc import Callable, Iterator
+from typing import Any
+
+from msgspec.structs import replace
+
+from streamer.logs.definitions.definition import Definition
+from streamer.logs.definitions.keys import GIVEN, KEY, unit_in
+from streamer.logs.definitions.layouts import compiled
+from streamer.logs.definitions.reading import Reading
+from streamer.logs.definitions.rules import UNKNOWN, Rules
+from streamer.logs.records.building import Parsed
+from streamer.logs.records.gathering import has_id, text_in
+from streamer.logs.records.text import fitting_layout
+from streamer.logs.sampling.survey import Seen
+from streamer.logs.values.documents import text_of
+from streamer.logs.values.moments import shown_order
+
+_FEW_RECORDS = 3  # From fewer, no habit shows.
+_FIELDS_AFTER_HEADER = 3  # among which an id with no key may stand
+_TOKEN = re.compile(rb"[ \t]++|\[[^\[\]]*+\]|[\[\]()<>|]|[^\s\[\]()<>|]++")
+_NAMES_OF = {  # what the key must say, for a role that no common key has
+    "trace": r"trace_?id$",
+    "request": r"(?:request|req|correlation)_?id$",
+    "time": r"time|date|stamp|created|logged|^at$|^when$",
+    "level": r"level|severity|priority|^type$",
+    "status": r"status|code$",
+    "duration": r"duration|elapsed|latency|took|(?:response|request|processing|total)_?time",
+    "message": r"(?:message|msg|text|content|description)$",
+}
+_TYPES_OF = {  # what each of its values must be
+    "trace": r"(?&id)|[\w-]{12,64}",
+    "request": r"(?&id)|[\w:-]{12,64}",
+    "time": r"(?&time)|1\d{15}(?:\d{3})?",
+    "level": r"(?&level)|(?i:trace|notice)",
+    "status": r"[1-5]\d\d",
+    "duration": r"(?&number)(?: ?[mun]?s)?",
+    "message": r".+",
+}
+
+
+def with_guesses(rules: Rules, seen: list[Seen]) -> Reading:
+    """Takes the records of a sample, as they are read with no guess."""
+    by_service: dict[str, list[Seen]] = defaultdict(list)
+    for record in seen:
+        if record.parsed and (record.parsed.producer.is_guess or record.parsed.producer is rules.plain_text):
+            by_service[record.stream_service].append(record)
+    guesses = {service: _guess(rules, records) for service, records in by_service.items()}
+    if guesses:
+        usual = guesses[max(by_service, key=lambda service: len(by_service[service]))]
+        guesses = {service: guess for service, guess in guesses.items() if guess != usual and service} | {
+            "": usual
+        }
+    return replace(rules.reading, guesses=guesses, is_day_first=_day_order(seen))
+
+
+def _day_order(seen: list[Seen]) -> bool | None:
+    roles = ("time", "start", "end", "arrival", "date")
+    values = [record.parsed.values for record in seen if record.parsed]
+    texts = (
+        text_in(found, role) + (" 00:00:00" if role == "date" else "") for found in values for role in roles
+    )
+    orders = set(map(shown_order, texts)) - {None}
+    return orders.pop() if len(orders) == 1 else None
+
+
+def _guess(rules: Rules, records: list[Seen]) -> Definition:
+    keyed = [record.parsed for record in records if record.parsed and record.parsed.producer.is_guess]
+    texts = [record for record in records if record.parsed and record.parsed.producer is rules.plain_text]
+    ignored = tuple(_misfits(rules, keyed))
+    guess = replace(UNKNOWN, ignore=ignored, keys=dict(_additions(rules, keyed, ignored)))
+    layout = _shared_layout(rules, texts)
+    return replace(guess, layouts=(layout,)) if layout else guess
+
+
+def _fits(rules: Rules, role: str) -> Callable[[str], object]:
+    regex = compiled(rules.pattern(rf"(?:{_TYPES_OF[role]})\Z"))
+    return lambda text: regex.match(text.encode())
+
+
+def _misfits(rules: Rules, records: list[Parsed]) -> Iterator[str]:
+    """Gives the common keys whose values show that they mean something else here."""
+    texts: dict[tuple[str, str], list[str]] = defaultdict(list)
+    for parsed in records:
+        for role in ("time", "start", "end", "span"):
+            found = parsed.values.get(role)
+            if found and found.meaning.rank > GIVEN and found.meaning.key in parsed.keys:
+                texts[role, found.meaning.key].append(found.text)
+    has_other_time = any(role == "time" for role, _ in texts)
+    for (role, key), values in texts.items():
+        if role == "span":
+            if _is_shared_across_services(records, key):
+                yield key
+        elif (
+            role != "time"
+            and has_other_time
+            and not rules.job.time_unit
+            and all(len(text) < 8 for text in values)
+        ):
+            yield key
+
+
+def _is_shared_across_services(records: list[Parsed], key: str) -> bool:
+    """A span id that every line of each request has, whatever its service, is an id of the request."""
+    spans: dict[str, set[str]] = defaultdict(set)
+    services: dict[str, set[str]] = defaultdict(set)
+    for values in (parsed.values for parsed in records):
+        if "caller" in values or "kind" in values:
+            return False
+        trace = text_in(values, "trace") or text_in(values, "request")
+        spans[trace].add(text_in(values, "span"))
+        services[trace].add(text_in(values, "service"))
+    spread = [trace for trace, names in services.items() if trace and len(names) > 1]
+    return len(spread) >= _FEW_RECORDS and all(len(spans[trace]) == 1 for trace in spread)
+
+
+def _additions(
+    rules: Rules, records: list[Parsed], ignored: tuple[str, ...]
+) -> Iterator[tuple[str, tuple[str, ...]]]:
+    """Finds a key for each role that no record has one for, by its name and its values."""
+    present = {role for parsed in records for role in parsed.values}
+    if any(has_id(parsed.values) for parsed in records) or rules.names_the_id:
+        present |= {"trace", "request"}
+    if present & {"start", "end"}:
+        present |= {"time"}
+    values: dict[str, list[Any]] = defaultdict(list)
+    for parsed in records:
+        for key, value in parsed.keys.items():
+            if value not in (None, "", "-") and not isinstance(value, dict | list | bool):
+                values[key].append(value)
+    free = [key for key in values if not rules.unknown.keys.meanings(KEY, key) and key not in ignored]
+    for role, names in _NAMES_OF.items():
+        if role in present or role in rules.given:
+            continue
+        for key in sorted(free, key=lambda key: (key.count("."), -len(values[key]))):
+            name = key.rpartition(".")[2].lower().replace("-", "_")
+            if not re.search(names, name) or not all(map(_fits(rules, role), map(text_of, values[key]))):
+                continue
+            if role == "duration" and not (
+                unit_in(key) or all(str(value).endswith("s") for value in values[key])
+            ):
+                continue
+            free.remove(key)
+            yield role, (key,)
+            break
+
+
+def _shared_layout(rules: Rules, records: list[Seen]) -> str | None:
+    """Spells the header that most lines share. If they have no id, a field whose values are all like ids is one."""
+    has_ids = rules.names_the_id or any(record.parsed and has_id(record.parsed.values) for record in records)
+    headers = [
+        header
+        for record in records
+        if (header := _header_of(rules, record.text.partition(b"\n")[0], not has_ids))
+    ]
+    if not headers:
+        return None
+    with_ids = [header for header in headers if header[1]]
+    if with_ids and (len(with_ids) < 10 * _FEW_RECORDS or len({id for _, id in with_ids}) > 1):
+        headers = with_ids
+    elif with_ids:  # One value on every line names the process, and no request.
+        return None
+    return Counter(layout for layout, _ in headers).most_common(1)[0][0] + "{_:tags}{message}"
+
+
+def _header_of(rules: Rules, line: bytes, may_find_id: bool) -> tuple[str, bytes] | None:
+    """Gives the layout of a line up to its time and its level, or up to an id just after those, and that id."""
+    _, layout, found = fitting_layout(rules, line, "")
+    spans = {
+        name: found.span(index) for index, name in enumerate(layout.fields, 1) if found.start(index) >= 0
+    }
+    message_start = spans.pop("message")[0]
+    typed = {start: (name, stop) for name, (start, stop) in spans.items() if stop <= message_start}
+    if not typed:
+        return None
+    header_end, is_id = max(stop for _, stop in typed.values()), compiled(rules.pattern(r"(?&id)\Z")).match
+    parts: list[str] = []
+    header, id, at, fields_after = "", b"", 0, 0
+    while (
+        at < len(line) and fields_after <= _FIELDS_AFTER_HEADER and not (header and (id or not may_find_id))
+    ):
+        if at in typed:
+            name, at = typed[at]
+            parts.append(f"{{{name}}}")
+        else:
+            limit = min((start for start in typed if start > at), default=len(line))
+            token = _TOKEN.match(line, at, limit)
+            if not token:
+                return None
+            text, at = token[0], token.end()
+            bare = text[1:-1] if len(text) > 2 and text.startswith(b"[") else text
+            if (
+                may_find_id
+                and not id
+                and is_id(bare)
+                and re.search(rb"\d", bare)
+                and re.search(rb"[A-Za-z]", bare)
+            ):
+                id = bare
+                parts.append("{request:id}" if bare == text else "[{request:id}]")
+            elif header and text.isalpha() and at > message_start:
+                break
+            else:
+                parts.append(_field_for(text))
+                if header and text.strip():
+                    fields_after += 1
+        if at >= header_end and (not header or id):
+            header = "".join(parts)
+    return (header, id) if header else None
+
+
+def _field_for(token: bytes) -> str:
+    if not token.strip():
+        return " "
+    if len(token) > 1 and token.startswith(b"["):
+        return "{_:bracket}"
+    if re.fullmatch(rb"[\[\]()<>|:,-]++", token):
+        return token.decode()
+    return "{_:number}" if token.isdigit() else "{_:token}"

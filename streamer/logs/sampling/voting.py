@@ -1,0 +1,253 @@
+"""The vote over a log's first lines, which chooses its wrappers and the definitions to try first."""
+
+import csv
+import re
+from collections import Counter
+from typing import NamedTuple
+
+from msgspec.structs import replace
+
+from streamer import registry
+from streamer.engine.records import Lines
+from streamer.logs.definitions.definition import ID_ROLES
+from streamer.logs.definitions.keys import KEY
+from streamer.logs.definitions.layouts import compiled
+from streamer.logs.definitions.reading import JSON, LOGFMT, SHAPES, TEXT, Columns, Reading
+from streamer.logs.definitions.rules import Producer, Rules, code_format, encoded, rules_of
+from streamer.logs.records.assembling import FRAME_PATTERN, PAIRS_PATTERN, opening_pattern
+from streamer.logs.records.exports import rows_as_json
+from streamer.logs.records.interpreter import is_like_five_fields
+from streamer.logs.records.unwrapping import MOST_WRAPPERS, Line, Unwrapper
+from streamer.logs.values.documents import starts_like_json
+from streamer.logs.values.ids import may_hold_an_id
+from streamer.traces.spans import five_fields
+
+SAMPLE_LINES = 1000
+_ENOUGH_IDS, _ENOUGH_BYTES, _MOST_BYTES = 30, 128 << 10, 4 << 20
+_OTHER_VOTERS = 40  # lines that have no id
+_MOST_TITLES = 10  # lines above a CSV header
+_SHORTEST_PIECE = 16 << 10  # that Docker makes
+_LINE = re.compile(rb"[^\r\n]*+(?:\r\n?|\n)")
+_OBJECT_END = re.compile(rb"\n\}[ \t\r,\]]*\n")
+_has_long_hex = re.compile(rb"[0-9a-f]{8}(?:[0-9a-f]{8}|-[0-9a-f]{4}-)").search
+_is_column_name = re.compile(r"[^\W\d][^=:{}]{0,59}|[@_][\w.@-]{1,59}|").fullmatch
+_WHOLE_RECORD = (
+    rf'(?:[IWEFD], )?\[?(?&time)|\{{\s*(?:"|\Z)|{FRAME_PATTERN}|[^"]{{0,60}}\[(?&time)\] "|(?:time|ts|level)='
+)
+
+
+class Sample(NamedTuple):
+    """A log's first lines. It is full if no later line would be added to it."""
+
+    data: bytes
+    has_id: bool
+    is_full: bool
+
+
+def seems_to_have_an_id(line: bytes) -> bool:
+    return bool(_has_long_hex(line)) or may_hold_an_id(line)
+
+
+def sample_of(data: bytes) -> Sample:
+    ids = lines = size = 0
+    while found := _LINE.match(data, size):
+        lines, size = lines + 1, found.end()
+        line = found[0][:_ENOUGH_BYTES]
+        if seems_to_have_an_id(line) or five_fields(line.rstrip()):
+            ids += 1
+        if ids >= _ENOUGH_IDS or lines >= SAMPLE_LINES or size >= (_ENOUGH_BYTES if ids else _MOST_BYTES):
+            return _with_whole_object(data, size, bool(ids))
+    return Sample(data[:size], bool(ids), False)
+
+
+def _with_whole_object(data: bytes, size: int, has_id: bool) -> Sample:
+    """Makes a sample that is only the start of one indented object go on to the end of that."""
+    if not re.match(rb"\[?\{\s*\n", data):
+        return Sample(data[:size], has_id, True)
+    if ending := _OBJECT_END.search(data, 0, _MOST_BYTES):
+        return Sample(data[: max(size, ending.end())], has_id, True)
+    return Sample(data[:size], has_id, len(data) >= _MOST_BYTES)
+
+
+def vote(reading: Reading, sample: bytes) -> Reading:
+    """Takes a reading that has only the job's options."""
+    rules, raws = _rules(reading), sample.splitlines()
+    if reading.job.pattern is None and not rules.shape and (columns := _columns_of(rules, raws)):
+        reading = replace(reading, columns=columns)
+        raws = rows_as_json(Lines(sample, range(len(raws))), columns).data.splitlines()
+    raws = [raw for raw in raws if raw.strip()]
+    has_id = [seems_to_have_an_id(raw[:_ENOUGH_BYTES]) for raw in raws]
+    others = [index for index, has in enumerate(has_id) if not has]
+    chosen = set(others[:: len(others) // _OTHER_VOTERS + 1])
+    voters = [raw for index, raw in enumerate(raws) if has_id[index] or index in chosen]
+
+    lines = _peeled(rules, voters)
+    if never_split := _never_split(rules, lines):
+        rules = _rules(reading := replace(reading, never_split=never_split))
+        lines = _peeled(rules, voters)
+    while len(reading.prefixes) < MOST_WRAPPERS and (prefix := _next_prefix(rules, lines)):
+        rules = _rules(reading := replace(reading, prefixes=(*reading.prefixes, prefix.name)))
+        lines = _peeled(rules, voters)
+    keyed = max(
+        ([name for name in line.wrappers if name not in reading.prefixes] for line in lines),
+        key=len,
+        default=[],
+    )
+    reading = replace(reading, keyed_wrappers=tuple(keyed))
+    if reading.job.pattern is not None:
+        return reading
+    indent = (
+        _indent_of(rules, raws) if any(line.text.rstrip().endswith((b"{", b",")) for line in lines) else None
+    )
+    format = _format_of(rules, lines, indent)
+    producers = _producers_of(rules, lines) if format in SHAPES else ()
+    return replace(reading, format=format, indent=indent, producers=producers)
+
+
+def _rules(reading: Reading) -> Rules:
+    return rules_of(encoded(reading))
+
+
+def _peeled(rules: Rules, raws: list[bytes]) -> list[Line]:
+    unwrapper = Unwrapper(rules)
+    return [unwrapper.look_at(raw) for raw in raws]
+
+
+def _never_split(rules: Rules, lines: list[Line]) -> tuple[str, ...]:
+    """An export may have dropped the line ends by which Docker marks a line as whole."""
+    if len(lines) > 2 and all(not line.is_whole and len(line.text) < _SHORTEST_PIECE for line in lines):
+        wrappers = {rules.producers[line.wrappers[-1]] for line in lines}
+        return tuple(
+            w.name for w in wrappers if w.definition.pieces.keys() & set(w.definition.keys.get("line", ()))
+        )
+    return ()
+
+
+def _next_prefix(rules: Rules, lines: list[Line]) -> Producer | None:
+    """Chooses a wrapper that most lines have, or most of those with an id. Junk before them then has no say."""
+    texts = [line.text for line in lines if line.text.strip()]
+    with_ids = [text for text in texts if seems_to_have_an_id(text[:_ENOUGH_BYTES])]
+    for producer in rules.users:
+        if not producer.is_wrapper and _is_common(producer, texts, with_ids):
+            return None
+    for producer in rules.producers.values():
+        definition = producer.definition
+        if not (producer.is_wrapper and definition.layouts) or producer in rules.prefixes:
+            continue
+        if definition.may_be_own and rules.job.pattern is not None:
+            continue
+        if _is_common(producer, texts, with_ids) and (
+            not definition.needs_evidence or _wraps_records(rules, producer, texts)
+        ):
+            return producer
+    return None
+
+
+def _is_common(producer: Producer, texts: list[bytes], with_ids: list[bytes]) -> bool:
+    def fits_half_of(some: list[bytes]) -> bool:
+        marked = [text for text in some if not text.startswith(b'{"') and producer.may_fit(text)]
+        return 2 * len(marked) >= len(some) > 0 and 2 * sum(
+            bool(producer.fitting(text)) for text in marked
+        ) >= len(some)
+
+    return fits_half_of(with_ids) or fits_half_of(texts)
+
+
+def _wraps_records(rules: Rules, wrapper: Producer, texts: list[bytes]) -> bool:
+    """Tells whether enough of what follows the prefix has a time of its own, or is JSON or a stack's frame."""
+    inner = [fit[1][fit[0].fields.index("line") + 1] for text in texts if (fit := wrapper.fitting(text))]
+    if any(map(five_fields, texts)) or all(map(is_like_five_fields, texts)):
+        return False
+    is_whole_record, is_frame = (
+        compiled(rules.pattern(_WHOLE_RECORD)).match,
+        compiled(FRAME_PATTERN.encode()).match,
+    )
+    return any(map(is_frame, inner)) or 4 * sum(bool(is_whole_record(text)) for text in inner) >= len(inner)
+
+
+def _indent_of(rules: Rules, raws: list[bytes]) -> int | None:
+    """Finds whether the log has indented objects that are records, and not just a dump of settings."""
+    texts = (
+        [line.text for line in _peeled(rules, raws)] if rules.prefixes or raws[0].startswith(b'{"') else raws
+    )
+    opens = compiled(opening_pattern("( *+)").encode()).match
+    starts = [(len(found[1]), index) for index, text in enumerate(texts) if (found := opens(text))]
+    if not starts:
+        return None
+    indent, first = min(starts)
+    if indent and texts[first - 1].strip() not in (b"[", b"[["):
+        return None
+    inside = [text for text in texts[first + 1 :] if re.match(rb'\s*"[^"]*"\s*:', text)]
+    has_ids = any(map(may_hold_an_id, inside)) and any(
+        re.search(rb'(?i)(?:time|stamp|"@t|"ts|date)\w*"', text) for text in inside
+    )
+    is_mostly_objects = 2 * len(inside) >= len(texts) - first and not any(
+        map(seems_to_have_an_id, texts[:first])
+    )
+    return indent if has_ids or is_mostly_objects or (inside and not first) else None
+
+
+def _format_of(rules: Rules, lines: list[Line], indent: int | None) -> str:
+    """Gives the format that most records have. A line of five fields decides for its file, if no id came before it."""
+    given = rules.job.format
+    if given in (*SHAPES, *registry.LOG_FORMATS):
+        return given
+    for line in lines:
+        if five_fields(line.text):
+            return "lines"
+        if line.keyed or may_hold_an_id(line.text):
+            break
+    formats = Counter(
+        _format_of_line(rules, line) for line in lines if seems_to_have_an_id(line.text[:_ENOUGH_BYTES])
+    )
+    formats = formats or Counter(_format_of_line(rules, line) for line in lines)
+    format = max(formats, key=formats.__getitem__, default=TEXT)
+    return JSON if indent is not None and format == TEXT else format
+
+
+def _format_of_line(rules: Rules, line: Line) -> str:
+    if line.keyed:
+        return line.keyed.producer.definition.reader or JSON
+    if starts_like_json(line.text):
+        return JSON
+    readers = {producer.definition.reader for producer in rules.producers.values()}
+    for name in registry.LOG_FORMATS:
+        if (
+            name not in readers
+            and name != "lines"
+            and (recognises := code_format(name).recognises)
+            and recognises(line.text)
+        ):
+            return name
+    return LOGFMT if compiled(rules.pattern(PAIRS_PATTERN)).match(line.text) else TEXT
+
+
+def _producers_of(rules: Rules, lines: list[Line]) -> tuple[str, ...]:
+    """Gives the definitions whose layouts some lines fit, the commonest first."""
+    candidates, counts = rules.text_producers("").marked, Counter[str]()
+    for line in lines:
+        text = line.text.partition(b"\n")[0]
+        if not text.startswith(b"{"):
+            fitting = (
+                producer for producer in candidates if producer.may_fit(text) and producer.fitting(text)
+            )
+            if producer := next(fitting, None):
+                counts[producer.name] += 1
+    return tuple(name for name, _ in counts.most_common())
+
+
+def _columns_of(rules: Rules, raws: list[bytes]) -> Columns | None:
+    """Finds a CSV header: a line of names, among which are a time and a message or an id."""
+    for raw in raws[:_MOST_TITLES]:
+        if raw.startswith((b"{", b"[")) or len(raw) > _ENOUGH_BYTES:
+            return None
+        text = raw.decode(errors="replace")
+        delimiter = max(",;\t|", key=text.count)
+        names = tuple(name.strip() for name in next(csv.reader([text], delimiter=delimiter), []))
+        if len(names) < 2 or not all(map(_is_column_name, names)):
+            continue
+        producer = rules.producer_of_keys(names, "")
+        roles = {meaning.role for name in names for meaning in producer.keys.meanings(KEY, name)}
+        if roles & {"time", "start", "end", "arrival"} and roles & {"message", "line", *ID_ROLES}:
+            return Columns(delimiter, names)
+    return None

@@ -1,0 +1,1 @@
+"""Reading single values as logs spell them: times, ids, levels, JSON and pairs."""

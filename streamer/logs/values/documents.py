@@ -1,0 +1,115 @@
+"""JSON records: parsing them, and their keys as one flat table."""
+
+import json
+import re
+from collections.abc import Iterator
+from typing import Any
+
+import msgspec
+
+from streamer.logs.definitions.keys import OBJECT
+from streamer.logs.values.decoding import halves_as_text
+
+_DEEPEST = 20  # The keys of objects that are deeper have no roles.
+_DEEPEST_ARRAY = 3
+_BETWEEN_OBJECTS = re.compile(r"[\s,\[\]]*")
+starts_like_json = re.compile(rb'\s*(?:\[\s*){0,2}\{(?:\s*["}]|\n\s*\w+: )').match
+
+
+class Number(str):
+    """A number with a fraction or an exponent, as it was logged."""
+
+    __slots__ = ()
+
+
+encode_json = msgspec.json.Encoder(
+    decimal_format="number", enc_hook=lambda number: msgspec.Raw(str(number))
+).encode
+_decode = msgspec.json.Decoder(float_hook=Number).decode
+_decode_members = msgspec.json.Decoder(dict[str, msgspec.Raw]).decode
+# Python's own loggers write NaN and Infinity, though JSON has neither.
+_decode_leniently = json.JSONDecoder(parse_float=Number, parse_constant=str).raw_decode
+
+
+def parse_object(text: bytes) -> dict[str, Any] | None:
+    """Gives the one object that the text is, if it is that. A comma may follow it, as in an array."""
+    try:
+        record = _decode(text.rstrip().removesuffix(b","))
+    except (ValueError, RecursionError):
+        return None
+    return record if type(record) is dict else None
+
+
+def parse_objects(text: bytes) -> list[dict[str, Any]]:
+    """Gives the objects of an array, of a part of one, or of several documents in a row. Raises ValueError."""
+    rest, at, records = halves_as_text(text).decode(), 0, []
+    while (at := _BETWEEN_OBJECTS.match(rest, at).end()) < len(rest):  # type: ignore[union-attr]
+        if rest[at] != "{":
+            raise ValueError(f"there is no object at character {at + 1}")
+        record, at = _decode_leniently(rest, at)
+        records.append(record)
+    return records
+
+
+def member_text(text: bytes, key: str) -> bytes | None:
+    """Gives the JSON of an object's member just as it was written."""
+    member = _decode_members(text.rstrip().removesuffix(b",")).get(key)
+    return None if member is None else bytes(member)
+
+
+def flattened(record: dict[str, Any]) -> dict[str, Any]:
+    """Gives each value by its dotted key. An object is there too, by its key and OBJECT, before its members."""
+    flat: dict[str, Any] = {}
+    _flatten(record, "", flat, _DEEPEST)
+    return flat
+
+
+def _flatten(record: dict[str, Any], prefix: str, flat: dict[str, Any], room: int) -> None:
+    for key, value in record.items():
+        if type(value) is not dict:
+            flat[prefix + key] = value
+            continue
+        flat[prefix + key + OBJECT] = value
+        if room:
+            _flatten(value, f"{prefix}{key}.", flat, room - 1)
+
+
+def text_of(value: object) -> str:
+    """Gives a value as text: a string as it is, also if it is alone in an array, as a header is, and else its JSON."""
+    if isinstance(value, str):
+        return value
+    if type(value) is list and len(value) == 1 and type(value[0]) is str:
+        return value[0]
+    return encode_json(value).decode()
+
+
+def text_of_json(text: bytes) -> str:
+    return text_of(_decode(text))
+
+
+def value_of_json(text: bytes) -> Any:
+    return _decode(text)
+
+
+def items_of(flat: dict[str, Any]) -> list[dict[str, Any]]:
+    """Gives the records of an API's reply: the objects of its longest array."""
+    arrays = (
+        list(_records_in(value))
+        for key, value in flat.items()
+        if type(value) is list and key.count(".") < _DEEPEST_ARRAY
+    )
+    return max(arrays, key=len, default=[])
+
+
+def _records_in(array: list[Any]) -> Iterator[dict[str, Any]]:
+    for item in array:
+        if type(item) is list and all(type(cell) is dict and "field" in cell for cell in item):
+            yield {str(cell["field"]): cell.get("value") for cell in item}  # a row of a query's result
+        elif type(item) is dict and type(item.get("values")) is list and type(item.get("stream")) is dict:
+            for entry in item["values"]:  # labels with their entries, each a time and a line
+                if type(entry) is list:
+                    yield {"labels": item["stream"]} | dict(
+                        zip(("timestamp", "line", "fields"), entry, strict=False)
+                    )
+        elif type(item) is dict:
+            yield item

@@ -1,0 +1,30 @@
+"""Levels and statuses, and whether they tell of a failure."""
+
+import re
+from functools import lru_cache
+
+from streamer.logs.definitions.catalog import common
+from streamer.traces.objects import ERROR_LEVELS
+
+_with_step = re.compile(r"([a-z]+)[+-]?\d{1,2}").fullmatch  # as in slog's ERROR+4, and OpenTelemetry's ERROR2
+
+
+@lru_cache(maxsize=1024)
+def level_name(text: str, scale: str = "") -> str:
+    """Gives a level's usual name. A number that is on no known scale stays as it is."""
+    if text.isascii() and text.isdecimal() and len(text) < 10:
+        names = common().scales[scale or "default"]
+        return next((names[least] for least in reversed(names) if int(least) <= int(text)), text)
+    word = text.strip().lower()
+    if stepped := _with_step(word):
+        word = stepped[1]
+    return common().levels.get(word, word)
+
+
+@lru_cache(maxsize=1024)
+def is_failure(status: str) -> bool:
+    """Takes an HTTP status, or a word."""
+    if len(status) == 3 and status.isdecimal():
+        return status.startswith("5")
+    word = status.lower().rpartition("_")[2]
+    return word == "failure" or word in ERROR_LEVELS

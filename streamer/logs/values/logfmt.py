@@ -1,0 +1,34 @@
+"""Lines that are pairs of key=value."""
+
+import re
+
+_PAIR = re.compile(
+    r"""([^\s="]+)(?:(=)(?:"((?:[^"\\]|\\.)*+)"(?!\S)|'((?:[^'\\]|\\.)*+)'(?!\S)|([^\s"]\S*)|(?!\S)|("))|)|\S""",
+    re.ASCII,
+)
+_ESCAPE = re.compile(r"\\(?:x[0-7][0-9a-f]|u[0-9a-f]{4}|U000[0-9a-f]{5}|.)", re.IGNORECASE)
+_ESCAPES = dict(zip("abfnrtv\"'/\\", "\a\b\f\n\r\t\v\"'/\\", strict=True))
+
+
+def parse_pairs(line: str) -> dict[str, str]:
+    """Raises ValueError."""
+    record = {}
+    for key, equals, double, single, bare, unclosed in _PAIR.findall(line):
+        if unclosed:
+            raise ValueError(f"the quote after {key[:40]}= is not closed")
+        if equals:
+            record[key] = bare or unescaped(double or single)
+    return record
+
+
+def unescaped(text: str) -> str:
+    """Undoes the escapes of JSON and of Go. Any other backslash stays."""
+    if "\\" not in text:
+        return text
+
+    def plain(escape: re.Match[str]) -> str:
+        code = escape[0][1:]
+        return chr(int(code[1:], 16)) if len(code) > 1 else _ESCAPES.get(code, escape[0])
+
+    paired = _ESCAPE.sub(plain, text).encode("utf-16", "surrogatepass").decode("utf-16", "surrogatepass")
+    return paired.encode(errors="backslashreplace").decode()

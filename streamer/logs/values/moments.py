@@ -1,0 +1,243 @@
+"""Times as logs spell them, to ISO 8601."""
+
+import re
+from datetime import UTC, datetime, timedelta
+from functools import cache
+from typing import NamedTuple
+
+from streamer.job import TracesJob
+from streamer.regexes import time_pattern
+from streamer.traces import times
+from streamer.zones import zone_named
+
+_MONTHS = ("Jan", "Feb", "Mar", "Apr", "May", "Jun", "Jul", "Aug", "Sep", "Oct", "Nov", "Dec")
+_MONTH = f"(?:{'|'.join(_MONTHS)})"
+_WEEKDAY = "(?:(?:Mon|Tue|Wed|Thu|Fri|Sat|Sun),? )?"
+_MOMENT = (
+    r"(?<![\d:])(?:"
+    r"(?P<year>\d{4})[-/.](?P<month>\d\d?)[-/.](?P<day>\d\d?)(?:T|_| - |,? {1,2})"
+    rf"|{_WEEKDAY}(?:(?P<day2>\d\d?)[-/ ](?P<name2>{_MONTH})[-/ ](?P<year2>\d{{4}})[: ]"  # the common log format
+    rf"|(?P<name3>{_MONTH}) {{1,2}}(?P<day3>\d\d?),? (?:(?P<year3>\d{{4}})(?: @|,)? )?)"  # syslog, and Kibana
+    r"|(?:\b[IWEF]|(?<![\w.-]))(?P<month4>[01]\d)(?P<day4>[0-3]\d) "  # klog
+    r"|(?P<first>\d\d?)[-/.](?P<second>\d\d?)[-/.](?P<year5>\d{2,4}),? )?"
+    r"(?P<hour>\d\d?):(?P<rest>\d\d:\d\d)(?:[.,](?P<fraction>\d{1,9}+)\d{0,9}+)?+(?: (?P<half>[AP]M)\b)?+"
+    r"(?: (?P<year6>[12]\d{3})(?=\]))?+"  # Apache's error log
+    r"(?: ?(?P<offset>[+-]\d\d:?\d\d|(?<! )[+-]\d\d)(?!\d)(?: [A-Z]{3,5}\b(?<=[TC]))?| ?(?P<utc>Z|UTC|GMT)\b"
+    r"| (?P<abbreviation>[A-Z]{1,3}[SDE]T)\b)?+"
+)
+_has_zone = re.compile(r"Z$|[+-]\d\d(?::?\d\d)?$").search
+_QUARTER_HOUR, _HOUR = 900, 3600
+_DISORDER = 300  # seconds by which a line may be older than one above it, with no clock put back
+
+# How much of an instant a logged time tells.
+LACKS_DATE, LACKS_ZONE, COMPLETE = range(3)
+
+
+class Moment(NamedTuple):
+    text: str  # ISO 8601, with a zone only if one was logged
+    quality: int
+
+
+class Arrival(NamedTuple):
+    """The time that a wrapper gives a line. It is exact if the wrapper took the line as it was written."""
+
+    text: str
+    is_exact: bool
+
+
+class AmbiguousTimeError(ValueError):
+    pass
+
+
+@cache
+def _moment() -> re.Pattern[str]:
+    return re.compile(_MOMENT, re.ASCII)
+
+
+def moment_pattern(time_format: str | None) -> str:
+    """Gives a pattern with no groups for any time that can be read."""
+    return time_pattern(time_format) if time_format else re.sub(r"\(\?P<\w+>", "(?:", _MOMENT)
+
+
+def shown_order(text: str) -> bool | None:
+    """Tells whether a time such as 14/03/2026 09:00:00 has its day first, if its numbers show that."""
+    found = _moment().fullmatch(text) if re.match(r"\d\d?[-/.]", text) else None
+    if not found or not found["first"] or len(found["year5"]) != 4:
+        return None
+    first, second = int(found["first"]), int(found["second"])
+    return first > 12 if (first > 12) != (second > 12) else None
+
+
+class Clock:
+    """Reads the times of one log, in the order of its lines. Its methods raise ValueError."""
+
+    def __init__(
+        self,
+        job: TracesJob,
+        is_day_first: bool | None,
+        file_time: float,
+        above: bytes = b"",
+        repeated: float = 0,
+    ) -> None:
+        self.above = above  # the last time as it was logged, for a line that borrows it
+        self.repeated = repeated  # the last instant that was in an hour which clocks show twice
+        self.has_read = False
+        self.last = ""  # the last time that was given the zone of --timezone
+        self._unit, self._format, self._zone = job.time_unit, job.time_format, job.timezone
+        self._is_day_first, self._file_time = is_day_first, file_time
+
+    def read(self, text: str, arrival: Arrival | None, is_lone: bool) -> tuple[str, bool]:
+        """Gives the time, and whether it was taken to be UTC for want of a zone.
+
+        A time with no date gives way to its wrapper's. So does one with no zone, if it `is_lone` and the wrapper's
+        is exact. A start or an end takes only its zone from that.
+        """
+        self.has_read = True
+        try:
+            moment = self.moment(text, self._unit)
+        except AmbiguousTimeError:
+            if not arrival:
+                raise
+            return self.read_arrival(arrival)
+        if moment.quality == COMPLETE:
+            return moment.text, False
+        if arrival and (moment.quality == LACKS_DATE or (arrival.is_exact and is_lone)):
+            return self.read_arrival(arrival)
+        if arrival and arrival.is_exact and not self._zone:
+            ahead = times.instant(moment.text) - times.instant(self.read_arrival(arrival)[0])
+            if abs(minutes := round(ahead.total_seconds() / _QUARTER_HOUR) * 15) <= 14 * 60:
+                return moment.text + _offset(timedelta(minutes=minutes)), False
+        return self._zoned(moment.text)
+
+    def read_arrival(self, arrival: Arrival) -> tuple[str, bool]:
+        self.has_read = True
+        return self._zoned(self.moment(arrival.text, None, is_wrappers=True).text)
+
+    def moment(self, text: str, unit: str | None, is_wrappers: bool = False) -> Moment:
+        """Respells a time by itself. A year or a date that it lacks comes from the file's time."""
+        if times.is_iso(text):
+            return Moment(text, COMPLETE if _has_zone(text, 19) else LACKS_ZONE)
+        if self._format and not is_wrappers:
+            return self._formatted(text, self._format)
+        if times.is_number(text):
+            return Moment(times.epoch_text(text, unit), COMPLETE)
+        return self._respelled(text)
+
+    def settled(self, text: str, is_wrappers: bool) -> Moment | None:
+        """Gives a time with its zone, unless it is bad or depends on the lines above it."""
+        try:
+            moment = self.moment(text, None, is_wrappers)
+            offsets = (
+                set() if _has_zone(moment.text, 19) or not self._zone else set(self._offsets(moment.text))
+            )
+        except (ValueError, OverflowError):
+            return None
+        if len(offsets) > 1:
+            return None
+        return moment._replace(text=moment.text + _offset(offsets.pop())) if offsets else moment
+
+    def is_near_repeat(self) -> bool:
+        """Tells whether the last time was in an hour that clocks show twice, or in the hour after it."""
+        if not self.last:
+            return False
+        local = times.instant(self.last)
+        return any(
+            len(set(self._offsets(f"{local - timedelta(hours=n):%Y-%m-%dT%H:%M:%S}"))) > 1 for n in (0, 1)
+        )
+
+    def _offsets(self, text: str) -> tuple[timedelta, timedelta]:
+        """Gives the offsets of the first and the second time that clocks show this, which are mostly the same."""
+        local, zone = times.instant(text).replace(tzinfo=None), zone_named(self._zone or "UTC")
+        first, second = (zone.utcoffset(local.replace(fold=fold)) or timedelta() for fold in (0, 1))
+        return first, min(first, second)  # The second is larger only for a time that clocks skip.
+
+    def _zoned(self, text: str) -> tuple[str, bool]:
+        if _has_zone(text, 19):
+            return text, False
+        if not self._zone:
+            return text, True
+        self.last = text
+        offset, second_offset = self._offsets(text)
+        if offset != second_offset:
+            local = times.instant(text)
+            if _DISORDER < self.repeated - (local - offset).timestamp() < 2 * _HOUR:
+                offset = second_offset
+            self.repeated = (local - offset).timestamp()
+        return text + _offset(offset), False
+
+    def _formatted(self, text: str, format: str) -> Moment:
+        has_year = bool(re.search("%[YyGcx]", format))
+        try:
+            parsed = (
+                datetime.strptime(text, format)
+                if has_year
+                else datetime.strptime(f"2000 {text}", f"%Y {format}")
+            )
+        except ValueError:
+            if times.is_number(text):
+                return Moment(times.epoch_text(text, self._unit), COMPLETE)
+            raise ValueError(f'"{text[:40]}" does not fit --time-format {format}') from None
+        spelled = parsed.isoformat(timespec="microseconds" if "%f" in format else "seconds")
+        if has_year:
+            return Moment(spelled, COMPLETE if parsed.tzinfo else LACKS_ZONE)
+        return self._dated(spelled[5:10] if re.search("%[dj]", format) else None, spelled[11:])
+
+    def _respelled(self, text: str) -> Moment:
+        found = _moment().fullmatch(text.partition(" m=")[0].strip("[] "))  # Go may add a monotonic clock.
+        if not found:
+            raise ValueError(f'"{text[:40]}" is no time that is known; describe it with --time-format')
+        if found["abbreviation"] and not self._zone:
+            raise AmbiguousTimeError(f'the time "{text[:40]}" is ambiguous: name its zone with --timezone')
+        clock = _clock_of(found)
+        month, day = self._month_and_day(found)
+        date = f"{int(month):02}-{int(day):02}" if day else None
+        year = found["year"] or found["year2"] or found["year3"] or found["year5"] or found["year6"]
+        if not (year and date):
+            return self._dated(date, clock)
+        return Moment(f"{year}-{date}T{clock}", COMPLETE if found["offset"] or found["utc"] else LACKS_ZONE)
+
+    def _month_and_day(self, found: re.Match[str]) -> tuple[str | int, str]:
+        if name := found["name2"] or found["name3"]:
+            return _MONTHS.index(name) + 1, found["day2"] or found["day3"]
+        if not found["first"]:
+            return found["month"] or found["month4"], found["day"] or found["day4"]
+        if self._is_day_first is None or len(found["year5"]) != 4:
+            raise AmbiguousTimeError(
+                f'the time "{found[0][:40]}" is ambiguous: its day and month could be swapped; give --time-format'
+            )
+        return (found["second"], found["first"]) if self._is_day_first else (found["first"], found["second"])
+
+    def _dated(self, date: str | None, clock: str) -> Moment:
+        """Gives the last such moment that is not well after the file's time."""
+        written = datetime.fromtimestamp(self._file_time, zone_named(self._zone) if self._zone else UTC)
+        if not date:
+            latest = written + timedelta(hours=1)
+            if clock[:5] > f"{latest:%H:%M}":
+                latest -= timedelta(days=1)
+            return Moment(f"{latest:%Y-%m-%d}T{clock}", LACKS_DATE)
+        latest = written + timedelta(days=2)
+        year = latest.year - 1 if date > f"{latest:%m-%d}" else latest.year
+        if date == "02-29":
+            year -= year % 4
+        return Moment(f"{year}-{date}T{clock}", LACKS_DATE)
+
+
+def _clock_of(found: re.Match[str]) -> str:
+    """Spells the time of day, with its zone if it has one."""
+    hour = int(found["hour"])
+    if found["half"]:
+        hour = hour % 12 + (12 if found["half"] == "PM" else 0)
+    clock = f"{hour:02}:{found['rest']}"
+    if found["fraction"]:
+        clock += f".{found['fraction']}"
+    if found["offset"]:
+        digits = found["offset"].replace(":", "")
+        return f"{clock}{digits[:3]}:{digits[3:] or '00'}"
+    return f"{clock}Z" if found["utc"] else clock
+
+
+def _offset(ahead: timedelta) -> str:
+    minutes = round(ahead.total_seconds() / 60)
+    if not minutes:
+        return "Z"
+    return f"{'-' if minutes < 0 else '+'}{abs(minutes) // 60:02}:{abs(minutes) % 60:02}"

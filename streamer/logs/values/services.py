@@ -1,0 +1,32 @@
+"""A service's name from the path of its log, or from the name of its pod."""
+
+import os
+import re
+
+_PACKING = re.compile(r"\.(?:gz|zstd?|xz|bz2)$", re.IGNORECASE)
+_IN_CONTAINERS = re.compile(r"[^_]+_[^_]+_(.+)-[0-9a-f]{64}")  # the kubelet's POD_NAMESPACE_CONTAINER-ID
+_ROTATION = re.compile(r"(?:[._-](?:\d{4}-?\d\d-?\d\d[\d._:T-]*|old|bak)|\.\d[\d.-]*|~)$")
+_EXTENSION = re.compile(r"(?:-json)?\.(?:log|jsonl?|ndjson|logfmt|txt|out|err|csv|tsv|clef)$", re.IGNORECASE)
+_POD = re.compile(
+    r"-[b-df-hj-np-tv-z2-9]{6,10}-[b-df-hj-np-tv-z2-9]{5}$"
+)  # a Deployment's hash, and its pod's
+_REPLICA = re.compile(r"[-_.]\d{1,3}$")
+_SAYS_NOTHING = re.compile(r"\d*|access|error|std(?:out|err)|out(?:put)?|current|log")
+
+
+def service_of(path: str) -> str:
+    """The same for a log and its rotated files, and for the pods of one Deployment."""
+    folder, name = os.path.split(_PACKING.sub("", path))
+    name = _ROTATION.sub("", _EXTENSION.sub("", _ROTATION.sub("", name)))
+    if found := _IN_CONTAINERS.fullmatch(name):
+        return found[1]
+    if re.fullmatch(r"[0-9a-f]{64}", name):
+        return name[:12]
+    if _SAYS_NOTHING.fullmatch(name):
+        name = os.path.basename(os.path.abspath(folder)) or name
+    return _POD.sub("", name) or "unknown_service"
+
+
+def service_of_pod(name: str) -> str:
+    """Drops what tells apart the pods of one Deployment, the replicas of a container, or a unit from its program."""
+    return _REPLICA.sub("", _POD.sub("", name.removesuffix(".service").removeprefix("/"))) or name

@@ -1,0 +1,38 @@
+"""Templates such as `Order {OrderId} refused`, which are filled in from a record's keys."""
+
+import re
+from collections.abc import Mapping
+from functools import lru_cache
+from typing import Any, NamedTuple
+
+from streamer.logs.definitions.keys import OBJECT
+from streamer.logs.values.documents import text_of
+
+_TOKEN = re.compile(r"\{\{|\}\}|\{[@$]?([\w.-]+)(?:,-?\d+)?(?::[^}]*)?\}|[^{}]+|.")
+
+
+class Segment(NamedTuple):
+    """It stands for the value of the first of its keys that a record has, and else for its text."""
+
+    text: str
+    keys: tuple[str, ...]
+
+
+@lru_cache(maxsize=4096)
+def segments_of(template: str, container: str) -> tuple[Segment, ...]:
+    """A name is looked up in the `container` first. A width or a format after it is ignored, so nothing is rounded."""
+    segments = []
+    for token in _TOKEN.finditer(template):
+        if name := token[1]:
+            keys = (f"{container}.{name}", name) if container else (name,)
+            segments.append(Segment(token[0], tuple(key + ending for key in keys for ending in ("", OBJECT))))
+        else:
+            segments.append(Segment(token[0][0] if token[0] in ("{{", "}}") else token[0], ()))
+    return tuple(segments)
+
+
+def filled(template: str, container: str, record: Mapping[str, Any]) -> str:
+    return "".join(
+        next((text_of(record[key]) for key in segment.keys if key in record), segment.text)
+        for segment in segments_of(template, container)
+    )
