@@ -375,7 +375,7 @@ def _groups(pattern: str, names: str, source: str | None = None) -> str:
     """The first of the pattern's groups that is named id is the trace's. Lines that do not match are dropped."""
     source = (
         source
-        or "read_csv($path, columns = {line: 'VARCHAR'}, delim = chr(1), quote = '', escape = '', header = false, auto_detect = false)"
+        or "read_csv($path, columns = {line: 'VARCHAR'}, delim = chr(1), quote = '', escape = '', header = false, auto_detect = false, strict_mode = false)"
     )
     return f"SELECT fields.id AS id, fields FROM (SELECT regexp_extract(line, '{pattern}', {names.split()}) AS fields FROM {source})"
 
@@ -443,7 +443,7 @@ PRODUCERS = [
         "OTLP",
         _otlp,
         "SELECT span.traceId AS id, {service: service, span: span} AS fields FROM (SELECT service, unnest(scope.spans) AS span FROM ("
-        "SELECT list_filter(batch.resource.attributes, a -> a.key = 'service.name')[1].value.stringValue AS service, "
+        "SELECT list_filter(batch.resource.attributes, lambda a: a.key = 'service.name')[1].value.stringValue AS service, "
         "unnest(batch.scopeSpans) AS scope FROM (SELECT unnest(resourceSpans) AS batch FROM read_json($path, format = 'newline_delimited', "
         f"columns = {{resourceSpans: 'STRUCT(resource {_RESOURCE}, scopeSpans STRUCT(spans {_SPAN}[])[])[]'}}))))",
     ),

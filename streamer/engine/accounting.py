@@ -94,9 +94,9 @@ class Accounting(Counters):
         unrelated = [reject for reject in rejects if reject.reason == "unrelated"]
         for reject in [*rejects[:: len(rejects) // 100 + 1], *unrelated]:
             cause = reject.reason, re.sub(r'"[^"]*"|\d+', "", reject.message)[:60]
-            self._causes[cause] += 1
-            if cause not in self._examples:
-                self._examples[cause] = reject_record(reject, self.locate)
+            if reject.message:
+                self._causes[cause] += 1
+                self._examples.setdefault(cause, reject_record(reject, self.locate))
 
     def _describe_commonest(self) -> str:
         if not self._causes:

@@ -11,7 +11,31 @@ cdef extern from *:
     #else
     #define first_byte_lowest
     #endif
+
+    typedef unsigned char Sixteen __attribute__((vector_size(16)));
+
+    static inline int first_of_sixteen(Sixteen found) {
+        uint64_t halves[2];
+        memcpy(halves, &found, 16);
+        if (halves[0]) return __builtin_ctzll(first_byte_lowest(halves[0])) >> 3;
+        return halves[1] ? 8 + (__builtin_ctzll(first_byte_lowest(halves[1])) >> 3) : 16;
+    }
+
+    static inline int first_escaped(const unsigned char* p) {
+        Sixteen bytes;
+        memcpy(&bytes, p, 16);
+        return first_of_sixteen((Sixteen)((bytes < 32) | (bytes == 34) | (bytes == 92)));
+    }
+
+    static inline int first_of_either(const unsigned char* p, unsigned char one, unsigned char other) {
+        Sixteen bytes;
+        memcpy(&bytes, p, 16);
+        return first_of_sixteen((Sixteen)((bytes == one) | (bytes == other)));
+    }
     """
+    # Each looks at sixteen bytes, and gives the index of the first that is sought, or 16.
+    int first_escaped(const unsigned char* p) nogil  # in JSON
+    int first_of_either(const unsigned char* p, unsigned char one, unsigned char other) nogil
     const uint64_t EACH_BYTE
     uint64_t first_byte_lowest(uint64_t word) nogil
     void prefetch "__builtin_prefetch"(const void* address) nogil

@@ -45,12 +45,15 @@ cdef inline bint skips(Name* rest, const char* start) noexcept:
 cdef inline Name take_json_text(Name* rest) noexcept:
     """What is left of a string in valid JSON, with its escapes. The closing quote is taken off too."""
     cdef size_t size = 0
-    cdef uint64_t found = 0
-    while not found and size + 8 <= rest.size:
-        found = equal_to(word_at(rest.text + size), 34) | equal_to(word_at(rest.text + size), 92)
-        size += first_in(found) if found else 8
+    cdef int at
+    while size + 16 <= rest.size:
+        at = first_of_either(rest.text + size, 34, 92)
+        size += at
+        if at < 16 and rest.text[size] == b'"':
+            break
+        size += 2 if at < 16 else 0
     while size < rest.size and rest.text[size] != b'"':
-        size += 1 + (rest.text[size] == b"\\")
+        size += 2 if rest.text[size] == b"\\" else 1
     cdef Name text = Name(rest.text, min(size, rest.size))
     size = min(size + 1, rest.size)
     rest[0] = Name(rest.text + size, rest.size - size)
@@ -83,6 +86,14 @@ cdef inline char* put_escaped(char* out, const char* markup, Name name) noexcept
 cdef char* put_text(char* out, Name name) noexcept:
     cdef Bytes p = name.text, stop = p + name.size
     cdef uint64_t found
+    cdef int at
+    while stop - p >= 16:
+        at = first_escaped(p)
+        memcpy(out, p, 16)
+        if at == 16:
+            out, p = out + 16, p + 16
+        else:
+            out, p = put_escape(out + at, p[at]), p + at + 1
     while stop - p >= 8:
         found = escaped_in_json(word_at(p))
         memcpy(out, p, 8)

@@ -3,10 +3,11 @@
 from array import array
 from collections.abc import Callable
 from functools import partial
+from itertools import accumulate
 
 import msgspec
 
-from streamer.engine.lines import count_lines
+from streamer.engine.lines import count_lines, last_line_end
 from streamer.engine.records import Extracted, Lines
 from streamer.kernel import kernel_in_use
 from streamer.logs.carry import Carry
@@ -16,7 +17,7 @@ from streamer.logs.records.chunks import ChunkReader
 from streamer.logs.records.exports import rows_as_json
 from streamer.logs.values.moments import Clock
 
-# From the carried lines, the chunk's data and the indexes of its held lines, to the records and the number of lines.
+# From the carried lines, the chunk's data and where its held lines start, to the records and the number of lines.
 _ReadLines = Callable[[ChunkReader, list[tuple[int, bytes]], bytes, list[int]], tuple[Lines, int]]
 
 
@@ -42,21 +43,23 @@ class LogExtract(msgspec.Struct, frozen=True):
     def clock_after(self, data: bytes) -> Clock:
         """Gives the clock as reading these lines leaves it."""
         reader = ChunkReader(rules_of(self.reading), self.setting, self.carry, range(len(data)))
-        _read_in_python(reader, self._carried(), data, self._held_indexes(data))
+        _read_in_python(reader, self._carried(), data, self._held_starts(data))
         return reader.clock
 
     def _carried(self) -> list[tuple[int, bytes]]:
         return [(-line.back, line.raw) for line in self.carry.lines]
 
-    def _held_indexes(self, data: bytes) -> list[int]:
-        count = count_lines(data) if self.held else 0
-        return sorted(count - back for back in self.held)
+    def _held_starts(self, data: bytes) -> list[int]:
+        starts = [len(data)]  # of the last lines, by how far back they are
+        for _ in range(max(self.held, default=0)):
+            starts.append(last_line_end(data, starts[-1] - (2 if data.endswith(b"\r\n", 0, starts[-1]) else 1)))
+        return sorted(starts[back] for back in self.held)
 
     def _extracted(self, lines: Lines, read: _ReadLines) -> Extracted:
         rules = rules_of(self.reading)
         rows = rows_as_json(lines, rules.reading.columns) if rules.reading.columns else lines
         reader = ChunkReader(rules, self.setting, self.carry, rows.places)
-        records, count = read(reader, self._carried(), rows.data, self._held_indexes(rows.data))
+        records, count = read(reader, self._carried(), rows.data, self._held_starts(rows.data))
         return Extracted(records, count if rows is lines else count_lines(lines.data), reader.rejects())
 
 
@@ -64,12 +67,12 @@ def _read_in_python(
     reader: ChunkReader, carried: list[tuple[int, bytes]], data: bytes, held: list[int]
 ) -> tuple[Lines, int]:
     """Gives the span records, and the number of lines in the data."""
-    raws, left_out = data.splitlines(), set(held)
+    lines, left_out = data.splitlines(keepends=True), set(held)
+    starts = accumulate(map(len, lines), initial=0)
+    raws = [(index, line.rstrip(b"\r\n")) for index, line in enumerate(lines) if next(starts) not in left_out]
     texts, places = [], array("Q")
-    for record in reader.interpreter.records(
-        [*carried, *(raw for raw in enumerate(raws) if raw[0] not in left_out)]
-    ):
+    for record in reader.interpreter.records([*carried, *raws]):
         text, count = reader.read(record)
         texts.append(text)
         places.extend([reader.place_of(record.head.raws[0][0])] * count)
-    return Lines(b"".join(texts), places), len(raws)
+    return Lines(b"".join(texts), places), len(lines)

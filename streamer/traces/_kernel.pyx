@@ -7,7 +7,8 @@ a line or has anything out of the ordinary, so the rules live in `spans.py`, `tr
 
 cimport cython
 from cpython cimport array
-from cpython.mem cimport PyMem_Free, PyMem_Malloc
+from cpython.bytes cimport PyBytes_FromStringAndSize
+from cpython.mem cimport PyMem_Free, PyMem_Malloc, PyMem_Realloc
 from cpython.unicode cimport PyUnicode_DecodeUTF8
 from libc.stdint cimport uint16_t, uint32_t, uint64_t
 from libc.stdlib cimport qsort
@@ -43,23 +44,23 @@ cdef struct Field:  # a part of a line
 cdef struct Span:
     Bytes line  # NULL if Python has read the line
     int64_t began, ended  # microseconds since 1970
-    Field start, end, trace, service, caller, span, details
-    uint16_t flags
-    uint32_t index, group
+    Field start, end, trace, service, caller, span
+    uint16_t flags, details_at
+    uint32_t details_size, index, group
 
 cdef struct Node:
     Span* span
     Node* parent
     Node* first_call
     Node* next_call
-    Name event  # the JSON of the one that it is, under `keep`
-    int owner  # and the index of its call, there or in a `LinkedSpans`
+    int owner  # the index of its call in a `LinkedSpans`
 
 cdef array.array U32 = array.array("I"), U64 = array.array("Q"), I64 = array.array("q")
 
 include "reading.pxi"
 include "trees.pxi"
 include "listing.pxi"
+include "events.pxi"
 include "keeping.pxi"
 
 
@@ -194,7 +195,7 @@ cdef class Scan:
         for i in reversed(range(self.count)):
             span = &self.spans[i]
             bounds[span.group] -= 1
-            self.nodes[bounds[span.group]] = Node(span, NULL, NULL, NULL, Name(NULL, 0), -1)
+            self.nodes[bounds[span.group]] = Node(span, NULL, NULL, NULL, -1)
             members.data.as_uints[bounds[span.group]] = span.index
         return members, member_bounds
 
@@ -218,6 +219,7 @@ cdef class Scan:
         cdef char* out
         cdef char* end
         cdef bytes built
+        cdef Keeper keeper = Keeper(self.key_of)
         cdef Listing listing = None if linked is None else Listing(linked)
         PyByteArray_Resize(output, 0 if build is None else room)
         for group in range(groups):
@@ -227,12 +229,14 @@ cdef class Scan:
             entry[0] = self.group_keys.data.as_ulonglongs[group]
             if build is None:
                 continue
-            is_odd = keeps = False
+            is_odd, keeps, room = False, False, 0
             for i in range(first, first + count):
                 is_odd |= self.nodes[i].span.line == NULL
                 keeps |= self.nodes[i].span.line != NULL and self.nodes[i].span.flags & KEEPS != 0
+                if not is_odd:
+                    room += size_of(self.nodes[i].span) + SPAN_MARKUP
             root = NULL if is_odd else link(self.nodes + first, count, &self.table)
-            out = PyByteArray_AS_STRING(output) + used
+            out = room_in(output, used, room) if root else NULL
             end = render(root, count, out, &entry[3]) if root else NULL
             if end:
                 entry[1], entry[2] = end - out, count
@@ -240,15 +244,12 @@ cdef class Scan:
                     listing.add_tree(root)
                     listing.end_tree(self.nodes + first, count)
             elif is_odd or keeps or final:
-                built = None if is_odd else keep(self.nodes + first, count, self.key_of, &entry[3], listing)
+                entry[1] = 0 if is_odd else keeper.write(self.nodes + first, count, output, used, &entry[3], listing)
                 entry[2] = count
-                if built is None:
+                if not entry[1]:
                     built, entry[2], entry[3] = build(members[first : first + count], self.line_bounds)
-                entry[1] = len(built)
-                room += entry[1]
-                if room > <size_t>len(output):
-                    PyByteArray_Resize(output, room + room // 4)
-                memcpy(PyByteArray_AS_STRING(output) + used, <char*>built, entry[1])
+                    entry[1] = len(built)
+                    memcpy(room_in(output, used, entry[1]), <char*>built, entry[1])
             else:
                 entry[3] = 0
             used += entry[1]

@@ -62,7 +62,7 @@ cdef class Listing:
                 name_of(span, span.end),
                 span.began,
                 span.ended,
-                decoded(name_of(span, span.details)) if span.details.size > 2 else "",
+                decoded(Name(span.line + span.details_at, span.details_size)) if span.details_size > 2 else "",
             )
             if node.first_call:
                 node, level = node.first_call, level + 1

@@ -31,7 +31,7 @@ cdef inline Bytes take_field(Span* span, Field* field, Bytes p, Bytes end) noexc
 
 
 cdef Bytes read_span(Bytes p, Bytes stop, bint is_utf8, Minute* minute, Span* span) noexcept:
-    span.line, span.details, span.flags = p, Field(0, 0), 0
+    span.line, span.details_at, span.details_size, span.flags = p, 0, 0, 0
     p = skip_blanks(p)
     p = take_field(span, &span.start, p, read_time(p, stop, minute, &span.began))
     if p:
@@ -86,11 +86,21 @@ cdef Bytes read_extracted(Bytes p, Bytes stop, bint is_utf8, Minute* minute, Spa
     cdef Bytes end = skip_plain(p, stop, is_utf8, 32)
     cdef Bytes line_end = <Bytes>memchr(end, 10, stop - end)
     cdef Bytes tab = <Bytes>memchr(end, 9, line_end - end) if line_end else NULL
-    if end[0] != b'"' or not tab or tab - end < 2 or tab - span.line > LONGEST_ORDINARY_LINE:
+    if end[0] != b'"' or not tab or tab - end < 2 or end + 2 - span.line > LONGEST_ORDINARY_LINE:
         return NULL
     span.span = Field(p - span.line, end - p)
-    span.details = Field(end + 2 - span.line, max(tab - end - 3, 0))
+    span.details_at, span.details_size = end + 2 - span.line, max(tab - end - 3, 0)
     return line_end
+
+
+cdef inline size_t size_of(Span* span) noexcept:
+    """Gives the size of its fields and its details."""
+    return span.span.at + span.span.size + span.details_size
+
+
+cdef inline Name inside(Span* span) noexcept:
+    """Gives its details without their braces."""
+    return Name(span.line + span.details_at + 1, span.details_size - 2 if span.details_size > 2 else 0)
 
 
 cdef inline Name name_of(Span* span, Field field) noexcept:

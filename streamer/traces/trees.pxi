@@ -57,16 +57,14 @@ cdef inline char* put_field(char* out, const char* markup, Span* span, Field fie
 cdef char* render(Node* node, uint32_t count, char* out, uint64_t* depth) noexcept:
     """Returns the end of the JSON, or NULL if the root does not reach all `count` spans."""
     cdef uint64_t level = 1
-    cdef Field inner
     out = put(put_field(out, b'{"id":"', node.span, node.span.trace), b'","root":')
     while True:
         out = put_field(out, b'{"start":"', node.span, node.span.start)
         out = put_field(out, b'","end":"', node.span, node.span.end)
         out = put_field(out, b'","service":"', node.span, node.span.service)
         out = put_field(out, b'","span":"', node.span, node.span.span)
-        if node.span.details.size > 2:  # Its keys go in without their braces.
-            inner = Field(node.span.details.at + 1, node.span.details.size - 2)
-            out = put(put_field(out, b'",', node.span, inner), b',"calls":[')
+        if node.span.details_size > 2:
+            out = put(put_name(out, b'",', inside(node.span)), b',"calls":[')
         else:
             out = put(out, b'","calls":[')
         count -= 1

@@ -53,7 +53,7 @@ cdef enum:  # what --format asks for, as in consultant.py
 cdef enum:
     LONGEST_GAP = 100
     LONGEST_RECORD = 16 << 20
-    MOST_EXAMPLES = 200  # of records with no id, that Python is shown while no record has had one
+    MOST_EXAMPLES = 50  # of records with no id, that Python is shown in each chunk until one has had an id
 
 
 cdef int set_up(Reader reader, consultant) except -1:
@@ -75,7 +75,7 @@ cdef int set_up(Reader reader, consultant) except -1:
     reader.usual_stream = new_stream(reader, "")
     reader.kind_matchers = [Matcher(source) for source in consultant.kind_sources]
     reader.kinds, reader.joins, reader.states = consultant.kinds, consultant.joins, consultant.states
-    reader.like_an_object, reader.like_a_record, reader.two_times = map(Matcher, consultant.other_sources)
+    reader.like_an_object, reader.like_a_record, reader.two_times, reader.traceparent = map(Matcher, consultant.other_sources)
     if rules.job.id:
         reader.id_matcher, reader.id_group = Matcher(rules.job.id), consultant.id_group
     if rules.job.pattern is not None:
@@ -100,7 +100,7 @@ cdef tuple read_chunk(Reader reader, chunk, list carried, bytes data, list held,
             line_feed = line_feed if line_feed else stop
         end = <Bytes>memchr(line, 13, line_feed - line) if has_returns else NULL
         end = end if end else line_feed
-        if index == next_held:
+        if line - <Bytes>data == next_held:
             held_count += 1
             next_held = held[held_count] if held_count < len(held) else -1
         else:
@@ -112,6 +112,7 @@ cdef tuple read_chunk(Reader reader, chunk, list carried, bytes data, list held,
         write_first(reader)
     array.resize(reader.places, reader.count)
     result = reader.output.finish(reader.used), reader.places, index, reader.unrelated
+    reader.has_found_an_id |= reader.count > 0
     reader.output = reader.chunk = reader.of_chunk = reader.places = None
     del reader.blocks[4:]
     return result
@@ -291,7 +292,7 @@ cdef int write_first(Reader reader) except -1:
     cdef Record* record = reader.first_record
     cdef int outcome = 0 if record.raws else interpret(reader, record)
     reader.first_record = record.next
-    if outcome == UNRELATED and (not reader.examples or (not reader.count and reader.examples < MOST_EXAMPLES)):
+    if outcome == UNRELATED and not (reader.has_found_an_id or reader.count) and reader.examples < MOST_EXAMPLES:
         reader.examples += 1
         outcome = 0
     if outcome == UNRELATED:

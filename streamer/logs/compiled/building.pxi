@@ -56,15 +56,26 @@ cdef inline int read_id(Reader reader, Values* values, int role, Name* id) excep
     return 1
 
 
+cdef int read_traceparent(Reader reader, Name text, Name* trace, Name* caller) except -1:
+    if reader.traceparent.match(text):
+        trace[0], caller[0] = reader.traceparent.group(1), reader.traceparent.group(2)
+        if is_plain_id(trace, TRACE) and is_plain_id(caller, CALLER):
+            return 0
+    ids = reader.consultant.traceparent(bytes_of(text))
+    trace[0], caller[0] = kept_copy(reader, ids[0]), kept_copy(reader, ids[1])
+    return 0
+
+
 cdef int read_ids(Reader reader, Values* values, Name* trace, Name* caller, Name* span) except -1:
     cdef Name header_trace, header_caller = Name(<Bytes>b"", 0)
     if not read_id(reader, values, TRACE, trace):
         return 0
     if has(values, TRACEPARENT):
-        in_header = reader.consultant.traceparent(bytes_of(text_in(values, TRACEPARENT)))
-        header_trace = kept_copy(reader, in_header[0])
-        if not trace.size or is_same(trace[0], header_trace):
-            trace[0], header_caller = header_trace, kept_copy(reader, in_header[1])
+        read_traceparent(reader, text_in(values, TRACEPARENT), &header_trace, &header_caller)
+        if trace.size and not is_same(trace[0], header_trace):
+            header_caller.size = 0
+        else:
+            trace[0] = header_trace
     if not trace.size and not read_id(reader, values, REQUEST, trace):
         return 0
     if not trace.size:

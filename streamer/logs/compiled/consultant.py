@@ -4,6 +4,7 @@ import re
 from array import array
 from collections.abc import Callable
 from contextlib import suppress
+from itertools import product
 from typing import Any, NamedTuple
 
 import msgspec
@@ -21,6 +22,7 @@ from streamer.logs.definitions.keys import (
     KEY,
     OBJECT,
     POD,
+    ROLES_OF_IDS,
     keys_in_text,
     plain,
 )
@@ -34,10 +36,10 @@ from streamer.logs.records.building import inner_events, level_of
 from streamer.logs.records.chunks import ChunkReader
 from streamer.logs.records.gathering import text_in
 from streamer.logs.records.interpreter import TWO_TIMES
-from streamer.logs.records.pairs import value_pattern
+from streamer.logs.records.pairs import ANY_IDS, BARE_PAIRS, value_pattern
 from streamer.logs.records.unwrapping import LIKE_A_RECORD, LIKE_AN_OBJECT, Line, Unwrapper
 from streamer.logs.values.documents import encode_json, parse_object, text_of, value_of_json
-from streamer.logs.values.ids import from_traceparent, request_id, span_id, trace_id
+from streamer.logs.values.ids import TRACEPARENT, from_traceparent, request_id, span_id, trace_id
 from streamer.logs.values.levels import is_failure
 from streamer.logs.values.services import service_of_pod
 from streamer.logs.values.templates import segments_of
@@ -112,7 +114,7 @@ class Consultant:
         self.kinds = array("i", [kind for _, kind in patterns])
         self.joins = array("i", [sum(1 << kind for kind in JOINS[state]) for state in sorted(JOINS)])
         self.states = array("i", [STATES.get(kind, UNDER_OTHER) for kind in KINDS])
-        self.other_sources = LIKE_AN_OBJECT, LIKE_A_RECORD, TWO_TIMES
+        self.other_sources = LIKE_AN_OBJECT, LIKE_A_RECORD, TWO_TIMES, TRACEPARENT.encode()
         self.id_group = id_group(job.id) if job.id else 0
         self.pattern_fields = [
             (number, name) for name, number in re.compile(job.pattern or "").groupindex.items()
@@ -173,15 +175,24 @@ class Consultant:
             for meaning in (producer.keys.meanings(source, key) if cell else ())
         ]
 
-    def endings(self, producer: Producer) -> bytes:
-        """Gives a table, by the numbers of a key's last two bytes, of whether the key may count within text."""
+    def endings(self, producer: Producer) -> tuple[bytes, bool]:
+        """Gives a table, by a key's last three letters, of the pairs that it may be the key of.
+
+        It also says whether any key that counts ends in a digit.
+        """
         given = [key for keys in self.rules.given.values() for key in keys]
-        words = {*keys_in_text(), *producer.keys.listed, *map(plain, [*given, *self.rules.job.keep])}
-        table = bytearray(b"\1" * 64 + b"\0" * 64 * len(_LETTERS))  # A key may end in punctuation.
-        for word in filter(None, words):
-            before, last = (_LETTERS.find(letter) + 1 for letter in word.rjust(2)[-2:])
-            table[64 * last] = table[64 * last + before] = 1
-        return bytes(table)
+        words = dict.fromkeys(map(plain, [*given, *self.rules.job.keep]), ANY_IDS | BARE_PAIRS)
+        for word, entries in (*keys_in_text().items(), *producer.keys.listed.items()):
+            is_id = any(entry.role in ROLES_OF_IDS for entry in entries)
+            words[word] = words.get(word, BARE_PAIRS) | (ANY_IDS if is_id else 0)
+        size = len(_LETTERS) + 1
+        table = bytearray(size**3)
+        table[0] = ANY_IDS | BARE_PAIRS
+        for word, wanted in words.items():
+            numbers = [[_LETTERS.find(letter) + 1] for letter in reversed(word[-3:])]
+            for last, second, third in product(*numbers, *[range(size)] * (3 - len(numbers))):
+                table[(last * size + second) * size + third] |= wanted
+        return bytes(table), any(word[-1:].isdigit() for word in words)
 
     def segments(self, subject: int, template: str) -> list[tuple[bytes, list[tuple[int, str]]]]:
         number, is_call = divmod(subject, 2)

@@ -5,6 +5,7 @@ cdef enum:  # as in pairs.py
     BARE_PAIRS = 2
     LONGEST_KEY = 60
     MOST_PAIRS = 16
+    LETTERS = 37  # as in consultant.py
 
 cdef struct Pair:
     Bytes start, stop
@@ -149,34 +150,37 @@ cdef inline bint is_empty(Value* value) noexcept:
 
 
 cdef int offer(Reader reader, Values* values, Meaning* meaning, Value* value) except -1:
-    """Gives 1 if it takes the value. An array or an object becomes its text, unless its role needs it as it is."""
+    """Gives 1 if it takes the value."""
     cdef int role = meaning.role
     if value.kind == NULL_VALUE or (has(values, role) and values.slots[role].meaning.rank <= meaning.rank):
         return 0
     make_plain(reader, value)
-    cdef Value taken = value[0]
-    if role != LINE and role < KEPT:
-        if is_empty(value):
-            return 0
-        if role != EVENTS and value.kind >= ARRAY:
-            taken.text = text_of(reader, value)
+    if role != LINE and role < KEPT and is_empty(value):
+        return 0
     if meaning.only and not (<Matcher>meaning.only).match(text_of(reader, value)):
         return 0
     values.roles |= <uint64_t>1 << role
-    values.slots[role] = Slot(taken, meaning)
+    values.slots[role] = Slot(value[0], meaning)
     return 1
 
 
 cdef int gather(Reader reader, Values* values, Producer producer, int first) except -1:
-    """Offers the record's values, from the `first` that it has."""
+    """Offers the record's values, from the `first`. An array or an object becomes its text, if its role is for text."""
     cdef Meaning* meaning
+    cdef Value* value
+    cdef uint64_t containers = 0
     cdef int at, cell
     for at in range(first, reader.touched_count):
         cell = reader.touched[at]
         meaning = meanings_of(reader, producer, cell)
         while meaning.role >= 0:
-            offer(reader, values, meaning, &reader.cells[cell].value)
+            if offer(reader, values, meaning, &reader.cells[cell].value) and reader.cells[cell].value.kind >= ARRAY:
+                containers |= <uint64_t>1 << meaning.role
             meaning += 1
+    containers &= ((<uint64_t>1 << KEPT) - 1) & ~<uint64_t>(1 << LINE | 1 << EVENTS)
+    while containers:
+        value = &values.slots[trailing_zeros(containers)].value
+        value.text, containers = text_of(reader, value), containers & (containers - 1)
     return 0
 
 
@@ -200,12 +204,12 @@ cdef int touch_fields(Reader reader, Layout layout, bint with_empty) except -1:
 
 
 cdef inline Bytes next_separator(Bytes p, Bytes stop) noexcept:
-    cdef uint64_t found
-    while stop - p >= 8:
-        found = equal_to(word_at(p), b"=") | equal_to(word_at(p), b":")
-        if found:
-            return p + first_in(found)
-        p += 8
+    cdef int at
+    while stop - p >= 16:
+        at = first_of_either(p, b"=", b":")
+        if at < 16:
+            return p + at
+        p += 16
     while p < stop and p[0] not in b"=:":
         p += 1
     return p
@@ -215,6 +219,19 @@ cdef inline Bytes key_start(Name text, Bytes end) noexcept:
     while end > text.text and IS_IN_KEY[end[-1]]:
         end -= 1
     return end
+
+
+cdef inline int ending_of(Bytes start, Bytes end) noexcept:
+    """Numbers the last three letters or digits before `end`, or gives 0 if punctuation leaves that in doubt."""
+    cdef int last = LETTER_NUMBERS[end[-1]], second, third
+    if end - start < 4 or not last:
+        return 0
+    second, third = LETTER_NUMBERS[end[-2]], LETTER_NUMBERS[end[-3]]
+    if not second:
+        second, third = third, LETTER_NUMBERS[end[-4]]
+    elif not third:
+        third = LETTER_NUMBERS[end[-4]]
+    return (last * LETTERS + second) * LETTERS + third if second and third else 0
 
 
 cdef inline Meaning* meanings_in_text(Reader reader, Producer producer, Bytes start, Bytes end) except NULL:
@@ -230,7 +247,7 @@ cdef int gather_pairs(
     cdef Bytes stop = text.text + text.size, p = start, end, first, word
     cdef Meaning* meaning
     if producer.endings is None:
-        producer.endings = reader.consultant.endings(producer.known)
+        producer.endings, producer.has_keys_with_digits = reader.consultant.endings(producer.known)
     cdef Bytes endings = producer.endings
     while True:
         end = next_separator(p, stop)
@@ -243,9 +260,9 @@ cdef int gather_pairs(
             end -= 1
         if end > start and end[-1] == b"\\":
             end -= 1
-        if end == start or not IS_IN_KEY[end[-1]]:
+        if end == start or not IS_IN_KEY[end[-1]] or (is_digit(end[-1]) and not producer.has_keys_with_digits):
             continue
-        if not endings[LETTER_NUMBERS[end[-1]] * 64 + (LETTER_NUMBERS[end[-2]] if end - start > 1 else 0)]:
+        if not endings[ending_of(start, end)] & wanted:
             continue
         first, meaning = key_start(text, end), NULL
         if first < start:

@@ -23,12 +23,12 @@ cdef inline Bytes skip_spaces(Bytes p, Bytes stop) noexcept:
 
 
 cdef inline Bytes skip_plain(Bytes p, Bytes stop) noexcept:
-    cdef uint64_t found
-    while stop - p >= 8:
-        found = escaped_in_json(word_at(p))
-        if found:
-            return p + first_in(found)
-        p += 8
+    cdef int at
+    while stop - p >= 16:
+        at = first_escaped(p)
+        if at < 16:
+            return p + at
+        p += 16
     while p < stop and IS_PLAIN[p[0]]:
         p += 1
     return p

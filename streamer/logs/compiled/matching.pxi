@@ -1,7 +1,7 @@
 # Running the programs of `programs.py`, which says what each instruction does.
 
 cdef enum:
-    MATCH, SEQUENCE, RUN, RUN_TO_END, GREEDY, LAZY, SPLIT, JUMP, SAVE, REPEAT, LOOK, AT_START, AT_END, BOUNDARY
+    MATCH, SEQUENCE, RUN, RUN_TO_END, GREEDY, LAZY, SPLIT, CHOOSE, JUMP, SAVE, REPEAT, LOOK, AT_START, AT_END, BOUNDARY
 
 cdef enum:
     MOST_GROUPS = 40
@@ -36,6 +36,8 @@ cdef inline Bytes run_end(Machine* machine, const int* code, Bytes p) noexcept:
 cdef inline Bytes attempt(Machine* machine, const int* code, Bytes p) noexcept:
     """Runs the rest of a program, and takes back the groups that it has marked if it fails."""
     cdef int trail_size = machine.trail_size
+    if code[0] == SEQUENCE and code[1] > 1 and (machine.stop - p < code[1] or not machine.sets[code[3] + p[1]]):
+        return NULL  # Most ways fail at once.
     machine.steps_left -= 1
     if machine.depth >= DEEPEST_CHOICE:
         machine.steps_left = 0
@@ -75,6 +77,8 @@ cdef Bytes run(Machine* machine, const int* code, Bytes p) noexcept:
             if end:
                 return end
             code += 3 + code[2]
+        elif instruction == CHOOSE:
+            code += 3 if allows(machine, code[1], p) else 3 + code[2]
         elif instruction == SAVE:
             if machine.trail_size == LONGEST_TRAIL:
                 machine.steps_left = 0
@@ -147,14 +151,14 @@ cdef class Matcher:
     """A pattern, which is compiled when it is first used. Its groups are in `machine` until the next match.
 
     It leaves to Python a pattern that has no program, a text that takes too many steps, and, for a user's pattern,
-    a text that is not ASCII.
+    a text that it would misread.
     """
 
     cdef object source
     cdef array.array code
     cdef bytes sets
     cdef Bytes first_set  # NULL until it is compiled, and if it has no program
-    cdef bint is_compiled, is_users
+    cdef bint is_compiled, is_users, needs_ascii
     cdef Machine machine
 
     def __init__(self, source):
@@ -176,7 +180,7 @@ cdef class Matcher:
             machine.trail_size -= 1
             machine.marks[machine.trail[machine.trail_size]] = NULL
         machine.start, machine.stop = text.text, text.text + text.size
-        if not self.first_set or (self.is_users and not is_simple_ascii(text)):
+        if not self.first_set or (self.is_users and not is_simple(text, self.needs_ascii)):
             return self.find_in_python(text, p, searches)
         machine.steps_left = 2000 + 20 * text.size
         while True:
@@ -205,7 +209,7 @@ cdef class Matcher:
     cdef int compile(self) except -1:
         self.is_compiled = True
         if program := program_of(self.source):
-            self.code, self.sets = program
+            self.code, self.sets, self.needs_ascii = program
             self.first_set = self.machine.sets = self.sets
         return 0
 
@@ -222,10 +226,10 @@ cdef class Matcher:
         return len(offsets) > 0
 
 
-cdef inline bint is_simple_ascii(Name text) noexcept:
-    """Tells whether a text is ASCII, and is neither empty nor ends in a line end, where engines differ."""
+cdef inline bint is_simple(Name text, bint needs_ascii) noexcept:
+    """Tells whether a text is ASCII if it must be, and is neither empty nor ends in a line end, where engines differ."""
     cdef unsigned char all_bits = 0
     cdef size_t at
-    for at in range(text.size):
+    for at in range(text.size if needs_ascii else 0):
         all_bits |= text.text[at]
     return all_bits < 128 and text.size and text.text[text.size - 1] != 10

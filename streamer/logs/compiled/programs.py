@@ -18,6 +18,7 @@ from typing import Any, NamedTuple
     GREEDY,  # the same, and the set that must follow: given back one at a time
     LAZY,  # likewise, but taken one at a time
     SPLIT,  # the set that the next instruction needs, and how far to jump if that way fails
+    CHOOSE,  # the same, where no other way could start with that set
     JUMP,
     SAVE,  # which end of which group
     REPEAT,  # the least, the most, and the first set and the size of the program that follows, which is never gone back into
@@ -25,7 +26,7 @@ from typing import Any, NamedTuple
     AT_START,
     AT_END,
     BOUNDARY,  # whether there must be one
-) = range(14)
+) = range(15)
 MOST_GROUPS = 40
 SET_BYTES = 257
 
@@ -48,6 +49,7 @@ _CLASSES = {"DIGIT": _DIGITS, "SPACE": _SPACES, "WORD": _DIGITS | _LETTERS | _LE
 class Program(NamedTuple):
     code: "array[int]"
     sets: bytes  # SET_BYTES flags for each. The first set is what a match may start with.
+    needs_ascii: bool  # It is right only for text that is ASCII.
 
 
 class _UnsupportedError(Exception):
@@ -55,7 +57,7 @@ class _UnsupportedError(Exception):
 
 
 def program_of(source: bytes | str) -> Program | None:
-    """Gives None for what it cannot run. The program of a `str` is right only for text that is ASCII."""
+    """Gives None for what it cannot run."""
     parsed = _parser.parse(source, re.DOTALL if isinstance(source, bytes) else 0)
     compiler = _Compiler(is_unicode=bool(parsed.state.flags & re.UNICODE))
     try:
@@ -65,7 +67,7 @@ def program_of(source: bytes | str) -> Program | None:
     if parsed.state.groups > MOST_GROUPS:
         return None
     flags = (f"{members:0257b}"[::-1].encode().translate(_FLAG_BYTES) for members in (first, *compiler.sets))
-    return Program(array("i", [*code, MATCH]), b"".join(flags))
+    return Program(array("i", [*code, MATCH]), b"".join(flags), compiler.needs_ascii)
 
 
 class _Compiler:
@@ -73,6 +75,7 @@ class _Compiler:
 
     def __init__(self, is_unicode: bool) -> None:
         self.sets: dict[int, int] = {}  # where each is
+        self.needs_ascii = False
         self._is_unicode, self._loops = is_unicode, 0
 
     def sequence(self, items: Any, flags: int, follow: int) -> tuple[list[int], int]:
@@ -109,6 +112,7 @@ class _Compiler:
 
     def _single(self, kind: Any, operands: Any, flags: int) -> int | None:
         if kind is sre.ANY:
+            self.needs_ascii |= self._is_unicode
             return _ALL_BYTES if flags & re.DOTALL else _ALL_BYTES ^ 1 << 10
         if kind in (sre.LITERAL, sre.NOT_LITERAL):
             operands = [(sre.LITERAL, operands), *([(sre.NEGATE, None)] if kind is sre.NOT_LITERAL else [])]
@@ -122,7 +126,10 @@ class _Compiler:
                 low, high = (value, value) if item is sre.LITERAL else value
                 if self._is_unicode and high > 127 and flags & re.IGNORECASE:
                     raise _UnsupportedError
+                self.needs_ascii |= self._is_unicode and high > 127
                 members |= (1 << min(high + 1, 256)) - (1 << min(low, 256))
+        is_plain = not flags & re.IGNORECASE
+        self.needs_ascii |= self._is_unicode and not (is_plain and all(item in (sre.LITERAL, sre.RANGE) for item, _ in operands))
         if flags & re.IGNORECASE:
             members |= (members & _LETTERS) << 32 | members >> 32 & _LETTERS
         return members ^ _ALL_BYTES if any(item is sre.NEGATE for item, _ in operands) else members
@@ -164,13 +171,14 @@ class _Compiler:
                 return [AT_END], follow & _END
             if operands in (sre.AT_BEGINNING, sre.AT_BEGINNING_STRING):
                 return [AT_START], follow
+            self.needs_ascii |= self._is_unicode
             return [BOUNDARY, operands is sre.AT_BOUNDARY], follow
         raise _UnsupportedError
 
     def _branches(self, branches: list[tuple[list[int], int]]) -> tuple[list[int], int]:
         code, firsts = branches[-1]
         for branch, first in reversed(branches[:-1]):
-            code = [SPLIT, self._offset(first), len(branch) + 2, *branch, JUMP, len(code), *code]
+            code = [SPLIT if first & firsts else CHOOSE, self._offset(first), len(branch) + 2, *branch, JUMP, len(code), *code]
             firsts |= first
         return code, firsts
 
@@ -221,6 +229,8 @@ class _Compiler:
             raise _UnsupportedError
 
         def optional(code: list[int]) -> list[int]:
+            if not first & follow:
+                return [CHOOSE, self._offset(first), len(code), *code]
             if kind is sre.MAX_REPEAT:
                 return [SPLIT, self._offset(first), len(code), *code]
             return [SPLIT, self._offset(follow), 2, JUMP, len(code), *code]

@@ -98,7 +98,7 @@ cdef class Producer:
     cdef array.array meanings  # for each cell, where its list is, or 0 if that has not been asked
     cdef list layouts, finds  # None until they are needed
     cdef bytes mark, endings, call_template, escape_starts
-    cdef bint is_wrapper, is_guess, is_code, has_finds, time_is_start, borrows_time, events_name_call
+    cdef bint is_wrapper, is_guess, is_code, has_finds, has_keys_with_digits, time_is_start, borrows_time, events_name_call
 
 
 @cython.final
@@ -118,6 +118,7 @@ cdef class Reader:
     cdef object consultant, chunk, twin
     cdef bint keeps, keeps_text, names_the_id, has_zone, has_time_format, has_guesses_by_service
     cdef bint is_all_code, has_escape_byte, is_valid_utf8, has_waiting_pieces, is_json_log
+    cdef bint has_found_an_id
     cdef readonly bint is_spent  # It has no room for more keys.
     cdef int shape, kept_count, id_group, examples, file_number
     cdef int64_t time_unit
@@ -129,7 +130,7 @@ cdef class Reader:
     cdef Stream usual_stream
     cdef Producer unknown, plain_text
     cdef Layout pattern
-    cdef Matcher id_matcher, like_an_object, like_a_record, two_times
+    cdef Matcher id_matcher, like_an_object, like_a_record, two_times, traceparent
     cdef Meaning by_option
     cdef Minute minute
 

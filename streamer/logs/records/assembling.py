@@ -50,6 +50,7 @@ _STACK = (
     r"[ \t]|Traceback |During handling |The above exception |goroutine |at |\.\.\. \d|#\d++ |"
     r"[\w.$]{0,200}?(?:Error|Exception|Throwable|Timeout|Exit|Interrupt|\.[A-Z])\w{0,60}+(?::|\Z)"
 )
+_CLOCK = r"\d\d:\d\d:\d\d"
 _ANY_TIME = r"[^\n]{0,120}?(?&time)"
 _TELLING_KEY = r"(?=.*?(?:\b(?:time|ts|level|lvl|msg)|[iI][dD])=)"
 
@@ -84,17 +85,19 @@ def kind_patterns(rules: Rules) -> list[tuple[bytes, int]]:
     ]
     heads = [(layout.source, TIMED) for user in rules.users for layout in user.layouts if not user.is_wrapper]
     text_patterns = [
-        (rf"(?=[\d\[])\[?(?:(?&iso)|(?&time))", DATED),
+        (rf"\[?+(?:\d{{4}}-\d\d-\d\d[T ])?{_CLOCK}", DATED),  # the commonest case of the next, and far quicker
+        (r"(?=[\d\[])(?!\d{1,3}\.\d++\.\d++\.)\[?+(?&time)", DATED),
         (FRAME_PATTERN, FRAME),
         (
             rf'[ \t]++(?=[-\d\[]){_ANY_TIME}(?=\] "|.*?{ID_HINT})',
             TIMED,
         ),  # as with a client that has no address
         (_STACK, STACK),
+        (rf"[^\[=\n]{{0,80}}+\[(?:\d{{4}}-\d\d-\d\dT|\d\d/[A-Z][a-z]{{2}}/\d{{4}}:){_CLOCK}", TIMED),  # likewise
         *(
             []
             if rules.shape
-            else [(PAIRS_PATTERN if reading.format != TEXT else _TELLING_KEY + PAIRS_PATTERN, PAIRS)]
+            else [(PAIRS_PATTERN if reading.format != TEXT else f"(?={PAIRS_PATTERN}){_TELLING_KEY}", PAIRS)]
         ),
         (_ANY_TIME, TIMED),
         (rf"\[?(?&level)[\]:\s\[]|\[(?&uuid)\] |.*?{ID_HINT}", HEADED),

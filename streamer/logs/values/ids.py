@@ -6,7 +6,8 @@ _is_no_id = re.compile(r"(?i)|(0x)?[0-]+|null|none|nil|undefined|n/a|<nil>|\(nul
 _is_counter = re.compile(r"\d{1,11}|req-[0-9a-z]{1,5}").fullmatch
 _is_prefixed = re.compile(r"0[xX][0-9a-fA-F]+").fullmatch
 _is_padded = re.compile(r"0{16}[0-9a-fA-F]{16}").fullmatch
-_traceparent = re.compile(r"[0-9a-f]{2}-([0-9a-f]{32})-([0-9a-f]{16})-[0-9a-f]{2}").match
+TRACEPARENT = r"[0-9a-f]{2}-([0-9a-f]{32})-([0-9a-f]{16})-[0-9a-f]{2}"
+_traceparent = re.compile(TRACEPARENT).match
 _wrapped_trace = re.compile(r"projects/[^/]+/traces/(\w+)|(?:Self=[^;]+;)?Root=([\w-]+)").match
 _NAMES_ID = (
     r"(?i:(?:trace|request|req|correlation)[-_. ]?id|traceparent)"
