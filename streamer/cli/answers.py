@@ -1,4 +1,4 @@
-"""`show` and `summary` on the command line."""
+"""`show`, `summary` and `explain` on the command line."""
 
 import os
 import shutil
@@ -39,6 +39,21 @@ def summary(top: int, as_json: bool, options: dict[str, Any]) -> None:
     with _opened(options) as outputs:
         found = summarise(outputs, top)
     _print([msgspec.json.encode(found).decode()] if as_json else draw_summary(found, top, _painter()))
+
+
+def explain(options: dict[str, Any]) -> None:
+    import anyio
+
+    from streamer.job import TracesJob
+    from streamer.logs.sampling.explaining import as_toml
+    from streamer.runners.explaining import explain_logs
+
+    if not options["input"] and os.isatty(0):
+        raise UsageError("there is no input; name a log, or pipe one in")
+    log_to_terminal("info", False)
+    given = {name: value for name, value in options.items() if value not in (None, ())}
+    job = TracesJob(**given, dry_run=True, rejects=os.devnull)
+    _print(as_toml(anyio.run(explain_logs, job)))
 
 
 def _opened(options: dict[str, Any]) -> AbstractContextManager[list[Output]]:

@@ -22,6 +22,7 @@ from streamer.cli.options import (
     ROOT,
     RUNNING,
     SPANS,
+    TIMEZONE,
     VALIDATION,
     JobCommand,
     with_options,
@@ -118,6 +119,18 @@ def summary(top: int, as_json: bool, **options: Any) -> None:
     from streamer.cli import answers
 
     answers.summary(top, as_json, options)
+
+
+@streamer.command(cls=JobCommand)
+@with_options(INPUT, SPANS, [TIMEZONE])
+def explain(**options: Any) -> None:
+    """Tell how each log is read, in a form to save, edit and give to --format.
+
+    It shows a log's wrappers, its definition, an example of each role, and how many records have each.
+    """
+    from streamer.cli import answers
+
+    answers.explain(options)
 
 
 @streamer.command()

@@ -27,7 +27,7 @@ cdef struct Call:
     Name service, name  # between their quotes
     Call* parent
     int64_t began, ended, own, covered_until
-    bint error, is_detached, is_placeholder
+    bint error, is_detached, is_placeholder, has_one_time
 
 cdef struct Tree:
     Name id
@@ -99,14 +99,17 @@ cdef inline bint takes_call(Bytes* p, Bytes stop, Minute* minute, Call* call) no
     if takes(p, stop, ',"name":"') and not takes_text(p, stop, &call.name):
         return False
     call.error = takes(p, stop, ',"error":true')
-    takes(p, stop, ',"inferred":true')
+    call.has_one_time = takes(p, stop, ',"inferred":true')
     call.is_detached = takes(p, stop, ',"detached":true')
-    return (
-        (not takes(p, stop, ',"caller":"') or takes_text(p, stop, &other))
-        and (not takes(p, stop, ',"attributes":{') or takes_container(p, stop))
-        and (not takes(p, stop, ',"events":[') or takes_container(p, stop))
-        and takes(p, stop, ',"calls":[')
-    )
+    if takes(p, stop, ',"caller":"') and not takes_text(p, stop, &other):
+        return False
+    if takes(p, stop, ',"attributes":{') and not takes_container(p, stop):
+        return False
+    if takes(p, stop, ',"events":['):
+        call.has_one_time &= p[0][0] == b"]"
+        if not takes_container(p, stop):
+            return False
+    return takes(p, stop, ',"calls":[')
 
 
 cdef inline void takes_number(Bytes* p, Bytes stop, const char* key) noexcept nogil:
@@ -146,11 +149,11 @@ cdef Call* read_tree(Bytes p, Bytes stop, Minute* minute, Tree* tree, Call* call
 
 
 cdef inline int64_t rounded(int64_t duration) noexcept nogil:
-    cdef int64_t size = -duration if duration < 0 else duration, step = 1
-    while size >= 1000 * step:
+    cdef int64_t step = 1
+    while duration >= 1000 * step:
         step *= 10
-    step *= 1 if size < 200 * step else 2 if size < 500 * step else 5
-    return (size + step // 2) // step * step * (-1 if duration < 0 else 1)
+    step *= 1 if duration < 200 * step else 2 if duration < 500 * step else 5
+    return (duration + step // 2) // step * step
 
 
 cdef inline Group* count(Groups* own, int64_t first, int64_t second) noexcept nogil:
@@ -167,8 +170,9 @@ cdef void count_call(Call* call, Table* names, Groups* operations, Groups* durat
     group.errors += call.error
     group.own_high += call.own >> 32  # in two halves, since centuries may add up past 64 bits
     group.own_low += call.own & 0xFFFFFFFFLL
-    group.longest = duration if group.count == 1 else max(group.longest, duration)
-    count(durations, group - operations.groups, rounded(duration))
+    if duration >= 0 and not call.has_one_time:
+        group.longest = max(group.longest, duration)
+        count(durations, group - operations.groups, rounded(duration))
     if call.parent and not (call.is_detached or call.parent.is_placeholder):
         count(edges, add(names, call.parent.service), 2 * service + call.error)
 
@@ -254,7 +258,7 @@ def tally(bytes data, bint with_calls):
     for at in range(operations.table.count):
         own = operations.groups + at
         spent = (<object>own.own_high << 32) + own.own_low
-        found[texts[own.first], texts[own.second]] = own.errors, spent, own.longest, counts[at]
+        found[texts[own.first], texts[own.second]] = own.count, own.errors, spent, own.longest, counts[at]
     for at in range(edges.table.count):
         own = edges.groups + at
         links[texts[own.first], texts[own.second // 2], bool(own.second % 2)] = own.count

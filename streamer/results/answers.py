@@ -50,4 +50,6 @@ def summarise(outputs: Sequence[Output], top: int = 10) -> Summary:
 
     if top < 0:
         raise UsageError(f"--top must be at least 0, not {top}")
-    return collect(trees, partial(Summing, top), sum(own.runs() for own in outputs) > 1).summary
+    summary = collect(trees, partial(Summing, top), sum(output.runs() for output in outputs) > 1).summary
+    summary.lines_without_id = sum(output.lines_without_id for output in outputs)
+    return summary

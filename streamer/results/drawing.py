@@ -70,6 +70,8 @@ def _label(step: Step, paint: Paint) -> list[str]:
 def draw_summary(summary: Summary, top: int, paint: Paint = unpainted) -> Iterator[str]:
     """With the first `top` names of each service."""
     yield f"{counted(summary.traces, 'trace')}, {summary.failed_traces:,} failed, {counted(summary.calls, 'call')}"
+    if summary.lines_without_id:
+        yield f"{counted(summary.lines_without_id, 'line')} had no id, so that no trace has what was logged there"
 
     def table(title: str, headings: list[str], rows: list[list[str]]) -> Iterator[str]:
         widths = [max(len(row[at]) for row in [headings, *rows]) for at in range(len(headings))]
@@ -95,7 +97,7 @@ def draw_summary(summary: Summary, top: int, paint: Paint = unpainted) -> Iterat
 
 def _figures(own: Figures) -> list[str]:
     times = own.p50_us, own.p95_us, own.p99_us, own.self_us
-    return [f"{own.calls:,}", f"{own.errors:,}", *map(spelled_duration, times)]
+    return [f"{own.calls:,}", f"{own.errors:,}", *("-" if time is None else spelled_duration(time) for time in times)]
 
 
 def _head(head: TraceHead) -> list[str]:

@@ -76,6 +76,7 @@ class BuiltTraces(Output):
                 stats = anyio.run(publish, request, work)
             self._runs = 1 + bool(copied.size)
             self._files = [JsonLinesFile(OpenFile(own.path, self.name)) for own in (built, copied)]
+        self.lines_without_id = stats.rejected.get("unrelated", 0)
         if rejected := [f"{count:,} {why}" for why, count in stats.rejected.items() if why != "unrelated"]:
             remedy = "--incomplete keep takes orphans, and " * ("orphan" in stats.rejected)
             where = f"see {stats.rejects_file}" if job.rejects != os.devnull else "--rejects PATH lists them"

@@ -48,6 +48,7 @@ class Output(ABC):
     """Each call reads it afresh. `prefix` is the job's --table-prefix, or None if that is not known."""
 
     may_be_log = False  # if it has no traces
+    lines_without_id = 0  # known only where it was made of logs just now
 
     def __init__(self, name: str, prefix: str | None) -> None:
         self.name, self._prefix = name, prefix

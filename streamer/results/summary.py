@@ -16,14 +16,14 @@ MAX_NAMES, MAX_SERVICES, MAX_EDGES = 5_000, 10_000, 200_000
 
 
 class Figures(msgspec.Struct, kw_only=True):
-    """Percentiles are by nearest rank, within 0.5%."""
+    """Percentiles are by nearest rank, within 0.5%. They are None if no call's duration is known."""
 
     calls: int
     errors: int
-    p50_us: int
-    p95_us: int
-    p99_us: int
-    max_us: int
+    p50_us: int | None
+    p95_us: int | None
+    p99_us: int | None
+    max_us: int | None
     self_us: int  # the sum of the time in which none of a call's children ran
 
 
@@ -53,6 +53,7 @@ class Summary(msgspec.Struct):
     edges: list[Edge]
     slowest: list[TraceHead]
     failed: list[TraceHead]
+    lines_without_id: int = 0  # of the logs among the inputs, where a stack trace is part of its line
 
 
 class Summing:
@@ -110,6 +111,7 @@ class Summing:
 
 
 def _add(total: Operation, other: Operation) -> None:
+    total.calls += other.calls
     total.errors += other.errors
     total.own += other.own
     total.longest = max(total.longest, other.longest)
@@ -118,13 +120,15 @@ def _add(total: Operation, other: Operation) -> None:
         counts[duration] = counts.get(duration, 0) + count
 
 
-def _figures(operations: Iterable[Operation]) -> dict[str, int]:
+def _figures(operations: Iterable[Operation]) -> dict[str, Any]:
     total = Operation()
     for own in operations:
         _add(total, own)
     durations = sorted(total.durations)
     ranks = list(accumulate(map(total.durations.__getitem__, durations)))
-    figures = {"calls": ranks[-1], "errors": total.errors, "max_us": total.longest, "self_us": total.own}
+    figures = {"calls": total.calls, "errors": total.errors, "max_us": total.longest, "self_us": total.own}
+    if not durations:
+        return figures | dict.fromkeys(("p50_us", "p95_us", "p99_us", "max_us"))
     for percent in (50, 95, 99):
         rank = -(-percent * ranks[-1] // 100)
         found = total.longest if rank == ranks[-1] else durations[bisect_left(ranks, rank)]

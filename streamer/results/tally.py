@@ -14,10 +14,11 @@ from streamer.traces.times import instant, microseconds
 class Operation(msgspec.Struct):
     """The calls of one service and name."""
 
+    calls: int = 0
     errors: int = 0
     own: int = 0  # the time in which none of their children ran
-    longest: int = -(2**63)
-    durations: dict[int, int] = msgspec.field(default_factory=dict)  # a count for each `rounded` one
+    longest: int = 0
+    durations: dict[int, int] = msgspec.field(default_factory=dict)  # a count for each known one, `rounded`
 
 
 class Tally(msgspec.Struct):
@@ -34,11 +35,11 @@ class Tally(msgspec.Struct):
 
 def rounded(duration: int) -> int:
     """Within 0.5%, to one of 350 round numbers for each power of ten."""
-    size, step = abs(duration), 1
-    while size >= 1000 * step:
+    step = 1
+    while duration >= 1000 * step:
         step *= 10
-    step *= 1 if size < 200 * step else 2 if size < 500 * step else 5
-    return (size + step // 2) // step * step * (-1 if duration < 0 else 1)
+    step *= 1 if duration < 200 * step else 2 if duration < 500 * step else 5
+    return (duration + step // 2) // step * step
 
 
 def extent(call: Call) -> tuple[int, int]:
@@ -77,7 +78,7 @@ def plain_tally(data: bytes, with_calls: bool = True) -> Tally:
             todo += [(child, own, call) for child, own in zip(call.calls[::-1], below[::-1], strict=True)]
             has_failed |= call.error
             if with_calls and not is_placeholder(call):
-                _count(operations[call.service, call.name], call.error, *times, below)
+                _count(operations[call.service, call.name], call, *times, below)
                 if parent and not (call.detached or is_placeholder(parent)):
                     edges[parent.service, call.service, call.error] += 1
         result.ids.append(trace.id)
@@ -89,14 +90,17 @@ def plain_tally(data: bytes, with_calls: bool = True) -> Tally:
     return result
 
 
-def _count(operation: Operation, error: bool, start: int, end: int, below: list[tuple[int, int]]) -> None:
+def _count(operation: Operation, call: Call, start: int, end: int, below: list[tuple[int, int]]) -> None:
     own, covered_until = max(0, end - start), start
     for began, ended in below:  # They are sorted by their starts.
         began, ended = max(began, covered_until), min(ended, end)
         if ended > began:
             own, covered_until = own - (ended - began), ended
-    operation.errors += error
+    operation.calls += 1
+    operation.errors += call.error
     operation.own += own
+    if end < start or (call.inferred and not call.events):  # A clock was wrong, or only one time was logged.
+        return
     operation.longest = max(operation.longest, end - start)
     duration = rounded(end - start)
     operation.durations[duration] = operation.durations.get(duration, 0) + 1

@@ -54,7 +54,10 @@ def _fields_of(trace: Trace) -> list[Fields]:
         ]
         kind = CLIENT if servers else SERVER if id and id != call.span else 0
         events = [Event(own.time, own.level, own.message, _json(own.attributes)) for own in call.events]
-        if call.inferred:
+        if call.inferred and not events:  # A span with one time is so.
+            details = Details(call.name, call.error, attributes=_json(call.attributes))
+            found.append((KEEPS | EVENT, call.start, call.end, trace.id, call.service, caller, id, details))
+        elif call.inferred:
             for event in events:
                 details = Details(call.name, call.error, events=[event])
                 found.append(

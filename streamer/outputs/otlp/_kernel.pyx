@@ -6,6 +6,8 @@ from libc.string cimport memchr
 
 from hashlib import sha256
 
+from streamer.traces.objects import ERROR_LEVELS
+
 include "../../engine/writing.pxi"
 include "../../engine/growing.pxi"
 include "../../engine/instants.pxi"
@@ -75,7 +77,7 @@ cdef int read_details(Name rest, Call* call) except -1:
 
 cdef char* put_span(char* out, Id* trace, Call* calls, Call* call, Minute* minute) noexcept:
     """NULL if it declines."""
-    cdef Name rest = call.rest
+    cdef Name rest = call.rest, reason = Name(NULL, 0)
     cdef Id* caller = &call.lost_caller if call.is_detached or call.parent < 0 else &calls[call.parent].id
     out = put_name(out, b'{"traceId":"', Name(<Bytes>trace.hex, 32))
     out = put_name(out, b'","spanId":"', Name(<Bytes>call.id.hex, 16))
@@ -94,8 +96,13 @@ cdef char* put_span(char* out, Id* trace, Call* calls, Call* call, Minute* minut
     if call.is_inferred:
         out = put(out, b'{"key":"streamer.inferred","value":{"boolValue":true}},')
     out = bare if (out - 1)[0] == b"[" else close_list(out)
-    out = put_events(out, &rest, minute) if has_key(&rest, b'"events":[') else out
-    return put(out, b',"status":{"code":2}}' if call.error else b"}") if out and rest.size <= 1 else NULL
+    if has_key(&rest, b'"events":['):
+        out = put_events(out, &rest, minute, &reason if call.error else NULL)
+    if not out or rest.size > 1:
+        return NULL
+    if reason.size:
+        return put(put_name(out, b',"status":{"code":2,"message":"', reason), b'"}}')
+    return put(out, b',"status":{"code":2}}' if call.error else b"}")
 
 
 cdef char* put_request(char* out, Id* trace, Call* calls, int count, int depth, Minute* minute) noexcept:

@@ -1,5 +1,8 @@
 # From a call's attributes and events, as JSON, to those of OTLP. Each function gives NULL if it declines.
 
+cdef tuple ERROR_LEVEL_NAMES = tuple([level.encode() for level in ERROR_LEVELS])
+
+
 cdef inline bint has_key(Name* rest, const char* start) noexcept:
     """Like `skips`, after any comma."""
     skips(rest, b",")
@@ -59,9 +62,16 @@ cdef char* put_kept(char* out, Name* rest, const char* taken) noexcept:
     return out if skips(rest, b"}") else NULL
 
 
-cdef char* put_events(char* out, Name* rest, Minute* minute) noexcept:
-    """From after their opening bracket."""
-    cdef Name time, level
+cdef inline bint is_error(Name level) noexcept:
+    for error_level in ERROR_LEVEL_NAMES:
+        if is_same(level, name_in(error_level)):
+            return True
+    return False
+
+
+cdef char* put_events(char* out, Name* rest, Minute* minute, Name* reason) noexcept:
+    """From after their opening bracket. An empty `reason` becomes the message of the first error."""
+    cdef Name time, level, message
     cdef int64_t instant = -1
     out = put(out, b',"events":[')
     while has_key(rest, b'{"time":"'):
@@ -74,7 +84,10 @@ cdef char* put_events(char* out, Name* rest, Minute* minute) noexcept:
         level = take_json_text(rest)
         if not skips(rest, b',"message":"'):
             return NULL
-        out = put_name(put_number(out, b'{"timeUnixNano":"', instant), b'","name":"', take_json_text(rest))
+        message = take_json_text(rest)
+        if reason and not reason.size and is_error(level):
+            reason[0] = message
+        out = put_name(put_number(out, b'{"timeUnixNano":"', instant), b'","name":"', message)
         out = put(out, b'","attributes":[')
         if level.size:
             out = put(put_name(out, b'{"key":"level","value":{"stringValue":"', level), b'"}},')

@@ -10,6 +10,7 @@ from streamer.engine.counters import Refusal
 from streamer.kernel import compiled_in
 from streamer.outputs.destination import TableData
 from streamer.traces.linked import LinkedSpans
+from streamer.traces.objects import ERROR_LEVELS
 from streamer.traces.otlp_ids import SPAN_ID, TRACE_ID, IdKind
 from streamer.traces.spans import Details, Event, decode_details
 from streamer.traces.times import nanoseconds
@@ -71,7 +72,7 @@ def _request(linked: LinkedSpans, tree: int) -> dict[str, Any]:
         if details.events:
             span["events"] = list(map(_event, details.events))
         if details.error:
-            span["status"] = {"code": 2}
+            span["status"] = _failed_status(details.events)
         by_service.setdefault(linked.service[at], []).append(span)
     if len(set(ids.values())) < len(ids):
         raise _UnfitError("two of the trace's span ids are the same number in hex")
@@ -83,6 +84,14 @@ def _request(linked: LinkedSpans, tree: int) -> dict[str, Any]:
         for service, spans in by_service.items()
     ]
     return {"resourceSpans": resources}
+
+
+def _failed_status(events: list[Event]) -> dict[str, Any]:
+    """Its message is that of the first error which has one."""
+    for event in events:
+        if event.level in ERROR_LEVELS and event.message:
+            return {"code": 2, "message": event.message}
+    return {"code": 2}
 
 
 def merged(requests: Iterable[bytes]) -> bytes:

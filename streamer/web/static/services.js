@@ -26,7 +26,7 @@ function summaryOf({ traces, failed_traces, calls, services, edges, slowest, fai
 const errorCell = (count) => cell(number(count), count ? "number error" : "number soft");
 
 function serviceTable(services) {
-  const figures = (own) => [cell(number(own.calls), "number"), errorCell(own.errors), ...[own.p50_us, own.p95_us, own.p99_us, own.self_us].map((time) => cell(duration(time), "number"))];
+  const figures = (own) => [cell(number(own.calls), "number"), errorCell(own.errors), ...[own.p50_us, own.p95_us, own.p99_us, own.self_us].map((time) => cell(time === null ? "-" : duration(time), "number"))];
   const serviceRow = (own) => {
     const names = own.names.some(({ name }) => name) ? own.names : [];
     let shown = [];
