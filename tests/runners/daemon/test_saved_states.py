@@ -1,4 +1,4 @@
-"""States that release 0.1.0 saved carry on as they did there. See fixtures/state-1/README.md."""
+"""States that earlier releases saved carry on as they did there. See the READMEs in fixtures/state-*."""
 
 import json
 import os
@@ -13,8 +13,10 @@ from tests.webserver import Server
 
 
 @pytest.mark.anyio
-@pytest.mark.parametrize("path", sorted((FIXTURES / "state-1").glob("*.json")), ids=lambda path: path.stem)
-async def test_a_state_of_format_1_carries_on(path, request):
+@pytest.mark.parametrize(
+    "path", sorted(FIXTURES.glob("state-*/*.json")), ids=lambda path: f"{path.parent.name}/{path.stem}"
+)
+async def test_a_state_of_an_earlier_format_carries_on(path, request):
     saved = json.loads(path.read_text())
     output, database = saved["options"]["output"], None
     places = {saved_states.HOME: os.getcwd()}
