@@ -13,6 +13,7 @@ names = [
     "streamer.engine._lines",
     "streamer.logs.compiled._reader",
     "streamer.logs.formats._otlp",
+    "streamer.outputs._details",
     "streamer.outputs.sql.sqlite._kernel",
     "streamer.outputs.otlp._kernel",
     "streamer.results._kernel",

@@ -233,7 +233,8 @@ def _docker_text(request: Request) -> Iterator[str]:
                 request.iso(9),
                 ", ".join(request.words() for _ in range(request.rng.randint(1, 8))),
             )
-            head = f"{time[11:23]} INFO  s.c.{request.name()}#{request.rng.randrange(400)} TraceID: {request.trace} SpanID: {span}"
+            place = f"s.c.{request.name()}#{request.rng.randrange(400)}"
+            head = f"{time[11:23]} INFO  {place} TraceID: {request.trace} SpanID: {span}"
             yield _json(
                 {
                     "log": f"{head} [{request.rng.choice(_VERBS)}][{details}]\n",
@@ -247,7 +248,8 @@ def _spring(request: Request) -> Iterator[str]:
     ids, thread = f"{request.trace}-{request.hex(16)}", f"nio-8080-exec-{request.rng.randrange(1, 10)}"
 
     def line(level: str, message: str) -> str:
-        return f"{request.iso()} {level:>5} 7 --- [orders] [{thread}] [{ids}] {'c.e.shop.' + request.name():<40} : {message}"
+        header = f"{request.iso()} {level:>5} 7 --- [orders] [{thread}] [{ids}]"
+        return f"{header} {'c.e.shop.' + request.name():<40} : {message}"
 
     for _ in range(request.rng.randint(1, 4)):
         yield line("INFO", request.words())
@@ -347,7 +349,8 @@ def _openstack(request: Request) -> Iterator[str]:
         return f"{request.iso()[:-1].replace('T', ' ')} 25746 {level} nova.{logger}"
 
     for _ in range(request.rng.choice([0, 0, 1, 3])):
-        yield f"{header('INFO', 'compute.manager')} [{context}] [instance: {uuid.UUID(request.hex(32))}] {request.words()}"
+        start = f"{header('INFO', 'compute.manager')} [{context}]"
+        yield f"{start} [instance: {uuid.UUID(request.hex(32))}] {request.words()}"
     if request.has_failed:
         head = header("ERROR", "api.openstack")
         yield from (
@@ -368,20 +371,25 @@ def _openstack(request: Request) -> Iterator[str]:
 
 
 def _keys(columns: dict[str, str], id: str, fields: str) -> str:
-    return f"SELECT {id} AS id, [{fields}] AS fields FROM read_json($path, columns = {columns}, format = 'newline_delimited')"
+    source = f"read_json($path, columns = {columns}, format = 'newline_delimited')"
+    return f"SELECT {id} AS id, [{fields}] AS fields FROM {source}"
 
 
 def _groups(pattern: str, names: str, source: str | None = None) -> str:
     """The first of the pattern's groups that is named id is the trace's. Lines that do not match are dropped."""
-    source = (
-        source
-        or "read_csv($path, columns = {line: 'VARCHAR'}, delim = chr(1), quote = '', escape = '', header = false, auto_detect = false, strict_mode = false)"
+    source = source or (
+        "read_csv($path, columns = {line: 'VARCHAR'}, delim = chr(1), quote = '', escape = '', "
+        "header = false, auto_detect = false, strict_mode = false)"
     )
-    return f"SELECT fields.id AS id, fields FROM (SELECT regexp_extract(line, '{pattern}', {names.split()}) AS fields FROM {source})"
+    fields = f"regexp_extract(line, '{pattern}', {names.split()})"
+    return f"SELECT fields.id AS id, fields FROM (SELECT {fields} AS fields FROM {source})"
 
 
 _TEXT = "VARCHAR"
-_SPAN = "STRUCT(traceId TEXT, spanId TEXT, parentSpanId TEXT, name TEXT, kind INT, startTimeUnixNano TEXT, endTimeUnixNano TEXT, status JSON)"
+_SPAN = (
+    "STRUCT(traceId TEXT, spanId TEXT, parentSpanId TEXT, name TEXT, kind INT, "
+    "startTimeUnixNano TEXT, endTimeUnixNano TEXT, status JSON)"
+)
 _RESOURCE = "STRUCT(attributes STRUCT(key TEXT, value STRUCT(stringValue TEXT))[])"
 
 
@@ -436,15 +444,19 @@ PRODUCERS = [
             | {"context": "STRUCT(trace_id TEXT, span_id TEXT)", "status": "STRUCT(status_code TEXT)"}
             | {"resource": 'STRUCT(attributes STRUCT("service.name" TEXT))'},
             "context.trace_id",
-            'name, kind, parent_id, start_time, end_time, context.span_id, status.status_code, resource.attributes."service.name"',
+            "name, kind, parent_id, start_time, end_time, context.span_id, "
+            'status.status_code, resource.attributes."service.name"',
         ),
     ),
     Producer(
         "OTLP",
         _otlp,
-        "SELECT span.traceId AS id, {service: service, span: span} AS fields FROM (SELECT service, unnest(scope.spans) AS span FROM ("
-        "SELECT list_filter(batch.resource.attributes, lambda a: a.key = 'service.name')[1].value.stringValue AS service, "
-        "unnest(batch.scopeSpans) AS scope FROM (SELECT unnest(resourceSpans) AS batch FROM read_json($path, format = 'newline_delimited', "
+        "SELECT span.traceId AS id, {service: service, span: span} AS fields "
+        "FROM (SELECT service, unnest(scope.spans) AS span FROM ("
+        "SELECT list_filter(batch.resource.attributes, lambda a: a.key = 'service.name')[1]"
+        ".value.stringValue AS service, "
+        "unnest(batch.scopeSpans) AS scope FROM (SELECT unnest(resourceSpans) AS batch "
+        "FROM read_json($path, format = 'newline_delimited', "
         f"columns = {{resourceSpans: 'STRUCT(resource {_RESOURCE}, scopeSpans STRUCT(spans {_SPAN}[])[])[]'}}))))",
     ),
     Producer(

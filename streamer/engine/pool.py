@@ -15,7 +15,7 @@ import anyio
 from anyio.abc import TaskGroup
 
 from streamer.engine import worker
-from streamer.engine.processes import DeathError, Worker, started_worker
+from streamer.engine.processes import DeathError, Worker, has_forked_workers, started_worker
 
 T = TypeVar("T")
 Tag = TypeVar("Tag")
@@ -51,8 +51,8 @@ class Pool:
     """Runs calls in up to `size` processes, which start when they are first needed.
 
     Calls run in this process if `size` is 0, and while all of them so far have worked on less
-    than `inline_bytes`: a small job is done before a worker could start. So does one that is far
-    smaller than that, since it is done before a worker could be woken.
+    than `inline_bytes`: a small job is done before a worker could start, unless one is forked already.
+    So does a call that is far smaller than that, since it is done before a worker could be woken.
     """
 
     def __init__(self, tasks: TaskGroup, size: int, inline_bytes: int, replaces_workers: bool) -> None:
@@ -63,7 +63,8 @@ class Pool:
         self._tasks = tasks
         self._yields_at = 0.0
         self._idle: set[Worker] = set()
-        self._inline_bytes, self._tiny_bytes = inline_bytes, inline_bytes // 64
+        self._inline_bytes = 0 if has_forked_workers() else inline_bytes
+        self._tiny_bytes = inline_bytes // 64
         self._send, self._receive = anyio.create_memory_object_stream[PoolCall[Any]](self.window)
 
     async def submit(self, call: PoolCall[T]) -> PoolCall[T]:

@@ -105,6 +105,10 @@ class Worker:
 _forked: list[Worker] = []
 
 
+def has_forked_workers() -> bool:
+    return bool(_forked)
+
+
 def started_worker(cleanup: ExitStack) -> Worker:
     return _forked.pop() if _forked else Worker(cleanup)
 

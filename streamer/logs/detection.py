@@ -25,6 +25,7 @@ from streamer.traces.spans import five_fields
 
 if TYPE_CHECKING:
     from streamer.logs.chunking import Chunker
+    from streamer.logs.definitions.definition import Definition
     from streamer.logs.definitions.reading import Reading
     from streamer.logs.sampling.announcing import Announcer
 
@@ -50,7 +51,7 @@ class LogReaders:
         if not self._plain_reading:
             from streamer.logs.sampling.deciding import plain_reading
 
-            given = ()
+            given: tuple[Definition, ...] = ()
             if self.job.definitions_file:
                 from streamer.logs.sampling.checking import load_definitions
 

@@ -52,7 +52,9 @@ class LogExtract(msgspec.Struct, frozen=True):
     def _held_starts(self, data: bytes) -> list[int]:
         starts = [len(data)]  # of the last lines, by how far back they are
         for _ in range(max(self.held, default=0)):
-            starts.append(last_line_end(data, starts[-1] - (2 if data.endswith(b"\r\n", 0, starts[-1]) else 1)))
+            starts.append(
+                last_line_end(data, starts[-1] - (2 if data.endswith(b"\r\n", 0, starts[-1]) else 1))
+            )
         return sorted(starts[back] for back in self.held)
 
     def _extracted(self, lines: Lines, read: _ReadLines) -> Extracted:

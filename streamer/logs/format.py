@@ -36,7 +36,8 @@ class LogFormat(NamedTuple):
     reader: Callable[["TracesJob"], Read]  # raises UsageError
     # Whether a record has this format's shape. If None, --format must name it.
     recognises: Callable[[bytes], object] | None = None
-    # Names a compiled function for ordinary records, paired with the bytes that those start with. See `formats/_otlp.pyx`.
+    # Names a compiled function for ordinary records, paired with the bytes that those start with.
+    # See `formats/_otlp.pyx`.
     twin: str | None = None
 
 

@@ -2,10 +2,10 @@
 
 import logging
 from array import array
-from collections.abc import Iterable, Mapping
+from collections.abc import Mapping
 from datetime import UTC, datetime
 from itertools import chain, pairwise, repeat
-from operator import attrgetter, sub
+from operator import sub
 from typing import NamedTuple
 
 import msgspec
@@ -15,14 +15,15 @@ from streamer.engine.sorting import taken
 from streamer.errors import DeniedError, StreamerError
 from streamer.job import TracesJob
 from streamer.outputs.destination import TableData, Tables
+from streamer.outputs.details import DetailColumns, detail_columns
 from streamer.tables.encoders import RowEncoder, joined_rows
 from streamer.tables.numbers import Numbers, are_within
 from streamer.tables.table import Table
 from streamer.tables.validating import columns_of
 from streamer.tables.values import Field, Type
 from streamer.traces.linked import LinkedSpans
-from streamer.traces.spans import Details, Event, decode_details
-from streamer.traces.times import instant, microseconds
+from streamer.traces.spans import decode_details
+from streamer.traces.times import microseconds
 
 log = logging.getLogger(__name__)
 
@@ -87,7 +88,6 @@ EVENTS = Table(
     has_primary_key=True,
     may_shrink=True,
 )
-_NO_DETAILS = Details()
 _FLAGS = "0", "1"
 _Columns = dict[str, list[str] | Numbers]
 
@@ -112,13 +112,8 @@ class TraceTables(NamedTuple):
     updates: bool = False  # Then any earlier spans and events of each trace are deleted first.
 
     def encode(self, linked: LinkedSpans) -> tuple[list[TableData], list[Refusal]]:
-        is_bare = not any(linked.details)
-        details = [] if is_bare else [decode_details(own) if own else _NO_DETAILS for own in linked.details]
-        events = {at: own.events for at, own in enumerate(details) if own.events}
-        times = {event.time: microseconds(instant(event.time)) for own in events.values() for event in own}
-        if refusals := [
-            Refusal(tree, _OUTSIDE_CALENDAR) for tree in _outside_calendar(linked, events, times)
-        ]:
+        details = detail_columns(linked)
+        if refusals := [Refusal(tree, _OUTSIDE_CALENDAR) for tree in _outside_calendar(linked, details)]:
             return self.encode(linked.without({refusal.unit for refusal in refusals}))[0], refusals
         if not linked.trace:
             return [], []
@@ -131,17 +126,15 @@ class TraceTables(NamedTuple):
                 TableData(own.table.name, ids, deletes=True) for own in (self.spans, self.events) if own
             ]
         if self.spans.table.fields[-1].name == "events":
-            spans["events"] = [
-                msgspec.json.encode(own.events).decode() if own.events else "" for own in details
-            ] or linked.details
+            spans["events"] = list(map(_events_as_json, linked.details))
         tables.append(
             self.spans.data(
                 {**spans, **_times(linked.began, linked.ended)}, linked.bounds if self.ids else None
             )
         )
-        if self.events and events:
-            columns, bounds = _event_columns(linked, events, times)
-            tables.append(self.events.data(columns, bounds if self.ids else None))
+        if self.events and details.times:
+            bounds = details.event_bounds if self.ids else None
+            tables.append(self.events.data(_event_columns(details), bounds))
         return tables, []
 
 
@@ -153,21 +146,21 @@ def _times(began: "array[int]", ended: "array[int]") -> _Columns:
     }
 
 
-def _span_columns(linked: LinkedSpans, details: list[Details]) -> dict[str, list[str]]:
-    """Those that are text. `details` is empty if no call has any."""
+def _span_columns(linked: LinkedSpans, details: DetailColumns) -> dict[str, list[str]]:
+    """Gives those that are text."""
     counts = map(sub, linked.bounds[1:], linked.bounds)
-    columns = {
+    return {
         "trace_id": list(chain.from_iterable(map(repeat, linked.trace, counts))),
         "span_id": linked.id,
         "parent_id": linked.caller,
         "service": linked.service,
-        "name": [own.name for own in details] or linked.details,
-        "attributes": [bytes(own.attributes).decode() for own in details] or linked.details,
+        **details.of_calls,
     }
-    unset = ["0"] * len(linked.id)
-    for name in ("error", "inferred", "detached"):
-        columns[name] = [_FLAGS[flag] for flag in map(attrgetter(name), details)] or unset
-    return columns
+
+
+def _events_as_json(details: str) -> str:
+    events = decode_details(details).events if details else []
+    return msgspec.json.encode(events).decode() if events else ""
 
 
 def _trace_columns(linked: LinkedSpans, spans: Mapping[str, list[str]]) -> _Columns:
@@ -189,32 +182,12 @@ def _trace_columns(linked: LinkedSpans, spans: Mapping[str, list[str]]) -> _Colu
     }
 
 
-def _event_columns(
-    linked: LinkedSpans, events: Mapping[int, list[Event]], times: Mapping[str, int]
-) -> tuple[_Columns, list[int]]:
-    """With the bounds of each trace's rows, which are numbered from 1 in the order of their times."""
-    rows, moments, bounds = [], array("q"), [0]
-    for tree, trace in enumerate(linked.trace):
-        own = [(at, event) for at in linked.spans_of(tree) for event in events.get(at, ())]
-        own.sort(key=lambda pair: times[pair[1].time])
-        for position, (at, event) in enumerate(own, 1):
-            attributes = bytes(event.attributes).decode()
-            rows.append(
-                (
-                    trace,
-                    str(position),
-                    linked.id[at],
-                    linked.service[at],
-                    event.level,
-                    event.message,
-                    attributes,
-                )
-            )
-            moments.append(times[event.time])
-        bounds.append(len(rows))
-    names = [field.name for field in EVENTS.fields if field.name != "time"]
-    columns: _Columns = dict(zip(names, map(list, zip(*rows, strict=True)), strict=True))
-    return columns | {"time": Numbers(moments, are_times=True)}, bounds
+def _event_columns(details: DetailColumns) -> _Columns:
+    return {
+        **details.of_events,
+        "position": Numbers(details.positions),
+        "time": Numbers(details.times, are_times=True),
+    }
 
 
 async def open_trace_tables(job: TracesJob, tables: Tables, has_several: bool = True) -> TraceTables:
@@ -253,17 +226,15 @@ def _require_exact_times(table: Table) -> None:
             )
 
 
-def _outside_calendar(
-    linked: LinkedSpans, events: Mapping[int, list[Event]], times: Mapping[str, int]
-) -> list[int]:
-    def is_outside(own: Iterable[int]) -> bool:
-        return not are_within(array("q", own), FIRST_TIME, LAST_TIME)
+def _outside_calendar(linked: LinkedSpans, details: DetailColumns) -> list[int]:
+    def is_outside(*columns: "array[int]") -> bool:
+        return not all(are_within(times, FIRST_TIME, LAST_TIME) for times in columns)
 
-    def times_of(spans: range) -> list[int]:
-        of_events = (times[event.time] for at in spans for event in events.get(at, ()))
-        return [*(linked.began[at] for at in spans), *(linked.ended[at] for at in spans), *of_events]
-
-    trees = (
-        range(len(linked.trace)) if any(map(is_outside, (linked.began, linked.ended, times.values()))) else ()
-    )
-    return [tree for tree in trees if is_outside(times_of(linked.spans_of(tree)))]
+    if not is_outside(linked.began, linked.ended, details.times):
+        return []
+    trees = []
+    for tree in range(len(linked.trace)):
+        calls, events = slice(*linked.bounds[tree : tree + 2]), slice(*details.event_bounds[tree : tree + 2])
+        if is_outside(linked.began[calls], linked.ended[calls], details.times[events]):
+            trees.append(tree)
+    return trees

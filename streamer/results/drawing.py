@@ -97,7 +97,11 @@ def draw_summary(summary: Summary, top: int, paint: Paint = unpainted) -> Iterat
 
 def _figures(own: Figures) -> list[str]:
     times = own.p50_us, own.p95_us, own.p99_us, own.self_us
-    return [f"{own.calls:,}", f"{own.errors:,}", *("-" if time is None else spelled_duration(time) for time in times)]
+    return [
+        f"{own.calls:,}",
+        f"{own.errors:,}",
+        *("-" if time is None else spelled_duration(time) for time in times),
+    ]
 
 
 def _head(head: TraceHead) -> list[str]:

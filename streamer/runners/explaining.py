@@ -5,11 +5,11 @@ from contextlib import AsyncExitStack, aclosing
 
 from streamer.engine.protocols import Source
 from streamer.engine.records import terminated
+from streamer.job import TracesJob
 from streamer.logs.detection import LogReaders
 from streamer.logs.sampling.deciding import decide
 from streamer.logs.sampling.explaining import Explanation, explain
 from streamer.logs.sampling.voting import sample_of
-from streamer.job import TracesJob
 from streamer.runners.plan import plan, resolve
 from streamer.sources.opening import Opener
 

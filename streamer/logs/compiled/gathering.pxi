@@ -120,11 +120,16 @@ cdef int read_logfmt(Reader reader, Name text) except -1:
         if p < stop and p[0] == b'"':
             p = read_string(p + 1, stop, &value)
         elif p < stop and p[0] == b"'":
-            return 0
+            p = <Bytes>memchr(p + 1, b"'", stop - p - 1)
+            if not p or memchr(first, 92, p - first):
+                return 0
+            value, p = Value(Name(first + 1, p - first - 1), STRING), p + 1
         else:
             while p < stop and p[0] > 32:
                 p += 1
             value = Value(Name(first, p - first), STRING)
+            if p > first and b"A" <= first[0] <= b"Z" and memchr(first, b"(", p - first):  # It may have spaces.
+                return 0
         if not p or (p < stop and p[0] != b" ") or not touch(reader, node.cell, value):
             return 0
 

@@ -21,7 +21,7 @@ from typing import Any, NamedTuple
     CHOOSE,  # the same, where no other way could start with that set
     JUMP,
     SAVE,  # which end of which group
-    REPEAT,  # the least, the most, and the first set and the size of the program that follows, which is never gone back into
+    REPEAT,  # the least, the most, and the first set and size of the next program, which is never gone back into
     LOOK,  # how far back, whether it must match, and the size of the program that follows
     AT_START,
     AT_END,
@@ -71,7 +71,7 @@ def program_of(source: bytes | str) -> Program | None:
 
 
 class _Compiler:
-    """Each method takes the set that may follow a part, and gives the part's code and the set that it may start with."""
+    """Each method takes the set that may follow a part, and gives the part's code and first set."""
 
     def __init__(self, is_unicode: bool) -> None:
         self.sets: dict[int, int] = {}  # where each is
@@ -105,7 +105,7 @@ class _Compiler:
         """Gives the set of each byte, for a part that is a fixed number of like bytes."""
         if kind in (sre.MAX_REPEAT, sre.MIN_REPEAT, sre.POSSESSIVE_REPEAT):
             least, most, body = operands
-            members = self._single(*body[0], flags) if len(body) == 1 else None
+            members = self._single(body[0][0], body[0][1], flags) if len(body) == 1 else None
             return [members] * least if members is not None and least == most <= _MOST_UNROLLED else []
         members = self._single(kind, operands, flags)
         return [] if members is None else [members]
@@ -129,7 +129,9 @@ class _Compiler:
                 self.needs_ascii |= self._is_unicode and high > 127
                 members |= (1 << min(high + 1, 256)) - (1 << min(low, 256))
         is_plain = not flags & re.IGNORECASE
-        self.needs_ascii |= self._is_unicode and not (is_plain and all(item in (sre.LITERAL, sre.RANGE) for item, _ in operands))
+        self.needs_ascii |= self._is_unicode and not (
+            is_plain and all(item in (sre.LITERAL, sre.RANGE) for item, _ in operands)
+        )
         if flags & re.IGNORECASE:
             members |= (members & _LETTERS) << 32 | members >> 32 & _LETTERS
         return members ^ _ALL_BYTES if any(item is sre.NEGATE for item, _ in operands) else members
@@ -178,7 +180,15 @@ class _Compiler:
     def _branches(self, branches: list[tuple[list[int], int]]) -> tuple[list[int], int]:
         code, firsts = branches[-1]
         for branch, first in reversed(branches[:-1]):
-            code = [SPLIT if first & firsts else CHOOSE, self._offset(first), len(branch) + 2, *branch, JUMP, len(code), *code]
+            code = [
+                SPLIT if first & firsts else CHOOSE,
+                self._offset(first),
+                len(branch) + 2,
+                *branch,
+                JUMP,
+                len(code),
+                *code,
+            ]
             firsts |= first
         return code, firsts
 
@@ -201,7 +211,7 @@ class _Compiler:
     def _repeat(
         self, kind: Any, least: int, most: int, body: Any, flags: int, follow: int
     ) -> tuple[list[int], int]:
-        members = self._single(*body[0], flags) if len(body) == 1 else None
+        members = self._single(body[0][0], body[0][1], flags) if len(body) == 1 else None
         if members is not None:
             first = members if least else members | follow
             if kind is sre.POSSESSIVE_REPEAT or (kind is sre.MAX_REPEAT and not members & follow):

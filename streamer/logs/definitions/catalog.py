@@ -24,6 +24,7 @@ class Common(msgspec.Struct, frozen=True, rename="kebab", forbid_unknown_fields=
     only: dict[str, str]
     fails: dict[str, str]
     in_text: dict[str, str]
+    only_in_text: dict[str, str]
     values_in_text: dict[str, str]
     levels: dict[str, str]
     scales: dict[str, dict[str, str]]

@@ -100,6 +100,8 @@ class Definition(msgspec.Struct, frozen=True, rename="kebab", forbid_unknown_fie
 def parse_definitions(text: str) -> list[Definition]:
     """Reads a file that is one definition, or has several as `[[definitions]]`. Raises ValueError."""
     document = tomllib.loads(text)
+    if not document:
+        return []
     tables = document["definitions"] if list(document) == ["definitions"] else [document]
     return [_definition_of(table) for table in msgspec.convert(tables, list[dict[str, Any]])]
 

@@ -167,16 +167,18 @@ class Keys:
     def _in_text(self, key: str) -> Iterator[Meaning]:
         if plain(key) in self._ignored:
             return
+        only = common().only_in_text.get(plain(key.rpartition(".")[2]))
+        only_pattern = _whole(only) if only else b""
         if listed := self.listed.get(plain(key)):
             yield from (Meaning(entry.role, _FOUND_IN_TEXT, key, entry.qualifier) for entry in listed)
         elif entries := keys_in_text().get(plain(key)):
-            yield from (
-                self._common_meaning(entry._replace(rank=0), key, _FOUND_IN_TEXT) for entry in entries
-            )
+            for entry in entries:
+                meaning = self._common_meaning(entry._replace(rank=0), key, _FOUND_IN_TEXT)
+                yield meaning._replace(only=only_pattern)
         else:
             for entry in keys_in_text().get(plain(key.rpartition(".")[2]), ()):
                 if entry.role in ROLES_OF_IDS:
-                    yield Meaning(entry.role, _FOUND_IN_TEXT, key)
+                    yield Meaning(entry.role, _FOUND_IN_TEXT, key, only=only_pattern)
 
     @staticmethod
     def _common_meaning(entry: _Listed, key: str, penalty: int) -> Meaning:

@@ -159,12 +159,12 @@ class Rules:
                 (found for wanted, found in self._conditions if wanted <= telling), None
             )
         known = self._keyed[telling]
-        if known and (known.is_wrapper or known in self.users):
+        if known and (known.is_wrapper or known.definition.reader or known in self.users):
             return known
-        return self._general or known or self.guess_for(service)
+        return self.general or known or self.guess_for(service)
 
     @cached_property
-    def _general(self) -> Producer | None:
+    def general(self) -> Producer | None:
         """A user's definition that asks for no keys and no layout is for every record."""
         return next(
             (user for user in self.users if not (user.definition.when or user.definition.layouts)), None

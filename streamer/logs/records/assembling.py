@@ -85,7 +85,10 @@ def kind_patterns(rules: Rules) -> list[tuple[bytes, int]]:
     ]
     heads = [(layout.source, TIMED) for user in rules.users for layout in user.layouts if not user.is_wrapper]
     text_patterns = [
-        (rf"\[?+(?:\d{{4}}-\d\d-\d\d[T ])?{_CLOCK}", DATED),  # the commonest case of the next, and far quicker
+        (
+            rf"\[?+(?:\d{{4}}-\d\d-\d\d[T ])?{_CLOCK}",
+            DATED,
+        ),  # the commonest case of the next, and far quicker
         (r"(?=[\d\[])(?!\d{1,3}\.\d++\.\d++\.)\[?+(?&time)", DATED),
         (FRAME_PATTERN, FRAME),
         (
@@ -93,7 +96,10 @@ def kind_patterns(rules: Rules) -> list[tuple[bytes, int]]:
             TIMED,
         ),  # as with a client that has no address
         (_STACK, STACK),
-        (rf"[^\[=\n]{{0,80}}+\[(?:\d{{4}}-\d\d-\d\dT|\d\d/[A-Z][a-z]{{2}}/\d{{4}}:){_CLOCK}", TIMED),  # likewise
+        (
+            rf"[^\[=\n]{{0,80}}+\[(?:\d{{4}}-\d\d-\d\dT|\d\d/[A-Z][a-z]{{2}}/\d{{4}}:){_CLOCK}",
+            TIMED,
+        ),  # likewise
         *(
             []
             if rules.shape

@@ -11,7 +11,7 @@ from streamer.logs.definitions.rules import Producer, Rules
 from streamer.logs.format import FAULTS
 from streamer.logs.making import SpanBuilder, add_reason, attributes_of, kind_flags, tagged_event, with_reason
 from streamer.logs.records.gathering import Values, text_in
-from streamer.logs.records.unwrapping import service_in
+from streamer.logs.records.unwrapping import Keyed, service_in
 from streamer.logs.values.ids import from_traceparent, request_id, span_id, trace_id
 from streamer.logs.values.levels import is_failure, level_name
 from streamer.logs.values.moments import Arrival, Clock
@@ -32,6 +32,7 @@ class Parsed(NamedTuple):
     text: bytes = b""  # without its wrappers
     below: str = ""  # the lines after its first, if it is text
     wrappers: tuple[str, ...] = ()
+    around: Keyed | None = None  # as in its Line
 
 
 class _Extent(NamedTuple):
@@ -238,7 +239,7 @@ class Builder:
 
     @staticmethod
     def _length(values: Values) -> int | None:
-        """Gives None if the value may be no duration at all, or its unit is not known. A negative one stands for none."""
+        """Gives None if the value may be no duration at all, is negative, or has no known unit."""
         if "duration" not in values:
             return None
         found = values["duration"]
@@ -257,10 +258,15 @@ class Builder:
             return (
                 f'"{key}" is a counter, which each process starts anew; to use it, give --field trace={key}'
             )
+        if parsed.around:
+            parsed = parsed._replace(keys=parsed.around.keys, producer=parsed.around.producer)
         if parsed.producer.definition.layouts and role == "trace":
             return "the line has no trace or request id in a known spelling; name its form with --id"
         if parsed.producer.definition.layouts and role == "time":
-            return "the line has no time in a known spelling; describe it with --time-format"
+            return "the line has no time in a known spelling; if it has one, describe it with --time-format"
         wanted = self._rules.given.get(role, ("trace or request id" if role == "trace" else role,))
         keys = [key[:60] for key in parsed.keys if not key.endswith(OBJECT)][:30]
-        return f"the line has no {' or '.join(wanted)}. Its keys are {', '.join(keys)}; map one with --field {role}=KEY"
+        remedy = f"map one with --field {role}=KEY"
+        if parsed.around and role == "trace":
+            remedy += ", or name its form in the message with --id"
+        return f"the line has no {' or '.join(wanted)}. Its keys are {', '.join(keys)}; {remedy}"

@@ -58,7 +58,9 @@ class ChunkReader:
             return self._rejects
         first_place = self.places[0] if self.places else min(self._carried_places.values())
         example = self._example or Reject(first_place, "unrelated", "", "")
-        return sorted([*self._rejects, example._replace(records=self.unrelated)], key=lambda reject: reject.place)
+        return sorted(
+            [*self._rejects, example._replace(records=self.unrelated)], key=lambda reject: reject.place
+        )
 
     def _count_unrelated(self, place: int, part: Part, parsed: Parsed | None) -> None:
         """Only one can be shown, and one that speaks of an id helps most."""

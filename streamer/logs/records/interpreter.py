@@ -192,7 +192,7 @@ class Interpreter:
             values["trace"] = Found(first_group(self._job.id, text.decode()) or "", _BY_OPTION)
         elif not (is_searched or has_id(values) or self.rules.names_the_id):
             gather_pairs(values, text, 0, len(text), keyed.producer.keys, ANY_IDS)
-        return Parsed(values, keyed.producer, keyed.keys, text, "", tuple(head.wrappers))
+        return Parsed(values, keyed.producer, keyed.keys, text, "", tuple(head.wrappers), head.around)
 
     def _with_no_id(self, record: Record, raw: bytes, parsed: Parsed) -> list[Outcome]:
         """Text with no id is only counted, unless it is a line of five fields or plainly damaged."""

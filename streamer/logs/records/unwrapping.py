@@ -41,6 +41,7 @@ class Line(msgspec.Struct):
     outer: Values = {}
     wrappers: list[str] = []
     keyed: Keyed | None = None  # if it is one JSON object
+    around: Keyed | None = None  # an unknown producer's record, of which it is the message
     problem: str | None = None
     is_whole: bool = True
 
@@ -96,14 +97,16 @@ class Unwrapper:
 
     def finish(self) -> list[Line]:
         """Gives the lines whose end never came. One that is valid JSON is whole all the same."""
-        lines, self.pieces = list(self.pieces.values()), {}
-        for line in lines:
+        lines = []
+        while self.pieces:
+            line = self.pieces.pop(next(iter(self.pieces)))
             line.is_whole = True
             if parse_object(line.text) is None:
                 line.problem = _NO_END
-            else:
-                self._peeled(line)
-        return lines + list(self.pieces.values())
+            elif not self._peeled(line):  # It holds a piece of a line that an inner wrapper split.
+                continue
+            lines.append(line)
+        return lines
 
     def _peeled(self, line: Line) -> Line | None:
         objects = 0
@@ -158,7 +161,7 @@ class Unwrapper:
         keys = flattened(record)
         producer = rules.producer_of_keys(keys, line.service)
         if (reader := producer.definition.reader) and not _recognises(reader, line.text):
-            producer = rules.guess_for(line.service)
+            producer = rules.general or rules.guess_for(line.service)
         values = gather({}, keys, producer.keys, KEY)
         if producer.is_wrapper:
             if "line" not in values:
@@ -168,6 +171,7 @@ class Unwrapper:
         if producer.is_guess and self._holds_a_line(values, line.outer):
             if not (has_id(values) or has_id(line.outer) or rules.names_the_id):
                 gather_pairs(values, line.text, 0, len(line.text), producer.keys, ANY_IDS)
+            line.around = Keyed(keys, producer, dict(values))
             if "time" in values:
                 values["arrival"] = values.pop("time")
             _enter(line, IN_MESSAGE, values, values["message"].text.encode())

@@ -10,6 +10,7 @@ from streamer.logs.definitions.definition import FAILURE
 from streamer.logs.definitions.reading import TEXT, Reading
 from streamer.logs.records.building import Parsed
 from streamer.logs.sampling.survey import Seen
+from streamer.logs.values.levels import is_known_level, level_name
 from streamer.traces import times
 from streamer.traces.spans import ZONELESS, Fields
 
@@ -43,6 +44,10 @@ def warnings_of(name: str, seen: list[Seen]) -> dict[str, str]:
         remedy = (
             "a definition (see streamer explain)" if is_text else "--field level=KEY, status=KEY or error=KEY"
         )
+        if level := next((parsed.values["level"] for parsed in records if "level" in parsed.values), None):
+            remedy = (
+                f'levels in a definition (see streamer explain), since "{level.text[:20]}" is no known one'
+            )
         warnings[f"failures in {name}"] = (
             f"{name}: its first records have no level, status or error, so failures cannot be seen in it; "
             f"if it has one, name it with {remedy}"
@@ -51,12 +56,12 @@ def warnings_of(name: str, seen: list[Seen]) -> dict[str, str]:
 
 
 def _can_show_failure(parsed: Parsed) -> bool:
-    """A level that is a number on no known scale tells nothing."""
+    """A level that is an unknown word, or a number on no known scale, tells nothing."""
     definition, values = parsed.producer.definition, parsed.values
     if definition.default_level or definition.levels or definition.fails:
         return True
     level = values.get("level")
-    if level and len(level.text) == 1 and level.text.isdecimal() and not level.meaning.qualifier:
+    if level and not is_known_level(level_name(level.text, level.meaning.qualifier)):
         values = {role: found for role, found in values.items() if role != "level"}
     return not values.keys().isdisjoint(_SIGNS_OF_FAILURE)
 

@@ -30,9 +30,14 @@ def load_definitions(path: str) -> tuple[Definition, ...]:
             _compile_patterns(Rules(reading), definition)
     except (ValueError, re.error) as error:
         raise UsageError(f"{path} is no valid definition: {error}") from None
-    for sample in (sample for definition in definitions for sample in definition.samples):
-        for difference in differences(reading, sample):
-            raise UsageError(f"{path}: the sample {sample.line[:60]!r} gives {difference}")
+    for definition in definitions:
+        producer = Rules(reading).producers[definition.name]
+        for sample in definition.samples:
+            for difference in differences(reading, sample):
+                lines = sample.line.encode().splitlines()
+                if definition.layouts and not any(map(producer.fitting, lines)):
+                    raise UsageError(f"{path}: the sample {sample.line[:60]!r} fits no layout")
+                raise UsageError(f"{path}: the sample {sample.line[:60]!r} gives {difference}")
     return definitions
 
 

@@ -31,7 +31,7 @@ def plain_reading(job: TracesJob, given: tuple[Definition, ...] = ()) -> Reading
     """Gives the reading that no sample has had a say in. Raises UsageError if the options do not fit together."""
     reading = Reading(TracesJob(**{name: getattr(job, name) for name in _OPTIONS}), given)
     rules = rules_of(encoded(reading))
-    if job.format not in (None, "auto", *SHAPES) and not given:
+    if job.format not in (None, "auto", *SHAPES) and not job.definitions_file:
         rules.reader(job.format)
     return reading
 

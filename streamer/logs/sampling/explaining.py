@@ -1,7 +1,7 @@
 """What `streamer explain` prints: how each log is read, as a file that --format takes."""
 
 from collections import Counter
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from typing import NamedTuple
 
 from msgspec.structs import replace
@@ -22,7 +22,8 @@ _INNER_ROLES = ("line", "stream", "substream")
 
 class Explanation(NamedTuple):
     notes: list[str]
-    definitions: list[Definition]
+    known: list[Definition]
+    guesses: list[Definition]
 
 
 def explain(name: str, reading: Reading, setting: Setting, data: bytes) -> Explanation:
@@ -42,18 +43,25 @@ def explain(name: str, reading: Reading, setting: Setting, data: bytes) -> Expla
     notes += [*_shares(seen), *_examples(seen), *_problems(seen)]
     notes += [f"warning: {warning.removeprefix(f'{name}: ')}" for warning in warnings_of(name, seen).values()]
     used = [producer for producer, _ in producers.most_common() if producer is not rules.plain_text]
-    return Explanation(notes, [_written_out(producer, seen, setting.service) for producer in used])
+    known = [_written_out(producer, seen, setting.service) for producer in used if not producer.is_guess]
+    guesses = [_written_out(producer, seen, setting.service) for producer in used if producer.is_guess]
+    return Explanation(notes, known, guesses)
 
 
-def as_toml(explanations: Iterable[Explanation]) -> Iterator[str]:
-    """Gives one document, in which each definition stands once, below the notes on all the logs."""
-    definitions: list[Definition] = []
+def as_toml(explanations: Sequence[Explanation]) -> Iterator[str]:
+    """Gives one document, in which each definition stands once, below the notes on all the logs.
+
+    Guesses come last, since they fit the lines of others too.
+    """
     for explanation in explanations:
         yield from (f"# {escaped(note)}" for note in explanation.notes)
         yield ""
-        for definition in explanation.definitions:
-            if definition not in definitions:
-                definitions.append(definition)
+    known = [definition for explanation in explanations for definition in explanation.known]
+    guesses = [definition for explanation in explanations for definition in explanation.guesses]
+    definitions: list[Definition] = []
+    for definition in known + guesses:
+        if definition not in definitions:
+            definitions.append(definition)
     names = Counter[str]()
     for definition in definitions:
         names[definition.name] += 1
@@ -123,7 +131,7 @@ def _written_out(producer: Producer, seen: list[Seen], service: str) -> Definiti
     }
     for role, rank, key, qualifier, _ in sorted(meanings, key=lambda meaning: (meaning.rank, meaning.key)):
         is_a_field = key == role and producer.definition.layouts
-        if role in ROLES and not is_a_field and (producer.is_guess or rank < GIVEN):
+        if role in ROLES and role != "arrival" and not is_a_field and (producer.is_guess or rank < GIVEN):
             spelling = f"{key}:{qualifier}" if qualifier else key
             if not {spelling, key, key.removesuffix(OBJECT)} & set(keys.setdefault(role, [])):
                 keys[role].append(spelling)

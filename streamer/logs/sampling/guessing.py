@@ -70,6 +70,9 @@ def _day_order(seen: list[Seen]) -> bool | None:
 def _guess(rules: Rules, records: list[Seen]) -> Definition:
     keyed = [record.parsed for record in records if record.parsed and record.parsed.producer.is_guess]
     texts = [record for record in records if record.parsed and record.parsed.producer is rules.plain_text]
+    if not any(record.part.fields for record in records):  # The id may be beside the message, and not in it.
+        arounds = (record.parsed.around for record in texts if record.parsed)
+        keyed += [Parsed(around.values, around.producer, around.keys) for around in arounds if around]
     ignored = tuple(_misfits(rules, keyed))
     guess = replace(UNKNOWN, ignore=ignored, keys=dict(_additions(rules, keyed, ignored)))
     layout = _shared_layout(rules, texts)

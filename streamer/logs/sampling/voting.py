@@ -85,9 +85,14 @@ def vote(reading: Reading, sample: bytes) -> Reading:
     if never_split := _never_split(rules, lines):
         rules = _rules(reading := replace(reading, never_split=never_split))
         lines = _peeled(rules, voters)
+    stages = [(rules, lines)]
     while len(reading.prefixes) < MOST_WRAPPERS and (prefix := _next_prefix(rules, lines)):
         rules = _rules(reading := replace(reading, prefixes=(*reading.prefixes, prefix.name)))
         lines = _peeled(rules, voters)
+        stages.append((rules, lines))
+    # A user's layout may be written to include a prefix, which then stays on.
+    rules, lines = next((stage for stage in reversed(stages) if _fit_a_users_layout(*stage)), stages[-1])
+    reading = replace(reading, prefixes=rules.reading.prefixes)
     keyed = max(
         ([name for name in line.wrappers if name not in reading.prefixes] for line in lines),
         key=len,
@@ -123,13 +128,19 @@ def _never_split(rules: Rules, lines: list[Line]) -> tuple[str, ...]:
     return ()
 
 
+def _texts_of(lines: list[Line]) -> tuple[list[bytes], list[bytes]]:
+    """Gives all that are not blank, and those that seem to have an id."""
+    texts = [line.text for line in lines if line.text.strip()]
+    return texts, [text for text in texts if seems_to_have_an_id(text[:_ENOUGH_BYTES])]
+
+
+def _fit_a_users_layout(rules: Rules, lines: list[Line]) -> bool:
+    return any(not user.is_wrapper and _is_common(user, *_texts_of(lines)) for user in rules.users)
+
+
 def _next_prefix(rules: Rules, lines: list[Line]) -> Producer | None:
     """Chooses a wrapper that most lines have, or most of those with an id. Junk before them then has no say."""
-    texts = [line.text for line in lines if line.text.strip()]
-    with_ids = [text for text in texts if seems_to_have_an_id(text[:_ENOUGH_BYTES])]
-    for producer in rules.users:
-        if not producer.is_wrapper and _is_common(producer, texts, with_ids):
-            return None
+    texts, with_ids = _texts_of(lines)
     for producer in rules.producers.values():
         definition = producer.definition
         if not (producer.is_wrapper and definition.layouts) or producer in rules.prefixes:

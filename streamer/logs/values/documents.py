@@ -77,7 +77,7 @@ def _flatten(record: dict[str, Any], prefix: str, flat: dict[str, Any], room: in
 def text_of(value: object) -> str:
     """Gives a value as text: a string as it is, also if it is alone in an array, as a header is, and else its JSON."""
     if isinstance(value, str):
-        return value
+        return str(value)  # A Number would be encoded as a number.
     if type(value) is list and len(value) == 1 and type(value[0]) is str:
         return value[0]
     return encode_json(value).decode()

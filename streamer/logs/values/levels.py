@@ -6,6 +6,7 @@ from functools import lru_cache
 from streamer.logs.definitions.catalog import common
 from streamer.traces.objects import ERROR_LEVELS
 
+_COLOUR = re.compile(r"\x1b\[[0-9;]*m")  # which a formatter for terminals leaves in a record's level
 _with_step = re.compile(r"([a-z]+)[+-]?\d{1,2}").fullmatch  # as in slog's ERROR+4, and OpenTelemetry's ERROR2
 
 
@@ -15,10 +16,17 @@ def level_name(text: str, scale: str = "") -> str:
     if text.isascii() and text.isdecimal() and len(text) < 10:
         names = common().scales[scale or "default"]
         return next((names[least] for least in reversed(names) if int(least) <= int(text)), text)
-    word = text.strip().lower()
+    word = _COLOUR.sub("", text).strip().lower()
     if stepped := _with_step(word):
         word = stepped[1]
     return common().levels.get(word, word)
+
+
+def is_known_level(name: str) -> bool:
+    """Takes what `level_name` gives."""
+    if name in ERROR_LEVELS or name in common().levels.values():
+        return True
+    return any(name in scale.values() for scale in common().scales.values())
 
 
 @lru_cache(maxsize=1024)

@@ -2,8 +2,11 @@
 
 import re
 
+# Python writes an exception as Name(arguments), with spaces and no quotes around it.
+_CALL = r"[A-Z][\w.]*+\((?![^\s()]*+\)(?!\S)).{0,2000}?\)(?= [\w.]++=|\s*+\Z)"
+_QUOTED = r""""((?:[^"\\]|\\.)*+)"(?!\S)|'((?:[^'\\]|\\.)*+)'(?!\S)"""
 _PAIR = re.compile(
-    r"""([^\s="]+)(?:(=)(?:"((?:[^"\\]|\\.)*+)"(?!\S)|'((?:[^'\\]|\\.)*+)'(?!\S)|([^\s"]\S*)|(?!\S)|("))|)|\S""",
+    rf"""([^\s="]+)(?:(=)(?:{_QUOTED}|({_CALL}|[^\s"]\S*)|(?!\S)|("))|)|\S""",
     re.ASCII,
 )
 _ESCAPE = re.compile(r"\\(?:x[0-7][0-9a-f]|u[0-9a-f]{4}|U000[0-9a-f]{5}|.)", re.IGNORECASE)

@@ -126,7 +126,7 @@ class Clock:
     def settled(self, text: str, is_wrappers: bool) -> Moment | None:
         """Gives a time with its zone, unless it is bad or depends on the lines above it."""
         try:
-            moment = self.moment(text, None, is_wrappers)
+            moment = self.moment(text, None if is_wrappers else self._unit, is_wrappers)
             offsets = (
                 set() if _has_zone(moment.text, 19) or not self._zone else set(self._offsets(moment.text))
             )

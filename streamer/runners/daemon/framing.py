@@ -90,7 +90,7 @@ class Framer:
         return list(self._due)
 
     def ready(self, due: list[FollowedFile]) -> list[FollowedFile]:
-        """Leaves out a file that is not begun while an earlier one of its log, whose last record may go on, is behind."""
+        """Leaves out a new file while an earlier one of its log, whose last record may go on, is behind."""
         if len(due) < 2 or all(followed.checkpoint.line > 1 for followed in due):
             return due
         behind: dict[str, list[tuple[object, ...]]] = defaultdict(list)
@@ -183,7 +183,7 @@ class Framer:
         return chosen
 
     def _closes_before(self, followed: FollowedFile, size: int, stillness: int, now: float) -> float:
-        """No stack trace is waited for at the end of a file that has long been still, unless its log goes on in another."""
+        """No stack trace is waited for at the end of a file that has long been still, unless its log goes on."""
         if size < followed.unread and not stillness:
             return -math.inf
         is_old = not followed.has_grown and now - followed.checkpoint.grown_at >= self._hold

@@ -1,0 +1,172 @@
+# cython: language_level=3, boundscheck=False, wraparound=False, cdivision=True
+"""The twin of `details.py`, for details just as streamer spells them. It leaves any other tree to that."""
+
+from cpython cimport array
+from cpython.unicode cimport PyUnicode_AsUTF8AndSize, PyUnicode_DecodeUTF8
+from libc.stdlib cimport qsort
+from libc.string cimport memchr
+
+import array
+
+import msgspec
+
+from streamer.outputs.details import add_tree
+
+include "../engine/writing.pxi"
+include "../engine/instants.pxi"
+
+cdef struct Call:
+    Name name, attributes
+    bint error, is_inferred, is_detached
+
+cdef struct Event:
+    int64_t time
+    Py_ssize_t order, call
+    Name level, message, attributes
+
+cdef object decode_text = msgspec.json.Decoder(str).decode
+
+
+cdef inline bint has_key(Name* rest, const char* start) noexcept:
+    skips(rest, b",")
+    return skips(rest, start)
+
+
+cdef Name take_attributes(Name* rest) noexcept:
+    if not has_key(rest, b'"attributes":{'):
+        return Name(NULL, 0)
+    cdef Bytes first = rest.text - 1
+    cdef size_t depth = 1
+    cdef unsigned char byte
+    while depth and rest.size:
+        byte = rest.text[0]
+        rest[0] = Name(rest.text + 1, rest.size - 1)
+        if byte == b'"':
+            take_json_text(rest)
+        depth += (byte == b"{") - (byte == b"}")
+    return Name(first, rest.text - first)
+
+
+cdef inline str text_of(Name text):
+    """Takes what stands between the quotes of a string in JSON."""
+    if text.size and memchr(text.text, 92, text.size):
+        return decode_text(text.text[-1 : text.size + 1])
+    return spelling_of(text)
+
+
+cdef inline str spelling_of(Name text):
+    return PyUnicode_DecodeUTF8(<const char*>text.text, text.size, NULL) if text.size else ""
+
+
+cdef int compare_events(const void* left, const void* right) noexcept nogil:
+    if (<Event*>left).time != (<Event*>right).time:
+        return -1 if (<Event*>left).time < (<Event*>right).time else 1
+    return -1 if (<Event*>left).order < (<Event*>right).order else 1
+
+
+cdef class TreeReader:
+    """Holds the calls and the events of one tree at a time."""
+
+    cdef bytearray call_room, event_room
+    cdef Call* calls
+    cdef Event* events
+    cdef Py_ssize_t event_count
+    cdef Minute minute
+
+    def __init__(self):
+        self.call_room, self.event_room = bytearray(), bytearray()
+        read_minute(b"2000-01-01T00:00", &self.minute)
+
+    cdef int read(self, list details, Py_ssize_t first, Py_ssize_t stop) except -1:
+        """Gives 0 if it declines."""
+        cdef Py_ssize_t at, size
+        cdef Bytes text
+        self.calls = <Call*>room_in(self.call_room, 0, (stop - first + 1) * sizeof(Call))
+        self.event_count = 0
+        for at in range(first, stop):
+            text = <Bytes>PyUnicode_AsUTF8AndSize(details[at], &size)
+            if not self.read_call(Name(text, size), &self.calls[at - first], at):
+                return 0
+        if self.event_count > 1 and stop - first > 1:  # Those of one call are in order.
+            qsort(self.events, self.event_count, sizeof(Event), compare_events)
+        return 1
+
+    cdef int read_call(self, Name rest, Call* call, Py_ssize_t index) except -1:
+        skips(&rest, b"{")
+        call.name = take_json_text(&rest) if has_key(&rest, b'"name":"') else Name(NULL, 0)
+        call.error = has_key(&rest, b'"error":true')
+        call.is_inferred = has_key(&rest, b'"inferred":true')
+        call.is_detached = has_key(&rest, b'"detached":true')
+        if has_key(&rest, b'"caller":"'):
+            take_json_text(&rest)
+        call.attributes = take_attributes(&rest)
+        if has_key(&rest, b'"events":['):
+            while has_key(&rest, b'{"time":"'):
+                if not self.read_event(&rest, index):
+                    return 0
+            skips(&rest, b"]")
+        return rest.size <= 1
+
+    cdef int read_event(self, Name* rest, Py_ssize_t call) except -1:
+        cdef Event* event = <Event*>room_in(self.event_room, self.event_count * sizeof(Event), sizeof(Event))
+        cdef Name time = take_json_text(rest)
+        self.events, event.order, event.call = event - self.event_count, self.event_count, call
+        self.event_count += 1
+        if read_time(time.text, time.text + time.size, &self.minute, &event.time) != time.text + time.size:
+            return 0
+        if not skips(rest, b',"level":"'):
+            return 0
+        event.level = take_json_text(rest)
+        if not skips(rest, b',"message":"'):
+            return 0
+        event.message = take_json_text(rest)
+        event.attributes = take_attributes(rest)
+        return skips(rest, b"}")
+
+
+cdef inline int append_number(array.array numbers, int64_t number) except -1:
+    cdef Py_ssize_t size = len(numbers)
+    array.resize_smart(numbers, size + 1)
+    numbers.data.as_longlongs[size] = number
+    return 0
+
+
+def add_details(linked, columns):
+    cdef list traces = linked.trace, bounds = linked.bounds, ids = linked.id, services = linked.service
+    cdef list details = linked.details, event_bounds = columns.event_bounds
+    cdef list names, errors, inferred, detached, call_attributes
+    cdef list event_traces, event_spans, event_services, levels, messages, event_attributes
+    cdef array.array positions = columns.positions, times = columns.times
+    cdef TreeReader reader = TreeReader()
+    cdef Py_ssize_t tree, first, stop, at
+    cdef Call* call
+    cdef Event* event
+    cdef Name last_level = Name(NULL, 0)
+    cdef str level = ""
+    names, errors, inferred, detached, call_attributes = columns.of_calls.values()
+    event_traces, event_spans, event_services, levels, messages, event_attributes = columns.of_events.values()
+    for tree in range(len(traces)):
+        first, stop = bounds[tree], bounds[tree + 1]
+        if not reader.read(details, first, stop):
+            add_tree(linked, tree, columns)
+            continue
+        for at in range(stop - first):
+            call = &reader.calls[at]
+            names.append(text_of(call.name))
+            errors.append("1" if call.error else "0")
+            inferred.append("1" if call.is_inferred else "0")
+            detached.append("1" if call.is_detached else "0")
+            call_attributes.append(spelling_of(call.attributes))
+        for at in range(reader.event_count):
+            event = &reader.events[at]
+            if not is_same(event.level, last_level):
+                level, last_level = text_of(event.level), event.level
+            event_traces.append(traces[tree])
+            event_spans.append(ids[event.call])
+            event_services.append(services[event.call])
+            levels.append(level)
+            messages.append(text_of(event.message))
+            event_attributes.append(spelling_of(event.attributes))
+            append_number(positions, at + 1)
+            append_number(times, event.time)
+        event_bounds.append(len(times))
