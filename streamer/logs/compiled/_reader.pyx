@@ -90,10 +90,11 @@ cdef tuple read_chunk(Reader reader, chunk, list carried, bytes data, list held,
     cdef int64_t index = 0, next_held = held[0] if held else -1
     cdef Py_ssize_t held_count = 0
     begin_chunk(reader, chunk, len(data) * (2 if keeps_text else 1), keeps_text)
-    reader.has_escape_byte, reader.is_valid_utf8 = True, False
+    reader.has_escape_byte = memchr(line, 27, len(data)) != NULL or any([27 in raw for _, raw in carried])
+    reader.is_valid_utf8 = False
     for carried_index, raw in carried:
         take_line(reader, name_in(raw), carried_index)
-    reader.has_escape_byte, reader.is_valid_utf8 = memchr(line, 27, len(data)) != NULL, is_utf8(data)
+    reader.is_valid_utf8 = is_utf8(data)
     while line < stop:
         if line_feed < line:
             line_feed = <Bytes>memchr(line, 10, stop - line)

@@ -160,7 +160,7 @@ cdef int offer(Reader reader, Values* values, Meaning* meaning, Value* value) ex
     if value.kind == NULL_VALUE or (has(values, role) and values.slots[role].meaning.rank <= meaning.rank):
         return 0
     make_plain(reader, value)
-    if role != LINE and role < KEPT and is_empty(value):
+    if role != LINE and role != PIECE and role < KEPT and is_empty(value):
         return 0
     if meaning.only and not (<Matcher>meaning.only).match(text_of(reader, value)):
         return 0

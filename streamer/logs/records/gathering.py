@@ -3,7 +3,7 @@
 from collections.abc import Mapping
 from typing import Any, NamedTuple
 
-from streamer.logs.definitions.definition import ID_ROLES
+from streamer.logs.definitions.definition import ID_ROLES, PIECE
 from streamer.logs.definitions.keys import KEPT, Keys, Meaning
 from streamer.logs.definitions.layouts import compiled
 from streamer.logs.values.documents import text_of
@@ -27,7 +27,7 @@ def offer(values: Values, meaning: Meaning, value: object) -> bool:
     """Takes the value for its role, and says so, unless it is empty or unfit or the role has one of as good a rank."""
     if value is None or (meaning.role in values and values[meaning.role].meaning.rank <= meaning.rank):
         return False
-    if value in _EMPTY and not (meaning.role == "line" or meaning.role.startswith(KEPT)):
+    if value in _EMPTY and not (meaning.role in ("line", PIECE) or meaning.role.startswith(KEPT)):
         return False
     if meaning.only and not compiled(meaning.only).match(text_of(value).encode()):
         return False

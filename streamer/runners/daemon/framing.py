@@ -76,10 +76,13 @@ class Framer:
         self._detectors = {
             followed: detector for followed, detector in self._detectors.items() if followed in active
         }
+        unbegun = self._unbegun()
         for followed in active:
             if not followed.unread or followed.is_behind or followed.problem or followed.is_missing:
                 continue
             quiet = math.inf if followed.checkpoint.gone_at is not None else now - followed.active_at
+            if followed.checkpoint.line == 1 and _has_successor(followed, unbegun):  # Its lines must go first.
+                quiet = math.inf
             stillness = _IDLE if quiet >= self._job.wait else _QUIET if quiet >= self._hold else 0
             self._tried[followed] = followed.checkpoint.size, stillness
             if not stillness:
@@ -192,9 +195,12 @@ class Framer:
         return now - self._hold
 
     def _has_unread_successor(self, followed: FollowedFile) -> bool:
-        log, turn = _log_and_turn(followed)
-        unread = (other for other in self._tailer.active if other.checkpoint.line == 1 and other.is_behind)
-        return any(found[0] == log and found[1] > turn for found in map(_log_and_turn, unread))
+        return _has_successor(followed, self._unbegun())
+
+    def _unbegun(self) -> dict[str, tuple[object, ...]]:
+        """Gives, for each log, the turn of its latest file of which there are lines and none has been read."""
+        files = (other for other in self._tailer.active if other.checkpoint.line == 1 and other.is_behind)
+        return dict(sorted(map(_log_and_turn, files)))
 
     def _adopt(self, followed: FollowedFile) -> None:
         """Gives a new file what is held of the one before it in its log."""
@@ -231,6 +237,13 @@ def _log_and_turn(followed: FollowedFile) -> tuple[str, tuple[object, ...]]:
     member = followed.checkpoint.member
     log, turn = log_and_turn(followed.path if member is None else f"{followed.path}/{member}")
     return log, (*turn, followed.checkpoint.id)
+
+
+def _has_successor(followed: FollowedFile, latest_turns: dict[str, tuple[object, ...]]) -> bool:
+    if not latest_turns:
+        return False
+    log, turn = _log_and_turn(followed)
+    return log in latest_turns and latest_turns[log] > turn
 
 
 def _stand_in(id: int, path: bytes, now: float) -> FollowedFile:
