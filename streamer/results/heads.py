@@ -44,7 +44,9 @@ def head_of(trace: Trace) -> TraceHead:
 
 def _cause(call: Call) -> str:
     messages = (event.message for event in call.events if event.level in ERROR_LEVELS and event.message)
-    first, *others = next(messages, str(call.attributes.get("error", ""))).split("\n")
+    warnings = (event.message for event in reversed(call.events) if event.level.startswith("warn"))
+    reason = next(messages, "") or str(call.attributes.get("error", "")) or next(warnings, "")
+    first, *others = reason.split("\n")
     if first.startswith("Traceback (most recent call last)"):  # Python names the error after its frames.
         first = next((own for own in reversed(others) if _names_error(own)), first)
     return ": ".join(filter(None, (f"{call.service} {call.name}".strip(), first)))[:_CAUSE_CHARACTERS]

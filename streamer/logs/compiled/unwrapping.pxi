@@ -154,14 +154,20 @@ cdef int peel_object(Reader reader, Peeled* line) except -1:
 
 
 cdef int enter_object(Reader reader, Peeled* line, Producer producer, Values* values) except -1:
+    cdef Values in_message
+    cdef Name message
     if producer.is_wrapper:
         if not has(values, LINE) or values.slots[LINE].value.kind not in (STRING, OBJECT):
             return DECLINED
         values.roles ^= <uint64_t>1 << LINE
         return enter(reader, line, values, values.slots[LINE].value.text)
     if not ((values.roles | line.outer_roles) & ID_ROLES or reader.names_the_id):
-        if not gather_pairs(reader, values, line.text, line.text.text, producer, ANY_IDS, NULL):
+        message, in_message.roles = text_in(values, MESSAGE), 0
+        if not gather_pairs(reader, &in_message, message, message.text, producer, ANY_IDS, NULL):
             return DECLINED
+        if not in_message.roles & ID_ROLES:
+            if not gather_pairs(reader, values, line.text, line.text.text, producer, ANY_IDS, NULL):
+                return DECLINED
     if has(values, TIME):
         values.slots[ARRIVAL] = values.slots[TIME]
         values.roles = (values.roles ^ <uint64_t>1 << TIME) | <uint64_t>1 << ARRIVAL

@@ -177,8 +177,14 @@ class Rules:
     def text_producers(self, service: str) -> TextProducers:
         likely = [*self.users, *(self.producers[name] for name in self.reading.producers)]
         likely = [producer for producer in dict.fromkeys(likely) if _reads_text(producer)]
+        guess = self.guess_for(service)
+        if (
+            len(guess.definition.layouts) > 1
+        ):  # The first spells out the usual header, so it takes no other's line.
+            likely.append(usual := Producer(guess.definition, self, is_guess=True))
+            usual.layouts = guess.layouts[:1]
         marked = [found for found in self.producers.values() if _reads_text(found) and found not in likely]
-        last = [producer for producer in (self.guess_for(service), self.plain_text) if _reads_text(producer)]
+        last = [producer for producer in (guess, self.plain_text) if _reads_text(producer)]
         return TextProducers(likely, marked, last)
 
     def pattern(self, text: str) -> bytes:

@@ -253,7 +253,9 @@ class Builder:
 
     def lacks(self, parsed: Parsed, role: str) -> str:
         """Says that a record has no value for a role, and what would give it one."""
-        if role == "trace" and "request" in parsed.values and parsed.values["request"].text.strip("0-"):
+        if role == "trace" and self._rules.job.id:
+            return "the line does not match --id"
+        if role == "trace" and re.search("[1-9]", text_in(parsed.values, "request")):
             key = parsed.values["request"].meaning.key
             return (
                 f'"{key}" is a counter, which each process starts anew; to use it, give --field trace={key}'

@@ -170,7 +170,7 @@ class Unwrapper:
             return producer
         if producer.is_guess and self._holds_a_line(values, line.outer):
             if not (has_id(values) or has_id(line.outer) or rules.names_the_id):
-                gather_pairs(values, line.text, 0, len(line.text), producer.keys, ANY_IDS)
+                _gather_ids_beside_message(values, line.text, producer)
             line.around = Keyed(keys, producer, dict(values))
             if "time" in values:
                 values["arrival"] = values.pop("time")
@@ -188,6 +188,14 @@ class Unwrapper:
             return not has_its_id or bool(compiled(LIKE_A_RECORD).match(message))
         is_only_a_line = values.keys().isdisjoint(("level", "duration", "start"))
         return is_only_a_line and not (has_its_id or self._rules.names_the_id)
+
+
+def _gather_ids_beside_message(values: Values, text: bytes, producer: Producer) -> None:
+    """Leaves any ids in the message to the definition that will read it."""
+    message, in_message = values["message"].text.encode(), Values()
+    gather_pairs(in_message, message, 0, len(message), producer.keys, ANY_IDS)
+    if not has_id(in_message):
+        gather_pairs(values, text, 0, len(text), producer.keys, ANY_IDS)
 
 
 def _recognises(format: str, text: bytes) -> bool:

@@ -8,10 +8,12 @@ from statistics import median_low
 
 from streamer.logs.definitions.definition import FAILURE
 from streamer.logs.definitions.reading import TEXT, Reading
-from streamer.logs.records.building import Parsed
+from streamer.logs.records.building import Parsed, level_of
 from streamer.logs.sampling.survey import Seen
 from streamer.logs.values.levels import is_known_level, level_name
+from streamer.names import counted
 from streamer.traces import times
+from streamer.traces.objects import ERROR_LEVELS
 from streamer.traces.spans import ZONELESS, Fields
 
 log = logging.getLogger(__name__)
@@ -52,7 +54,20 @@ def warnings_of(name: str, seen: list[Seen]) -> dict[str, str]:
             f"{name}: its first records have no level, status or error, so failures cannot be seen in it; "
             f"if it has one, name it with {remedy}"
         )
+    if records and (lost := sum(map(_is_an_error_with_no_id, seen))):
+        warnings[f"errors in {name}"] = (
+            f"{name}: its first lines have {counted(lost, 'error')} with no id, which no trace will show"
+        )
     return warnings
+
+
+def _is_an_error_with_no_id(record: Seen) -> bool:
+    if record.part.fields or record.part.problem or not record.parsed:
+        return False
+    level = record.parsed.values.get("level")
+    if not level:
+        return False
+    return level_of(record.parsed.producer, level.text, level.meaning.qualifier) in ERROR_LEVELS
 
 
 def _can_show_failure(parsed: Parsed) -> bool:

@@ -47,7 +47,7 @@ def decide(reading: Reading, setting: Setting, sample: bytes) -> tuple[Reading, 
         return reading, seen
     guessed = with_guesses(rules, seen)
     changes_nothing = guessed.is_day_first is None and not any(
-        guess.keys or guess.ignore or "{request" in "".join(guess.layouts)
+        guess.keys or guess.ignore or "{request:id}" in "".join(guess.layouts)
         for guess in guessed.guesses.values()
     )
     return guessed, seen if changes_nothing else list(

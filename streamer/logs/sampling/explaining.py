@@ -37,7 +37,8 @@ def explain(name: str, reading: Reading, setting: Setting, data: bytes) -> Expla
     notes.append(f"wrappers: {', '.join(wrappers) or 'none'}")
     producers = Counter(record.parsed.producer for record in seen if record.parsed)
     readers = Counter(record.reader for record in seen if record.reader)
-    ways = [f"{_title(producer)} ({_share(count, seen)})" for producer, count in producers.most_common()]
+    titles = Counter(map(_title, producers.elements()))
+    ways = [f"{title} ({_share(count, seen)})" for title, count in titles.most_common()]
     ways += [f"{reader}, which is code ({_share(count, seen)})" for reader, count in readers.most_common()]
     notes.append(f"read as: {', '.join(ways) or 'nothing'}")
     notes += [*_shares(seen), *_examples(seen), *_problems(seen)]

@@ -1,7 +1,7 @@
 """Making a definition for an unknown producer from its sample. Every guess must fit the values."""
 
 import re
-from collections import Counter, defaultdict
+from collections import defaultdict
 from collections.abc import Callable, Iterator
 from typing import Any
 
@@ -14,14 +14,12 @@ from streamer.logs.definitions.reading import Reading
 from streamer.logs.definitions.rules import UNKNOWN, Rules
 from streamer.logs.records.building import Parsed
 from streamer.logs.records.gathering import has_id, text_in
-from streamer.logs.records.text import fitting_layout
+from streamer.logs.sampling.headers import guessed_layouts
 from streamer.logs.sampling.survey import Seen
 from streamer.logs.values.documents import text_of
 from streamer.logs.values.moments import shown_order
 
 _FEW_RECORDS = 3  # From fewer, no habit shows.
-_FIELDS_AFTER_HEADER = 3  # among which an id with no key may stand
-_TOKEN = re.compile(rb"[ \t]++|\[[^\[\]]*+\]|[\[\]()<>|]|[^\s\[\]()<>|]++")
 _NAMES_OF = {  # what the key must say, for a role that no common key has
     "trace": r"trace_?id$",
     "request": r"(?:request|req|correlation)_?id$",
@@ -75,8 +73,7 @@ def _guess(rules: Rules, records: list[Seen]) -> Definition:
         keyed += [Parsed(around.values, around.producer, around.keys) for around in arounds if around]
     ignored = tuple(_misfits(rules, keyed))
     guess = replace(UNKNOWN, ignore=ignored, keys=dict(_additions(rules, keyed, ignored)))
-    layout = _shared_layout(rules, texts)
-    return replace(guess, layouts=(layout,)) if layout else guess
+    return replace(guess, layouts=guessed_layouts(rules, texts))
 
 
 def _fits(rules: Rules, role: str) -> Callable[[str], object]:
@@ -149,77 +146,3 @@ def _additions(
             free.remove(key)
             yield role, (key,)
             break
-
-
-def _shared_layout(rules: Rules, records: list[Seen]) -> str | None:
-    """Spells the header that most lines share. If they have no id, a field whose values are all like ids is one."""
-    has_ids = rules.names_the_id or any(record.parsed and has_id(record.parsed.values) for record in records)
-    headers = [
-        header
-        for record in records
-        if (header := _header_of(rules, record.text.partition(b"\n")[0], not has_ids))
-    ]
-    if not headers:
-        return None
-    with_ids = [header for header in headers if header[1]]
-    if with_ids and (len(with_ids) < 10 * _FEW_RECORDS or len({id for _, id in with_ids}) > 1):
-        headers = with_ids
-    elif with_ids:  # One value on every line names the process, and no request.
-        return None
-    return Counter(layout for layout, _ in headers).most_common(1)[0][0] + "{_:tags}{message}"
-
-
-def _header_of(rules: Rules, line: bytes, may_find_id: bool) -> tuple[str, bytes] | None:
-    """Gives the layout of a line up to its time and its level, or up to an id just after those, and that id."""
-    _, layout, found = fitting_layout(rules, line, "")
-    spans = {
-        name: found.span(index) for index, name in enumerate(layout.fields, 1) if found.start(index) >= 0
-    }
-    message_start = spans.pop("message")[0]
-    typed = {start: (name, stop) for name, (start, stop) in spans.items() if stop <= message_start}
-    if not typed:
-        return None
-    header_end, is_id = max(stop for _, stop in typed.values()), compiled(rules.pattern(r"(?&id)\Z")).match
-    parts: list[str] = []
-    header, id, at, fields_after = "", b"", 0, 0
-    while (
-        at < len(line) and fields_after <= _FIELDS_AFTER_HEADER and not (header and (id or not may_find_id))
-    ):
-        if at in typed:
-            name, at = typed[at]
-            parts.append(f"{{{name}}}")
-        else:
-            limit = min((start for start in typed if start > at), default=len(line))
-            token = _TOKEN.match(line, at, limit)
-            if not token:
-                return None
-            text, at = token[0], token.end()
-            bare = text[1:-1] if len(text) > 2 and text.startswith(b"[") else text
-            if (
-                may_find_id
-                and not id
-                and is_id(bare)
-                and re.search(rb"\d", bare)
-                and re.search(rb"[A-Za-z]", bare)
-            ):
-                id = bare
-                parts.append("{request:id}" if bare == text else "[{request:id}]")
-            elif header and text.isalpha() and at > message_start:
-                break
-            else:
-                parts.append(_field_for(text))
-                if header and text.strip():
-                    fields_after += 1
-        if at >= header_end and (not header or id):
-            header = "".join(parts)
-    return (header, id) if header else None
-
-
-def _field_for(token: bytes) -> str:
-    if not token.strip():
-        return " "
-    if len(token) > 1 and token.startswith(b"["):
-        return "{_:bracket}"
-    if re.fullmatch(rb"[\[\]()<>|:,-]++", token):
-        return token.decode()
-    return "{_:number}" if token.isdigit() else "{_:token}"

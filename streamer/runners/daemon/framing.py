@@ -81,7 +81,9 @@ class Framer:
             if not followed.unread or followed.is_behind or followed.problem or followed.is_missing:
                 continue
             quiet = math.inf if followed.checkpoint.gone_at is not None else now - followed.active_at
-            if followed.checkpoint.line == 1 and _has_successor(followed, unbegun):  # Its lines must go first.
+            if followed.checkpoint.line == 1 and _has_successor(
+                followed, unbegun
+            ):  # Its lines must go first.
                 quiet = math.inf
             stillness = _IDLE if quiet >= self._job.wait else _QUIET if quiet >= self._hold else 0
             self._tried[followed] = followed.checkpoint.size, stillness
