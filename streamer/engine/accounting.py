@@ -100,7 +100,7 @@ class Accounting(Counters):
 
     def _describe_commonest(self) -> str:
         if not self._causes:
-            return self.describe_first()
+            return self.describe_first() if self.first_reject else "No line has an id"
         cause = max(self._causes, key=lambda cause: (self.rejected[cause[0]], self._causes[cause]))
         return _describe(self._examples[cause])
 

@@ -9,6 +9,7 @@ import anyio
 import pytest
 
 import streamer.logs
+from streamer.errors import RejectedError
 from streamer.job import TracesJob
 from streamer.kernel import kernel_in_use
 from streamer.logs.definitions import catalog
@@ -181,6 +182,33 @@ def test_colours_do_not_hide_a_level():
 def test_unknown_levels_get_a_warning():
     Path("app.log").write_text(json.dumps({"time": f"{DAY}01Z", "trace_id": T, "level": "Fehler"}))
     assert '"Fehler" is no known one' in cli("app.log").stderr
+
+
+def test_errors_with_no_id_get_a_warning():
+    Path("app.log").write_text(f"{DAY}01Z INFO trace_id={T} begun\n{DAY}02Z ERROR disk full\n")
+    assert "1 error with no id" in cli("app.log").stderr
+
+
+def test_a_layout_that_spells_out_the_usual_pairs_changes_nothing():
+    headers = [f"service=web trace_id={T} span_id={S} :", f"trace_id={T} service=db -", f"trace_id={T}"]
+    messages = ["found 3 items", "c.e.Cart : status=500", "took=5ms [x] : done", "", "span_id=ab12 late"]
+    lines = [f"{DAY}0{n}Z INFO {header} {text}" for header in headers for n, text in enumerate(messages)]
+    wanted = read(*lines)
+    usual, general = tomllib.loads(cli("explain", "app.log").stdout.decode())["layout"]
+    assert "trace_id={trace:hex}" in usual
+    Path("general.toml").write_text(f"name = 'general'\nlayout = '{general}'")
+    assert read(*lines, format="general.toml") == wanted
+
+
+def test_padded_cells_of_an_export_are_read_as_plain_ones():
+    [tree] = read("time, trace_id, service, level, message", f"{DAY}01Z, {T}, web , error, no stock")
+    assert (tree["id"], tree["root"]["service"], tree["root"]["error"]) == (T, "web", True)
+
+
+def test_advice_is_given_after_a_like_log_that_had_ids():
+    read(json.dumps({"time": f"{DAY}01Z", "trace_id": T}), format="jsonl", name="first.log")
+    with pytest.raises(RejectedError, match="Its keys are flow"):
+        read(json.dumps({"flow": "t"}), format="jsonl")
 
 
 def test_an_exception_in_pairs_is_kept_whole():

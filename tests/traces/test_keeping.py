@@ -268,7 +268,7 @@ def test_otlp_carries_only_what_was_logged(id, mapped):
         mapped,
         "pay",
         2,
-        {"code": 2},
+        {"code": 2, "message": "no"},
         "no",
     )
     assert "parentSpanId" not in b

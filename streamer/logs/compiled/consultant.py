@@ -244,6 +244,7 @@ class ChunkConsultant:
 
     def __init__(self, reader: ChunkReader, consultant: Consultant) -> None:
         self.clock, self.service = reader.clock, reader.setting.service.encode()
+        self.setting = reader.setting
         self.file_number = consultant.file_number(reader.setting.file_time)
         self._reader, self._rules = reader, consultant.rules
         self.place_of = reader.place_of

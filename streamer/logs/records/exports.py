@@ -30,10 +30,16 @@ def rows_as_json(lines: Lines, columns: Columns) -> Lines:
     for cells in rows:
         if any(cells) and tuple(cell.strip() for cell in cells) != columns.names:
             names = (*columns.names, *(f"column_{n + 1}" for n in range(len(columns.names), len(cells))))
-            converted.append(_encoded(dict(zip(names, cells, strict=False))))
+            converted.append(_encoded(dict(zip(names, map(_trimmed, cells), strict=False))))
             places.append(lines.places[line])
         line = rows.line_num
     return Lines(b"".join(converted), places)
+
+
+def _trimmed(cell: str) -> str:
+    """Takes the padding off a single word. Longer text keeps it, since a stack's frames are indented."""
+    word = cell.strip(" ")
+    return cell if " " in word else word
 
 
 def _encoded(row: dict[str, str]) -> bytes:

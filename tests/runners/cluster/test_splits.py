@@ -5,6 +5,7 @@ import pytest
 
 from streamer import TracesJob
 from streamer.engine.lines import cut_lines
+from streamer.logs.detection import LogReaders
 from streamer.runners.cluster import splits
 from streamer.runners.plan import plan
 from streamer.sources.opening import Opener
@@ -16,8 +17,8 @@ async def divided(*inputs, **options):
     job = TracesJob(input=inputs, format="lines", **options)
     async with AsyncExitStack() as cleanup:
         opener = Opener(job, cleanup)
-        await opener.sources(plan(job).inputs)
-        division = await splits.divide(job, list(opener.origins.values()))
+        opened = await opener.sources(plan(job).inputs)
+        division = await splits.divide(job, opened, list(opener.origins.values()), LogReaders(job))
         sources = [await splits.open_splits(job, opener, bundle) for bundle in division.bundles]
         return division, [[cut.data for s in own async for cut in cut_lines(s.blocks(7))] for own in sources]
 
