@@ -90,6 +90,19 @@ cdef inline int read_object(Reader reader, Name text, int depth) except -1:
     return read_members(reader, text.text, text.text + text.size, &reader.nodes[1 + depth], 0) == text.text + text.size
 
 
+cdef inline Bytes end_of_word(Bytes p, Bytes stop) noexcept:
+    """Finds the first space or control character."""
+    cdef uint64_t found
+    while stop - p >= 8:
+        found = below(word_at(p), 33)
+        if found:
+            return p + first_in(found)
+        p += 8
+    while p < stop and p[0] > 32:
+        p += 1
+    return p
+
+
 cdef int read_logfmt(Reader reader, Name text) except -1:
     cdef Bytes p = text.text, stop = p + text.size, first
     cdef Node* root = &reader.nodes[LOGFMT_ROOT]
@@ -102,16 +115,18 @@ cdef int read_logfmt(Reader reader, Name text) except -1:
             p += 1
         if p == stop:
             return 1
-        first = p
-        while p < stop and p[0] > 32 and p[0] not in b'="':
-            p += 1
-        key = Name(first, p - first)
-        if not key.size or (p < stop and p[0] not in b" ="):
-            return 0
-        if p == stop or p[0] == b" ":
-            continue
-        node = expected[0]
-        if not node or not is_same(key, Name(node.lead.text + 1, node.lead.size - 3)):
+        first, node = p, expected[0]
+        key = Name(node.lead.text + 1, node.lead.size - 3) if node else Name(p, 0)
+        if node and <size_t>(stop - p) > key.size and p[key.size] == b"=" and starts_with(p, stop, key):
+            p += key.size
+        else:
+            while p < stop and p[0] > 32 and p[0] not in b'="':
+                p += 1
+            key = Name(first, p - first)
+            if not key.size or (p < stop and p[0] not in b" ="):
+                return 0
+            if p == stop or p[0] == b" ":
+                continue
             node = &reader.nodes[node_for(reader, root, key)]
             if node == reader.nodes:
                 return 0
@@ -125,8 +140,7 @@ cdef int read_logfmt(Reader reader, Name text) except -1:
                 return 0
             value, p = Value(Name(first + 1, p - first - 1), STRING), p + 1
         else:
-            while p < stop and p[0] > 32:
-                p += 1
+            p = end_of_word(p, stop)
             value = Value(Name(first, p - first), STRING)
             if p > first and b"A" <= first[0] <= b"Z" and memchr(first, b"(", p - first):  # It may have spaces.
                 return 0

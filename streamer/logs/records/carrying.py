@@ -118,7 +118,8 @@ class Carrier:
             return []
         unwrapper, finished = self._unwrapper(), set()
         for mark in self._marks:
-            if (at := data.rfind(mark, 0, stop)) >= 0:
+            if data.find(mark, 0, stop) >= 0:  # This is far quicker than rfind to tell that there is none.
+                at = data.rfind(mark, 0, stop)
                 line = unwrapper.look_at(data[last_line_end(data, at) : stop][: 1 << 20].splitlines()[0])
                 if not line.is_whole or mark.strip(b' "') not in line.stream:
                     return None
