@@ -51,8 +51,7 @@ def explain(options: dict[str, Any]) -> None:
     if not options["input"] and os.isatty(0):
         raise UsageError("there is no input; name a log, or pipe one in")
     log_to_terminal("info", False)
-    given = {name: value for name, value in options.items() if value not in (None, ())}
-    job = TracesJob(**given, dry_run=True, rejects=os.devnull)
+    job = TracesJob(**_given(options), dry_run=True, rejects=os.devnull)
     _print(as_toml(anyio.run(explain_logs, job)))
 
 
@@ -61,8 +60,11 @@ def _opened(options: dict[str, Any]) -> AbstractContextManager[list[Output]]:
     if not (inputs := options.pop("input")) and os.isatty(0):
         raise UsageError("there is no input; name logs or an output, or pipe one in")
     keep_freed_memory()
-    given = {name: value for name, value in options.items() if value not in (None, ())}
-    return open_traces(inputs or ["-"], given, may_fork=True)
+    return open_traces(inputs or ["-"], _given(options), may_fork=True)
+
+
+def _given(options: dict[str, Any]) -> dict[str, Any]:
+    return {name: value for name, value in options.items() if value not in (None, ())}
 
 
 def _painter() -> Paint:

@@ -30,9 +30,8 @@ class Accounting(Counters):
         self.encode_rejects: Callable[[Sequence[Reject], Locate], bytes] = encode_rejects
         self._rejects = rejects
         self._max_rejects = max_rejects
-        self._chunks: dict[
-            int, tuple[str, int, int]
-        ] = {}  # each one's source, first line and number of lines
+        # Each chunk's source, first line and number of lines.
+        self._chunks: dict[int, tuple[str, int, int]] = {}
         self._next_line = 1
         self._causes: Counter[tuple[str, str]] = Counter()  # while nothing has been written
         self._examples: dict[tuple[str, str], RejectRecord] = {}
@@ -93,10 +92,11 @@ class Accounting(Counters):
         """Rejects have one cause if their messages differ only in numbers and quoted values."""
         unrelated = [reject for reject in rejects if reject.reason == "unrelated"]
         for reject in [*rejects[:: len(rejects) // 100 + 1], *unrelated]:
-            cause = reject.reason, re.sub(r'"[^"]*"|\d+', "", reject.message)[:60]
             if reject.message:
+                cause = reject.reason, re.sub(r'"[^"]*"|\d+', "", reject.message)[:60]
                 self._causes[cause] += 1
-                self._examples.setdefault(cause, reject_record(reject, self.locate))
+                if cause not in self._examples:
+                    self._examples[cause] = reject_record(reject, self.locate)
 
     def _describe_commonest(self) -> str:
         if not self._causes:

@@ -42,6 +42,12 @@ cdef inline bint skips(Name* rest, const char* start) noexcept:
     return True
 
 
+cdef inline bint has_key(Name* rest, const char* start) noexcept:
+    """Like `skips`, after any comma."""
+    skips(rest, b",")
+    return skips(rest, start)
+
+
 cdef inline Name take_json_text(Name* rest) noexcept:
     """What is left of a string in valid JSON, with its escapes. The closing quote is taken off too."""
     cdef size_t size = 0

@@ -27,11 +27,6 @@ cdef struct Event:
 cdef object decode_text = msgspec.json.Decoder(str).decode
 
 
-cdef inline bint has_key(Name* rest, const char* start) noexcept:
-    skips(rest, b",")
-    return skips(rest, start)
-
-
 cdef Name take_attributes(Name* rest) noexcept:
     if not has_key(rest, b'"attributes":{'):
         return Name(NULL, 0)

@@ -3,7 +3,7 @@
 
 It knows no producer, key, level or spelling of a time. It runs the definitions' patterns, and asks a
 `consultant.Consultant` what each new key or value means. It rejects nothing, and leaves to Python each record that it
-is not sure of. This file is the twin of `assembling.py` and `interpreter.py`.
+is not sure of. This file takes a chunk's lines in, and writes its records out.
 """
 
 cimport cython
@@ -54,6 +54,9 @@ cdef enum:
     LONGEST_GAP = 100
     LONGEST_RECORD = 16 << 20
     MOST_EXAMPLES = 50  # of records with no id, that Python is shown in each chunk until one has had an id
+
+include "assembling.pxi"
+include "interpreting.pxi"
 
 
 cdef int set_up(Reader reader, consultant) except -1:
@@ -161,120 +164,6 @@ cdef int take_pythons_line(Reader reader, tuple found) except -1:
     return assemble(reader, &piece, piece.text, kind, kept_copy(reader, stream), kept_copy(reader, arrival), raws)
 
 
-cdef inline int kind_of(Reader reader, Name text, Name* without_prefix) except -1:
-    cdef Py_ssize_t at = 0
-    while not (<Matcher>reader.kind_matchers[at]).match(text):
-        at += 1
-    if reader.kinds.data.as_ints[at] == REPEATS:
-        without_prefix[0] = (<Matcher>reader.kind_matchers[at]).last_group()
-    return reader.kinds.data.as_ints[at]
-
-
-cdef Record* open_record_of(Reader reader, Name stream, int64_t index) noexcept:
-    """Also closes the records that have had no line for too long."""
-    cdef Record* found = NULL
-    cdef Record* record
-    cdef int at = 0
-    while at < reader.open_count:
-        record = reader.open_records[at]
-        if index - record.last_index > LONGEST_GAP:
-            close(reader, record)
-            continue
-        if is_same(record.stream, stream):
-            found = record
-        at += 1
-    return found
-
-
-cdef inline void close(Reader reader, Record* record) noexcept:
-    cdef int at = 0
-    while reader.open_records[at] != record:
-        at += 1
-    reader.open_count -= 1
-    reader.open_records[at], record.state = reader.open_records[reader.open_count], CLOSED
-
-
-cdef int assemble(Reader reader, Piece* piece, Name without_prefix, int kind, Name stream, Name arrival, list raws) except -1:
-    """`raws` are the lines of the file, if Python has peeled them."""
-    cdef Record* record = open_record_of(reader, stream, piece.index)
-    if record and reader.joins.data.as_ints[record.state] >> kind & 1:
-        if record.arrival.size != arrival.size or not arrival.size or memcmp(record.arrival.text, arrival.text, arrival.size) <= 0:
-            piece.text = without_prefix
-            join(reader, record, piece, raws)
-            if kind == ENDS and record.state == IN_OBJECT:
-                close(reader, record)
-            return 0
-    if kind == FILLER or kind == ENDS:
-        return 0
-    if record:
-        close(reader, record)
-    record = <Record*>allocate(reader, sizeof(Record))
-    record[0] = Record(piece[0], &record.head, NULL, stream, arrival, piece.index, reader.serial, kind, reader.states.data.as_ints[kind], NULL)
-    if raws is not None:
-        reader.of_chunk.append(raws)
-        record.raws = <PyObject*>raws
-    if record.state != CLOSED:
-        reader.open_records[reader.open_count] = record
-        reader.open_count += 1
-    if reader.first_record:
-        reader.last_record.next = record
-    else:
-        reader.first_record = record
-    reader.last_record = record
-    while reader.first_record and reader.first_record.state == CLOSED:
-        write_first(reader)
-    return 0
-
-
-cdef inline int join(Reader reader, Record* record, Piece* piece, list raws) except -1:
-    cdef Piece* last = record.last
-    record.last_index = piece.index
-    if raws is not None or record.raws:
-        if not record.raws:
-            reader.of_chunk.append(raws_of(record))
-            record.raws = <PyObject*>reader.of_chunk[len(reader.of_chunk) - 1]
-        (<list>record.raws).extend(raws or [(piece.index, bytes_of(piece.raw))])
-    elif last != &record.head and is_bare(last) and is_bare(piece) and follows(last.raw, piece.raw):
-        last.raw.size = last.text.size = last.raw.size + 1 + piece.raw.size
-    else:
-        last.next = record.last = <Piece*>allocate(reader, sizeof(Piece))
-        record.last[0] = piece[0]
-    return 0
-
-
-cdef inline bint is_bare(Piece* piece) noexcept:
-    return piece.text.text == piece.raw.text and piece.text.size == piece.raw.size
-
-
-cdef inline bint follows(Name above, Name below) noexcept:
-    return above.text + above.size + 1 == below.text and below.text[-1] == 10
-
-
-cdef list raws_of(Record* record):
-    cdef Piece* piece = &record.head
-    cdef list raws = []
-    while piece:
-        raws += enumerate(bytes_of(piece.raw).split(b"\n"), piece.index)
-        piece = piece.next
-    return raws
-
-
-cdef Name text_of_record(Reader reader, Record* record) except *:
-    cdef Piece* piece = record.head.next
-    cdef size_t size = record.head.text.size
-    if not piece:
-        return record.head.text
-    if not piece.next and follows(record.head.text, piece.text):
-        return Name(record.head.text.text, size + 1 + piece.text.size)
-    while piece:
-        size, piece = size + 1 + piece.text.size, piece.next
-    cdef char* out = put_name(spare(reader, size), b"", record.head.text)
-    piece = record.head.next
-    while piece:
-        out, piece = put_name(out, b"\n", piece.text), piece.next
-    return keep(reader, out)
-
-
 cdef inline int note_records(Reader reader, int64_t index, size_t count) except -1:
     if reader.count + count > <size_t>len(reader.places):
         array.resize(reader.places, 2 * (reader.count + count))
@@ -330,106 +219,3 @@ cdef int write_text(Reader reader, Record* record) except -1:
     reader.output.room(reader.used, 1)[0] = 10
     reader.used += 1
     return note_records(reader, record.head.index, 1)
-
-
-cdef int interpret(Reader reader, Record* record) except -1:
-    """Gives BUILT, UNRELATED, or 0 if it declines."""
-    cdef Name text = text_of_record(reader, record)
-    cdef Peeled* line = &reader.peeled[record.serial & 1]
-    cdef int outcome
-    if text.size > LONGEST_RECORD // 2:
-        return 0
-    if line.serial != record.serial or (line.producer and line.stamp != reader.stamp):
-        line = &reader.peeled[2]
-        if not peel(reader, record.head.raw, line):
-            return 0
-    if reader.pattern is not None:
-        outcome = from_pattern(reader, line)
-    elif reader.twin is not None and starts_with(text.text, text.text + text.size, name_in(reader.twin_opening)):
-        found = reader.twin(bytes_of(without_comma(text)), reader.keeps_text, reader.chunk.read_by_code)
-        return 0 if found is None else write_records(reader, record.head.index, found[0], found[1]) + BUILT
-    elif reader.is_all_code:
-        return 0
-    elif record.kind in (OBJECT_LINE, OPENS) or (line.producer and reader.shape in (ANY_SHAPE, ONLY_JSON)):
-        outcome = from_json(reader, line, text)
-    elif reader.shape == ONLY_JSON or record.kind == FRAME or (record.kind == HEADED and reader.is_json_log):
-        return 0
-    else:
-        outcome = from_text(reader, line, text, record.kind == PAIRS or reader.shape == ONLY_LOGFMT)
-    if outcome == BUILT:
-        write_text(reader, record)
-    return outcome
-
-
-cdef int from_pattern(Reader reader, Peeled* line) except -1:
-    cdef Values values
-    if line.producer or not reader.pattern.matcher.find(line.text, line.text.text, True):
-        return 0
-    begin_record(reader)
-    if not touch_fields(reader, reader.pattern, True):
-        return 0
-    values.roles = 0
-    gather(reader, &values, reader.unknown, 0)
-    merge(&line.values, &values)
-    return build_merged(reader, line, reader.unknown, Name(line.text.text, 0), Name(line.text.text, 0), True)
-
-
-cdef int from_json(Reader reader, Peeled* line, Name text) except -1:
-    if not line.producer:
-        line.text = text = trimmed(text.text, text.text + text.size)
-        if text.text[0] != b"{" or line.depth >= MOST_WRAPPERS or peel_object(reader, line) != BARE or not line.producer:
-            return 0
-    if line.has_array and not line.own_roles & (ID_ROLES | 1 << TIME | 1 << START | 1 << END):
-        return 0
-    cdef Producer producer = <Producer>line.producer
-    if not (line.values.roles & ID_ROLES or reader.names_the_id):
-        if not gather_pairs(reader, &line.values, text, text.text, producer, ANY_IDS, NULL):
-            return 0
-    if (line.values.roles & ID_ROLES or reader.id_matcher is not None) and not fill_templates(reader, &line.values, producer):
-        return 0
-    return build_merged(reader, line, producer, text, Name(text.text, 0), True)
-
-
-cdef int from_text(Reader reader, Peeled* line, Name text, bint is_logfmt) except -1:
-    cdef Bytes end = <Bytes>memchr(text.text, 10, text.size)
-    cdef Name first = without_end(Name(text.text, end - text.text) if end else text, b" \t\r")
-    cdef Name below = without_end(Name(end + 1, text.text + text.size - end - 1), b" \t\r\n") if end else Name(text.text, 0)
-    cdef Values values
-    cdef Producer producer
-    if line.producer:
-        return 0
-    cdef Stream stream = stream_of(reader, line)
-    values.roles = 0
-    if is_logfmt:
-        begin_record(reader)
-        if not read_logfmt(reader, first):
-            return 0
-        producer = producer_of_keys(reader, stream)
-        if producer.is_wrapper or producer.is_code:
-            producer = stream.guess
-        gather(reader, &values, producer, 0)
-        if not fill_templates(reader, &values, producer):
-            return 0
-    elif (producer := read_text(reader, &values, first, below, stream)) is None:
-        return 0
-    merge(&line.values, &values)
-    cdef int outcome = build_merged(reader, line, producer, text, below, not is_logfmt)
-    if outcome == UNRELATED and (memchr(line.text.text, 0, line.text.size) or reader.two_times.match(line.text)):
-        return 0
-    return outcome
-
-
-cdef int build_merged(Reader reader, Peeled* line, Producer producer, Name text, Name below, bint is_searched) except -1:
-    cdef Values* values = &line.values
-    cdef Name id = Name(text.text, 0)
-    if line.outer_roles >> ARRIVAL & 1:
-        values.slots[ARRIVAL] = line.arrival
-    if reader.id_matcher is not None and text.size:
-        if reader.id_matcher.find(text, text.text, True) and reader.id_matcher.group(reader.id_group).text:
-            id = reader.id_matcher.group(reader.id_group)
-        values.roles &= ~<uint64_t>ID_ROLES
-        fill(values, TRACE, id, &reader.by_option)
-    elif not (is_searched or values.roles & ID_ROLES or reader.names_the_id):
-        if not gather_pairs(reader, values, text, text.text, producer, ANY_IDS, NULL):
-            return 0
-    return build(reader, values, producer, below)

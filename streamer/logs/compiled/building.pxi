@@ -277,8 +277,8 @@ cdef int build(Reader reader, Values* values, Producer producer, Name below) exc
         return 0
 
     name = text_in(values, CALL)
-    if not has(values, CALL) and (has(values, KIND) or has(values, START)) and not is_same(text_in(values, OWN_NAME), service):
-        name = text_in(values, OWN_NAME)
+    if not has(values, CALL) and (has(values, KIND) or has(values, START)) and not is_same(text_in(values, BARE_NAME), service):
+        name = text_in(values, BARE_NAME)
     request = Name(name.text, 0)
     if has(values, PATH) and (not flags & EVENT or producer.events_name_call or not reason.message.size):
         request = request_name(reader, values)

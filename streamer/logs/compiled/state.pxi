@@ -2,7 +2,7 @@
 
 cdef enum:  # as ROLES in definition.py, then FAILURE and PIECE, and then the keys of --keep
     TRACE, TRACEPARENT, REQUEST, SPAN, CALLER, SERVICE, START, END, TIME, DATE, NANOSECONDS, ARRIVAL, DURATION, LEVEL
-    MESSAGE, TEMPLATE, REMARK, STACK, CALL, OWN_NAME, KIND, ERROR, ERROR_TYPE, STATUS, METHOD, PATH, EVENTS, LINE
+    MESSAGE, TEMPLATE, REMARK, STACK, CALL, BARE_NAME, KIND, ERROR, ERROR_TYPE, STATUS, METHOD, PATH, EVENTS, LINE
     STREAM, SUBSTREAM, FAILURE, PIECE, KEPT
 
 cdef enum:  # as in keys.py
@@ -60,7 +60,7 @@ cdef struct Remembered:
 cdef struct Peeled:  # a line without its wrappers
     Name text, stream
     Values values  # of its wrappers and, if it is keyed, its own over those
-    uint64_t own_roles, outer_roles
+    uint64_t inner_roles, outer_roles
     Slot arrival  # of its wrappers
     PyObject* producer  # if it is one JSON object
     uint64_t stamp, serial

@@ -146,7 +146,7 @@ cdef int peel_object(Reader reader, Peeled* line) except -1:
             merge(&values, found)
             found.roles = 0
         return enter_object(reader, line, producer, &values)
-    line.own_roles, line.producer = found.roles, <PyObject*>producer
+    line.inner_roles, line.producer = found.roles, <PyObject*>producer
     line.stamp, line.has_array = reader.stamp, reader.has_array
     if found == &values:
         merge(&line.values, &values)

@@ -29,7 +29,7 @@ ROLES = (
     "event",
     "stack",
     "call",
-    "own-name",
+    "bare-name",
     "kind",
     "error",
     "error-type",
@@ -84,7 +84,7 @@ class Definition(msgspec.Struct, frozen=True, rename="kebab", forbid_unknown_fie
     escapes: dict[str, str] = {}
     lacking: str = ""  # the problem with a record that has no line
     needs_evidence: bool = False  # Its prefix could be the program's own, so it must be around whole records.
-    may_be_own: bool = False  # A --pattern may be written to include its prefix.
+    stays_under_pattern: bool = False  # A --pattern may be written to include its prefix.
     samples: tuple[Sample, ...] = ()
 
     @property

@@ -15,7 +15,7 @@ KEPT = "keep:"  # starts the role of a key that --keep names
 GIVEN = -10_000  # A rank under this is that of a key that the user has named.
 ROLES_OF_IDS = (*ID_ROLES, "span", "caller")
 POD, EXACT, AFTER_MESSAGE = "pod", "exact", "after-message"  # qualifiers, beside units and scales
-_OWN, _CONTAINED, _AFTER_COMMON, _FOUND_IN_TEXT = -1000, 1000, 10_000, 20_000  # added to ranks
+_IN_DEFINITION, _CONTAINED, _AFTER_COMMON, _FOUND_IN_TEXT = -1000, 1000, 10_000, 20_000  # added to ranks
 _DEEPEST_CONTAINER, _MOST_KEYS = 3, 20_000
 
 
@@ -124,7 +124,7 @@ class Keys:
         self.listed: dict[str, list[_Listed]] = {}  # the definition's own keys, by their plain spellings
         for role, spellings in definition.keys.items():
             for index, spelling in enumerate(spellings):
-                rank = index + (_AFTER_COMMON if COMMON_KEYS in spellings[:index] else _OWN)
+                rank = index + (_AFTER_COMMON if COMMON_KEYS in spellings[:index] else _IN_DEFINITION)
                 key, qualifier = _split_qualifier(spelling)
                 self.listed.setdefault(plain(key), []).append(_Listed(role, rank, key, qualifier))
 
@@ -156,7 +156,7 @@ class Keys:
         if listed := self.listed.get(plain(key)):
             yield from (Meaning(entry.role, entry.rank, key, entry.qualifier) for entry in listed)
         elif source == FIELD and key in ROLES:
-            yield Meaning(key, _OWN, key)
+            yield Meaning(key, _IN_DEFINITION, key)
         elif plain(key) not in self._ignored:
             for spelling, depth in _spellings(key):
                 only = common().only.get(plain(spelling))

@@ -168,7 +168,7 @@ class Builder:
             return filled(template, "", parsed.keys)
         if "call" in values:
             return values["call"].text
-        name = text_in(values, "own-name") if "kind" in values or "start" in values else ""
+        name = text_in(values, "bare-name") if "kind" in values or "start" in values else ""
         return "" if name == service else name
 
     def _error(self, parsed: Parsed, message: str) -> tuple[str, str, str]:

@@ -145,7 +145,7 @@ def _next_prefix(rules: Rules, lines: list[Line]) -> Producer | None:
         definition = producer.definition
         if not (producer.is_wrapper and definition.layouts) or producer in rules.prefixes:
             continue
-        if definition.may_be_own and rules.job.pattern is not None:
+        if definition.stays_under_pattern and rules.job.pattern is not None:
             continue
         if _is_common(producer, texts, with_ids) and (
             not definition.needs_evidence or _wraps_records(rules, producer, texts)

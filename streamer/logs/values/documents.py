@@ -83,10 +83,6 @@ def text_of(value: object) -> str:
     return encode_json(value).decode()
 
 
-def text_of_json(text: bytes) -> str:
-    return text_of(_decode(text))
-
-
 def value_of_json(text: bytes) -> Any:
     return _decode(text)
 

@@ -3,12 +3,6 @@
 cdef tuple ERROR_LEVEL_NAMES = tuple([level.encode() for level in ERROR_LEVELS])
 
 
-cdef inline bint has_key(Name* rest, const char* start) noexcept:
-    """Like `skips`, after any comma."""
-    skips(rest, b",")
-    return skips(rest, start)
-
-
 cdef inline char* close_list(char* out) noexcept:
     """Each item has a comma after it."""
     return put(out - ((out - 1)[0] == b","), b"]")

@@ -1,0 +1,103 @@
+# The twin of `interpreter.py`: from one record to its values. A function that gives 0 has declined.
+
+cdef int interpret(Reader reader, Record* record) except -1:
+    """Gives BUILT, UNRELATED, or 0 if it declines."""
+    cdef Name text = text_of_record(reader, record)
+    cdef Peeled* line = &reader.peeled[record.serial & 1]
+    cdef int outcome
+    if text.size > LONGEST_RECORD // 2:
+        return 0
+    if line.serial != record.serial or (line.producer and line.stamp != reader.stamp):
+        line = &reader.peeled[2]
+        if not peel(reader, record.head.raw, line):
+            return 0
+    if reader.pattern is not None:
+        outcome = from_pattern(reader, line)
+    elif reader.twin is not None and starts_with(text.text, text.text + text.size, name_in(reader.twin_opening)):
+        found = reader.twin(bytes_of(without_comma(text)), reader.keeps_text, reader.chunk.read_by_code)
+        return 0 if found is None else write_records(reader, record.head.index, found[0], found[1]) + BUILT
+    elif reader.is_all_code:
+        return 0
+    elif record.kind in (OBJECT_LINE, OPENS) or (line.producer and reader.shape in (ANY_SHAPE, ONLY_JSON)):
+        outcome = from_json(reader, line, text)
+    elif reader.shape == ONLY_JSON or record.kind == FRAME or (record.kind == HEADED and reader.is_json_log):
+        return 0
+    else:
+        outcome = from_text(reader, line, text, record.kind == PAIRS or reader.shape == ONLY_LOGFMT)
+    if outcome == BUILT:
+        write_text(reader, record)
+    return outcome
+
+
+cdef int from_pattern(Reader reader, Peeled* line) except -1:
+    cdef Values values
+    if line.producer or not reader.pattern.matcher.find(line.text, line.text.text, True):
+        return 0
+    begin_record(reader)
+    if not touch_fields(reader, reader.pattern, True):
+        return 0
+    values.roles = 0
+    gather(reader, &values, reader.unknown, 0)
+    merge(&line.values, &values)
+    return build_merged(reader, line, reader.unknown, Name(line.text.text, 0), Name(line.text.text, 0), True)
+
+
+cdef int from_json(Reader reader, Peeled* line, Name text) except -1:
+    if not line.producer:
+        line.text = text = trimmed(text.text, text.text + text.size)
+        if text.text[0] != b"{" or line.depth >= MOST_WRAPPERS or peel_object(reader, line) != BARE or not line.producer:
+            return 0
+    if line.has_array and not line.inner_roles & (ID_ROLES | 1 << TIME | 1 << START | 1 << END):
+        return 0
+    cdef Producer producer = <Producer>line.producer
+    if not (line.values.roles & ID_ROLES or reader.names_the_id):
+        if not gather_pairs(reader, &line.values, text, text.text, producer, ANY_IDS, NULL):
+            return 0
+    if (line.values.roles & ID_ROLES or reader.id_matcher is not None) and not fill_templates(reader, &line.values, producer):
+        return 0
+    return build_merged(reader, line, producer, text, Name(text.text, 0), True)
+
+
+cdef int from_text(Reader reader, Peeled* line, Name text, bint is_logfmt) except -1:
+    cdef Bytes end = <Bytes>memchr(text.text, 10, text.size)
+    cdef Name first = without_end(Name(text.text, end - text.text) if end else text, b" \t\r")
+    cdef Name below = without_end(Name(end + 1, text.text + text.size - end - 1), b" \t\r\n") if end else Name(text.text, 0)
+    cdef Values values
+    cdef Producer producer
+    if line.producer:
+        return 0
+    cdef Stream stream = stream_of(reader, line)
+    values.roles = 0
+    if is_logfmt:
+        begin_record(reader)
+        if not read_logfmt(reader, first):
+            return 0
+        producer = producer_of_keys(reader, stream)
+        if producer.is_wrapper or producer.is_code:
+            producer = stream.guess
+        gather(reader, &values, producer, 0)
+        if not fill_templates(reader, &values, producer):
+            return 0
+    elif (producer := read_text(reader, &values, first, below, stream)) is None:
+        return 0
+    merge(&line.values, &values)
+    cdef int outcome = build_merged(reader, line, producer, text, below, not is_logfmt)
+    if outcome == UNRELATED and (memchr(line.text.text, 0, line.text.size) or reader.two_times.match(line.text)):
+        return 0
+    return outcome
+
+
+cdef int build_merged(Reader reader, Peeled* line, Producer producer, Name text, Name below, bint is_searched) except -1:
+    cdef Values* values = &line.values
+    cdef Name id = Name(text.text, 0)
+    if line.outer_roles >> ARRIVAL & 1:
+        values.slots[ARRIVAL] = line.arrival
+    if reader.id_matcher is not None and text.size:
+        if reader.id_matcher.find(text, text.text, True) and reader.id_matcher.group(reader.id_group).text:
+            id = reader.id_matcher.group(reader.id_group)
+        values.roles &= ~<uint64_t>ID_ROLES
+        fill(values, TRACE, id, &reader.by_option)
+    elif not (is_searched or values.roles & ID_ROLES or reader.names_the_id):
+        if not gather_pairs(reader, values, text, text.text, producer, ANY_IDS, NULL):
+            return 0
+    return build(reader, values, producer, below)
