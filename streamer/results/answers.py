@@ -19,6 +19,7 @@ if TYPE_CHECKING:
     from streamer.results.comparing import Comparison
     from streamer.results.filters import Filters, Selection
     from streamer.results.moments import Moment
+    from streamer.results.slow_calls import SlowCall
     from streamer.results.summary import Summary
 
 log = logging.getLogger(__name__)
@@ -134,6 +135,14 @@ def matching_lines(outputs: Sequence[Output], selection: Selection, temp_dir: st
         matches = collect(partial(_trees, outputs), partial(MatchCollector, selection, database))
         _require_keys(outputs, selection)
         yield from matches.lines()
+
+
+def slowest_calls(
+    outputs: Sequence[Output], service: str, selection: Selection, limit: int
+) -> list[SlowCall]:
+    from streamer.results.slow_calls import SlowCallCollector
+
+    return collect(partial(_trees, outputs), partial(SlowCallCollector, service, selection, limit)).calls
 
 
 def compare_at(outputs: Sequence[Output], filters: Filters, at: Moment) -> Comparison:

@@ -5,6 +5,7 @@ of database, and runs it. A page of traces starts next to a given trace, its *ne
 """
 
 import asyncio
+import re
 from collections.abc import Iterator
 from contextlib import AsyncExitStack
 from functools import cached_property
@@ -17,11 +18,13 @@ from streamer.outputs.sql.destination import SqlDestination
 from streamer.results.blocks import Block, json_text
 from streamer.results.heads import TracePage, TraceQuery, head_of
 from streamer.results.output import TRACES, TREE_COLUMNS, Output, RowPage
+from streamer.results.tally import ALL_TRACES
 from streamer.tables.encoding.numbers import sql_time
 from streamer.traces.objects import trace_of
 
 _SPAN_BYTES = 200  # about what a span takes in a tree's JSON
 _IDS_AT_ONCE = 10_000
+_with_trailing_zeros = re.compile(r"(?P<digits>-?[0-9]+\.[0-9]*?)0+").fullmatch
 _TRUE = "1 = 1"  # the SQL condition that every row meets
 
 
@@ -57,6 +60,9 @@ class DatabaseOutput(Output):
         where = ""
         if search:
             has_search = [catalog.contains(text, search, ignores_case=True) for text in texts]
+            if number := _with_trailing_zeros(search):  # SQLite stores 8.50 as 8.5.
+                shortest = number["digits"].removesuffix(".")
+                has_search += [f"{text} = {catalog.literal(shortest)}" for text in texts]
             where = f" WHERE {catalog.any_of(has_search)}"
         [(total,)] = self._query(f"SELECT COUNT(*) FROM {sql_table}{where}")
         if not size:
@@ -102,7 +108,8 @@ class DatabaseOutput(Output):
     def traces(self, query: TraceQuery) -> TracePage:
         if not self._trace_table:
             return TracePage(heads=[], offset=0, total=0)
-        if query.order == "slowest" or query.least_us is not None:  # The table has only the root's duration.
+        # The table has only the root's times, and SQL can apply only the plainest filters.
+        if query.order == "slowest" or (query.selection and not query.selection.is_by_service_and_errors):
             return super().traces(query)
         matches = f"FROM {self._trace_table} WHERE {self._match_condition(query)}"
         is_beyond = self._beyond_condition(query)
@@ -120,11 +127,13 @@ class DatabaseOutput(Output):
         """Returns the SQL condition that a trace passes a query's filters."""
         catalog = self._catalog
         conditions = [_TRUE]
-        if query.errors:
+        criteria = query.selection.criteria if query.selection else ALL_TRACES
+        if criteria.only_failed:
             has_column = "error" in self._trace_columns  # An older table may lack the column.
             conditions.append("error" if has_column else catalog.contains("tree", '"error":true'))
-        if query.service:
-            conditions.append(catalog.contains("tree", query.service_text.decode()))
+        if criteria.service is not None:
+            of_call = b'"service":"%b","span":' % json_text(criteria.service)
+            conditions.append(catalog.contains("tree", of_call.decode()))
         if query.search:
             conditions.append(catalog.contains("tree", json_text(query.search).decode(), ignores_case=True))
         return " AND ".join(conditions)

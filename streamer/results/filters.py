@@ -98,6 +98,12 @@ class Selection:
         self._text = text
         self._conditions = conditions
 
+    @property
+    def is_by_service_and_errors(self) -> bool:
+        """Tells whether it has no filter but --service and --errors."""
+        others = self.criteria._replace(service=None, only_failed=False)
+        return others == ALL_TRACES and not (self._text or self._conditions)
+
     def with_texts(self, data: bytes) -> bytes:
         """Returns the lines of a block that pass --grep and --where. Any thread may call it."""
         if not (self._text or self._conditions):

@@ -8,8 +8,8 @@ a root that was made up to stand over several calls.
 import heapq
 from collections.abc import Iterable
 from itertools import compress, count, repeat
-from operator import and_, ge, gt, lt
-from typing import Literal, NamedTuple
+from operator import gt, lt
+from typing import TYPE_CHECKING, Literal, NamedTuple
 
 import msgspec
 
@@ -19,6 +19,9 @@ from streamer.results.tally import Detail, Tally, line_at, tally
 from streamer.results.timeline import timeline, trace_length
 from streamer.traces.objects import Trace, trace_of
 from streamer.traces.times import instant, microseconds
+
+if TYPE_CHECKING:
+    from streamer.results.filters import Selection
 
 Key = tuple[int, str]  # a trace's start or duration in microseconds, and its id
 Candidate = tuple[int, str, int]  # a trace's key, and the offset of its line in a block
@@ -115,9 +118,7 @@ class TraceQuery(msgspec.Struct, frozen=True):
 
     order: Literal["recent", "slowest"] = "recent"
     search: str = ""  # any text in the tree, in any letter case
-    service: str = ""  # If given, some call of the trace must have this service.
-    errors: bool = False  # whether only failed traces are wanted
-    least_us: int | None = None  # the shortest duration that is wanted
+    selection: "Selection | None" = None  # the filters that a trace must pass too
     neighbour: Key | None = None  # None for the first page
     is_before: bool = False  # whether the page comes before its neighbour, and not after it
     size: int = 50
@@ -133,11 +134,6 @@ class TraceQuery(msgspec.Struct, frozen=True):
         if self.order == "recent":
             return microseconds(instant(head.start)), head.id
         return head.duration_us, head.id
-
-    @property
-    def service_text(self) -> bytes:
-        """The JSON that a tree has only if it has a call of the wanted service. It is empty if any will do."""
-        return b'"service":"%b","span":' % json_text(self.service) if self.service else b""
 
 
 class TracePage(NamedTuple):
@@ -164,21 +160,17 @@ class PageCollector:
 
     def scan(self, data: bytes) -> _BlockMatches:
         query = self._query
-        data = lines_with(data, query.service_text)
         data = lines_with(data, json_text(query.search), ignores_case=True)
-        block = tally(data, Detail.TRACES)
+        if query.selection:
+            data, block = query.selection.tally(data, Detail.TRACES)
+        else:
+            block = tally(data, Detail.TRACES)
         values = block.starts if query.order == "recent" else block.durations
-        # `wanted` is a mask, with a byte of 1 or 0 for each trace. `map` narrows it without a loop in Python.
-        wanted = bytes(block.failed) if query.errors else b"\1" * len(values)
-        if query.least_us is not None:
-            is_long_enough = map(ge, block.durations, repeat(query.least_us))
-            wanted = bytes(map(and_, wanted, is_long_enough))
-        total = wanted.count(1)
+        wanted = b"\1" * len(values)  # a mask, with a byte of 1 or 0 for each trace
         if query.neighbour:
             keys = zip(values, block.ids, strict=True)
-            is_beyond = map(gt if query.is_before else lt, keys, repeat(query.neighbour))
-            wanted = bytes(map(and_, wanted, is_beyond))
-        return _BlockMatches(data, self._top.candidates(values, block, wanted), total, wanted.count(1))
+            wanted = bytes(map(gt if query.is_before else lt, keys, repeat(query.neighbour)))
+        return _BlockMatches(data, self._top.candidates(values, block, wanted), len(values), wanted.count(1))
 
     def add(self, scanned: _BlockMatches) -> None:
         self._top.add(scanned.data, scanned.candidates)

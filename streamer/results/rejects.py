@@ -38,6 +38,7 @@ class Rejects:
     def __init__(self, file: OutputFile, encoding: str = "utf-8") -> None:
         self.file = file
         self.is_csv = starts_like_csv_rejects(file.head())
+        self.is_gzip = file.read(0, 2) == b"\x1f\x8b"
         self._encoding = encoding
 
     def page(self, reason: str, search: str, offset: int, size: int) -> RejectPage:
@@ -61,15 +62,20 @@ class Rejects:
         for block in self._blocks():
             yield b"\n".join([*_matching_lines(block.read(), reason, search), b""])
 
+    def stored_bytes(self) -> Iterator[bytes]:
+        offset = 0
+        while block := self.file.read(offset, 1 << 20):
+            yield block
+            offset += len(block)
+
     def _blocks(self) -> Iterator[Block]:
         return self._blocks_from_csv() if self.is_csv else self.file.blocks(1 << 20)
 
     def _blocks_from_csv(self) -> Iterator[Block]:
         """Converts the rows to JSON Lines, so that both forms are searched alike."""
         csv.field_size_limit(MAX_RECORD_BYTES)
-        is_gzip = self.file.read(0, 2) == b"\x1f\x8b"
         stored = self.file.stored.as_file()
-        content = gzip.GzipFile(fileobj=stored) if is_gzip else stored
+        content = gzip.GzipFile(fileobj=stored) if self.is_gzip else stored
         with stored, io.TextIOWrapper(content, self._encoding, errors="replace", newline="") as text:
             header = text.readline().lstrip("\ufeff")
             separator = mended_separator(header) or ","  # The header shows which one the file uses.

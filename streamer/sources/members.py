@@ -14,7 +14,12 @@ log = logging.getLogger(__name__)
 
 
 def member_matches(name: str, pattern: str) -> bool:
-    """Tells whether a member's full name, base name or name as a sheet equals a pattern, or fits it as a glob."""
+    """Tells whether a member's full name, base name or name as a sheet equals a pattern, or fits it as a glob.
+
+    A pattern that starts with a slash is one member's full name, and no glob.
+    """
+    if pattern.startswith("/"):
+        return name.removeprefix("/") == pattern[1:]
     base_name = name.rpartition("/")[2]
     spellings = (name, base_name, name.removesuffix(SHEET_SUFFIX))
     return any(spelling == pattern or fnmatchcase(spelling, pattern) for spelling in spellings)

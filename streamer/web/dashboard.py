@@ -19,7 +19,7 @@ import anyio
 import msgspec
 from anyio import to_thread
 from starlette.applications import Starlette
-from starlette.requests import Request
+from starlette.requests import ClientDisconnect, Request
 from starlette.responses import HTMLResponse, Response, StreamingResponse
 from starlette.routing import Route
 
@@ -40,17 +40,34 @@ from streamer.web.form import (
 from streamer.web.guard import Guard
 from streamer.web.log_book import LogBook, LogSource, log_source
 from streamer.web.monitor import monitor_routes, parse_listen, serving
+from streamer.web.outlook import described_output, stamp_of_inputs, suggested_output
 from streamer.web.preview import detect_command, preview
 from streamer.web.root import Root
 from streamer.web.run import NothingStoredError, PageRun
 from streamer.web.run_registry import RunRegistry
+from streamer.web.uploads import MAX_UPLOAD_BYTES, store_upload
 
 log = logging.getLogger(__name__)
 
 DEFAULT_LISTEN = "127.0.0.1:8765"
 _MAX_FORM_BYTES = 64 << 10
 # The files in static/, which are joined into one script in this order.
-_SCRIPTS = ("elements", "state", "form", "run", "records", "traces", "services", "logs", "app")
+_SCRIPTS = (
+    "elements",
+    "state",
+    "files",
+    "preview",
+    "form",
+    "run",
+    "records",
+    "filters",
+    "traces",
+    "waterfall",
+    "map",
+    "services",
+    "logs",
+    "app",
+)
 _HEADERS = {
     "Cache-Control": "no-store",
     "X-Content-Type-Options": "nosniff",
@@ -82,6 +99,7 @@ class _Views:
     """Has a method for each request that the page makes."""
 
     def __init__(self, registry: RunRegistry, root: Root, book: LogBook, descriptions: Descriptions) -> None:
+        self.reading_token = secrets.token_urlsafe(24)
         self._registry = registry
         self._root = root
         self._book = book
@@ -91,6 +109,9 @@ class _Views:
         return [
             _route("/", self.page),
             _route("/api/choices", self.choices),
+            _route("/api/folder", self.folder, "POST"),
+            _route("/api/uploads", self.upload, "POST"),
+            _route("/api/stamp", self.stamp, "POST"),
             _route("/api/command", self.command, "POST"),
             _route("/api/preview", self.preview, "POST"),
             _route("/api/outputs", self.open, "POST"),
@@ -122,20 +143,45 @@ class _Views:
 
     async def choices(self, request: Request) -> object:
         """Lists what the form offers: the configured jobs, its fields, and the files under the root."""
+        access = {"can_write": request.state.can_write, "reading_token": self.reading_token}
+        if not request.state.can_write:
+            return access | {"jobs": [], "fields": self._fields, "files": []}
         jobs = [
             {"name": name, "command": job.command, "values": shown_values(job)}
             for name, job in self._registry.jobs.items()
         ]
-        return {"jobs": jobs, "fields": self._fields, "files": await to_thread.run_sync(self._root.files)}
+        files = await to_thread.run_sync(self._root.files)
+        about_root = {"root": display_name(self._root.path), "upload_bytes": MAX_UPLOAD_BYTES}
+        return access | about_root | {"jobs": jobs, "fields": self._fields, "files": files}
+
+    async def folder(self, request: Request) -> object:
+        path = str((await _posted_values(request)).get("path", ""))
+        return {"entries": await to_thread.run_sync(self._root.entries, path)}
+
+    async def upload(self, request: Request) -> object:
+        name = request.query_params.get("name", "")
+        stated_size = int(request.headers.get("content-length", 0))
+        try:
+            return {"path": await store_upload(self._root, name, stated_size, request.stream())}
+        except ClientDisconnect:
+            raise UsageError("the upload broke off") from None
+
+    async def stamp(self, request: Request) -> object:
+        """Gives a text by which the page sees that the form's inputs have changed."""
+        inputs = msgspec.convert((await _posted_values(request)).get("input", []), list[str])
+        return {"stamp": await to_thread.run_sync(stamp_of_inputs, list(map(self._root.resolve, inputs)))}
 
     async def command(self, request: Request) -> object:
-        """Spells the filled form as a command line."""
+        """Spells the filled form as a command line, and says what it will do to its output."""
         _, job = await self._checked_job(await _posted_values(request), with_output=False)
-        return {"command": command_line(job)}
+        return {"command": command_line(job), "outlook": described_output(job)}
 
     async def preview(self, request: Request) -> object:
-        _, job = await self._checked_job(await _posted_values(request), with_output=False)
-        return await preview(job)
+        form, job = await self._checked_job(await _posted_values(request), with_output=False)
+        result = await preview(job)
+        if not form.configured:
+            result.suggested_output = suggested_output(job, self._root)
+        return result
 
     async def open(self, request: Request) -> object:
         """Adds an output that exists to the list of runs."""
@@ -145,20 +191,22 @@ class _Views:
     async def runs(self, request: Request) -> object:
         registry = self._registry
         return [
-            run.summary() | {"is_superseded": registry.is_superseded(run)} for run in registry.runs.values()
+            run.summary(self._root) | {"is_superseded": registry.is_superseded(run)}
+            for run in registry.runs.values()
         ]
 
     async def start(self, request: Request) -> object:
         """Starts the form's job, or answers 409 with what it would overwrite if that is not yet confirmed."""
         values = await _posted_values(request)
         name = _run_name(values)
+        posted = dict(values)
         try:
             form, job = await self._checked_job(values, with_output=True)
             self._registry.require_room(job)
             log_source.set(LogSource.muted())  # The run itself will log the same warnings.
             if not form.is_confirmed and (replaced := await at_risk(job)):
                 return _json({"confirm": "\n".join(replaced)}, 409)
-            return {"id": self._registry.start(name, form.name, job)}
+            return {"id": self._registry.start(name, form.name, job, posted)}
         except (StreamerError, ValueError) as error:
             log_source.set(LogSource(name, notes=[]))
             log.error("%s did not start: %s", name, error_message(error))
@@ -182,11 +230,11 @@ class _Views:
 
     async def download(self, request: Request) -> Response:
         """Streams those of a run's rejects that match the query, as a file."""
-        lines = await to_thread.run_sync(
-            reading.reject_lines, self._requested_run(request), request.query_params
+        name, content = await to_thread.run_sync(
+            reading.rejects_download, self._requested_run(request), request.query_params
         )
-        headers = _HEADERS | {"Content-Disposition": 'attachment; filename="rejects.jsonl"'}
-        return StreamingResponse(lines, headers=headers, media_type="application/x-ndjson")
+        headers = _HEADERS | {"Content-Disposition": f'attachment; filename="{name}"'}
+        return StreamingResponse(content, headers=headers, media_type="application/octet-stream")
 
     async def logs(self, request: Request) -> object:
         return list(self._book.entries)
@@ -265,7 +313,7 @@ async def open_dashboard(
             app = Starlette(routes=[*monitor_routes(statuses), *views.routes()])
             try:
                 host, _ = parse_listen(listen)
-                async with serving(Guard(app, token, host), listen) as url:
+                async with serving(Guard(app, token, views.reading_token, host), listen) as url:
                     yield registry, f"{url}/?token={token}"
             finally:
                 tasks.cancel_scope.cancel()

@@ -34,6 +34,8 @@ class RunRecord(msgspec.Struct):
     prefix: str | None = None  # its --table-prefix, or None if that is not known
     tables: list[str] | None = None  # those that the page may read; None means all
     encoding: str = "utf-8"
+    # What the form had for a followed job, less any headers, so that the page can start it again.
+    form: dict[str, str | bool | list[str]] | None = None
     rejects_path: str | None = None
     # The rejects file's inode, size and modification time, which tell it from a later file of the same name.
     rejects_stamp: tuple[int, int, int] | None = None

@@ -35,7 +35,7 @@ from streamer.traces.objects import trace_of
 from streamer.web.form import error_message
 from streamer.web.log_book import LogSource, log_source
 
-_SAMPLE_BYTES = 256 << 10
+SAMPLE_BYTES = 256 << 10
 _SHOWN_RECORDS = 8
 _MOST_NAMES = 200  # of files or members
 _CELL_CHARACTERS = 200
@@ -63,14 +63,13 @@ class Preview(msgspec.Struct):
     members: list[tuple[str, int, bool]] = []  # name, size, and whether the job reads it
     more: int = 0  # how many further files or members are not listed
     columns: list[tuple[str, str]] = []  # name and type
-    # Whether the types were inferred only for the preview, so that the job would read text.
-    are_proposed: bool = False
     rows: list[list[str | None]] = []
     traces: list[TraceHead] = []
     read: int = 0  # how many records the sample has
     rejected: dict[str, int] = {}  # counts by reason
     notes: list[str] = []
     problem: str = ""
+    suggested_output: str = ""
 
 
 class _Sample(NamedTuple):
@@ -202,9 +201,8 @@ async def _preview_traces(job: TracesJob, name: str, sample: bytes, result: Prev
 
 
 async def _preview_rows(job: CsvJob, name: str, sample: bytes, result: Preview) -> None:
-    result.are_proposed = not (job.schema or job.infers)
     skip_footer = job.skip_footer if result.is_whole else None  # Only a whole sample ends in the footer.
-    lines = await _run_on_sample(job, name, sample, result, infer=not job.schema, skip_footer=skip_footer)
+    lines = await _run_on_sample(job, name, sample, result, skip_footer=skip_footer)
     rows = (msgspec.json.decode(line, type=dict[str, msgspec.Raw]) for line in lines)
     result.rows = [list(map(_cell_text, row.values())) for row in rows]
 
@@ -236,14 +234,14 @@ async def _run_on_sample(
 async def _read_sample(source: Source) -> _Sample:
     """Returns the source's first whole records.
 
-    It reads past _SAMPLE_BYTES if the first record is longer, as when a whole trace export is one JSON object.
+    It reads past SAMPLE_BYTES if the first record is longer, as when a whole trace export is one JSON object.
     """
     sample = bytearray()
-    # The one further byte tells a longer source from one of exactly _SAMPLE_BYTES.
-    async with aclosing(source.blocks(_SAMPLE_BYTES + 1)) as blocks:
+    # The one further byte tells a longer source from one of exactly SAMPLE_BYTES.
+    async with aclosing(source.blocks(SAMPLE_BYTES + 1)) as blocks:
         async for block in blocks:
             sample += block
-            if len(sample) <= _SAMPLE_BYTES:
+            if len(sample) <= SAMPLE_BYTES:
                 continue
             if end := _records_end(sample):
                 return _Sample(bytes(sample[:end]), is_whole=False)

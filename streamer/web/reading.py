@@ -12,11 +12,12 @@ from typing import Any
 
 import msgspec
 
-from streamer.errors import UsageError
+from streamer.errors import NotFoundError, UsageError
 from streamer.job import TracesJob
 from streamer.outputs.trace_tables import FIRST_TIME, LAST_TIME
-from streamer.results.answers import find_trace, summarise
+from streamer.results.answers import compare_at, find_trace, select, slowest_calls, summarise
 from streamer.results.blocks import OutputFile
+from streamer.results.filters import Filters
 from streamer.results.heads import TraceQuery, head_of
 from streamer.results.logs import BuiltTraces
 from streamer.results.output import Output
@@ -25,6 +26,8 @@ from streamer.web.run import NothingStoredError, PageRun
 
 PAGE_ROWS = 50
 PAGE_STEPS = 20_000  # of a waterfall
+_SLOW_CALLS = 20
+_TEXT_FILTERS = ("since", "until", "service", "name", "slower", "grep", "where", "timezone")
 _VALUE_CHARACTERS = 1000
 _MESSAGE_CHARACTERS = 20_000
 Query = Mapping[str, str]  # the parameters in a request's URL
@@ -63,12 +66,16 @@ def rejects(run: PageRun, query: Query) -> Any:
     page = stored.page(query.get("reason", ""), _search(query), _offset(query), PAGE_ROWS)
     for reject in page.rejects:
         reject.text = _shortened(reject.text, _VALUE_CHARACTERS)
-    return page._asdict() | {"file": stored.file.name, "offset": _offset(query)}
+    about_file = {"file": stored.file.name, "is_csv": stored.is_csv, "are_earlier": run.has_earlier_rejects()}
+    return page._asdict() | about_file | {"offset": _offset(query)}
 
 
-def reject_lines(run: PageRun, query: Query) -> Iterator[bytes]:
-    """Gives all the rejects that match the query, as JSON Lines for a download."""
-    return run.open_rejects().lines(query.get("reason", ""), _search(query))
+def rejects_download(run: PageRun, query: Query) -> tuple[str, Iterator[bytes]]:
+    """Gives a name and the content for a download: a CSV file as it is, or else the matching rejects as JSON Lines."""
+    stored = run.open_rejects()
+    if stored.is_csv:
+        return "rejects.csv.gz" if stored.is_gzip else "rejects.csv", stored.stored_bytes()
+    return "rejects.jsonl", stored.lines(query.get("reason", ""), _search(query))
 
 
 def traces(run: PageRun, query: Query) -> Any:
@@ -77,29 +84,32 @@ def traces(run: PageRun, query: Query) -> Any:
     Its `places` are the cursors of its first and last trace, each as "SORT_VALUE ID". The browser sends one back as
     `before` or `after` to turn the page (keyset pagination).
     """
-    wanted = _trace_query(query)
     with _open_traces(run) as output:
+        wanted = _trace_query(query, output)
         page = output.traces(wanted)
     first_and_last = (*page.heads[:1], *page.heads[-1:])
     places = [f"{wanted.key_of(head)[0]} {head.id}" for head in first_and_last]
     return page._asdict() | {"places": places}
 
 
-def _trace_query(query: Query) -> TraceQuery:
+def _filters(query: Query) -> Filters:
+    """Reads the filters of `streamer find` from a query."""
+    given: dict[str, Any] = {
+        name: query[name].strip() for name in _TEXT_FILTERS if query.get(name, "").strip()
+    }
+    return Filters.take_from(given | {"errors": bool(query.get("errors"))})
+
+
+def _trace_query(query: Query, output: Output) -> TraceQuery:
     place = query.get("before") or query.get("after") or ""
     sort_value, _, trace_id = place.partition(" ")
-    least_ms = float(query["least_ms"]) if query.get("least_ms") else None
-    # These bounds keep both numbers within what a database can compare.
-    is_place_in_range = not sort_value or FIRST_TIME <= int(sort_value) <= LAST_TIME
-    is_least_in_range = least_ms is None or abs(least_ms) < 1e15
-    if not (is_place_in_range and is_least_in_range):
+    if sort_value and not FIRST_TIME <= int(sort_value) <= LAST_TIME:  # No database could compare it.
         raise UsageError("a time is out of range")
+    filters = _filters(query)
     return TraceQuery(
         order="slowest" if query.get("order") == "slowest" else "recent",
-        search=_search(query),
-        service=query.get("service", ""),
-        errors=bool(query.get("errors")),
-        least_us=None if least_ms is None else round(1000 * least_ms),
+        search=filters.grep or "",  # This is quicker than --grep, since it decodes no tree.
+        selection=select([output], msgspec.structs.replace(filters, grep=None)),
         neighbour=(int(sort_value), trace_id) if sort_value else None,
         is_before=bool(query.get("before")),
         size=PAGE_ROWS,
@@ -110,7 +120,7 @@ def trace(run: PageRun, query: Query) -> Any:
     """Returns a page of the rows of one trace's waterfall. `whole` is the trace's length in microseconds."""
     with _open_traces(run) as output:
         tree, _ = find_trace([output], query.get("id", ""))
-    steps = steps_of(tree)
+    steps = steps_of(tree, folds=not query.get("unfolded"))
     offset = _offset(query)
     shown = [
         msgspec.structs.replace(
@@ -132,7 +142,31 @@ def trace(run: PageRun, query: Query) -> Any:
 def summary(run: PageRun, query: Query) -> Any:
     """Summarises the output's traces by service, as `streamer summary` does."""
     with _open_traces(run) as output:
-        return summarise([output])
+        return summarise([output], selection=select([output], _filters(query)))
+
+
+def comparison(run: PageRun, query: Query) -> Any:
+    """Ranks what has changed at a time, as `streamer compare --at` does."""
+    with _open_traces(run) as output:
+        return compare_at([output], _filters(query), query.get("at", "").strip())
+
+
+def calls(run: PageRun, query: Query) -> Any:
+    """Lists the slowest calls of the query's service."""
+    filters = _filters(query)
+    with _open_traces(run) as output:
+        slowest = slowest_calls([output], filters.service or "", select([output], filters), _SLOW_CALLS)
+    return {"calls": [call._asdict() for call in slowest]}
+
+
+def identity(run: PageRun, query: Query) -> Any:
+    """Returns the trace that a text is the id of, in any spelling, or None."""
+    with _open_traces(run) as output:
+        try:
+            tree, _ = find_trace([output], query.get("id", "").strip())
+        except NotFoundError:
+            return {"head": None}
+    return {"head": head_of(tree)}
 
 
 @contextmanager
@@ -170,4 +204,4 @@ def _shortened(text: str, most: int) -> str:
     return text if len(text) <= most else f"{text[:most]}… ({len(text):,} characters)"
 
 
-QUESTIONS = contents, tables, rows, rejects, traces, trace, summary
+QUESTIONS = contents, tables, rows, rejects, traces, trace, identity, summary, comparison, calls

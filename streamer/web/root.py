@@ -6,7 +6,7 @@ from collections.abc import Iterator
 from itertools import islice
 from pathlib import Path
 
-from streamer.errors import UsageError
+from streamer.errors import UsageError, explained
 from streamer.job import CsvJob, Job
 from streamer.names import display_name, is_url
 from streamer.outputs.own_files import OwnFiles
@@ -39,8 +39,35 @@ class Root:
                     shown = display_name(os.path.relpath(path, self.path))
                     yield f"{shown}/" if name.endswith("/") else shown
 
+    def entries(self, folder: str) -> list[tuple[str, int | None]]:
+        """Lists the names in one folder that are not hidden, each with its size, or with None if it is a folder."""
+        with explained(f"list {display_name(folder)}"), os.scandir(self.resolve(folder)) as found:
+            entries = [
+                (display_name(entry.name), None if entry.is_dir() else entry.stat().st_size)
+                for entry in found
+                if not entry.name.startswith(".") and self.holds(entry.path) and os.path.exists(entry.path)
+            ]
+        return sorted(entries, key=lambda entry: (entry[1] is not None, entry[0].lower()))[:_MOST_FILES]
+
+    def shown(self, path: str) -> str:
+        """Spells a path for the page, from the root if it is under that."""
+        absolute = os.path.abspath(path)
+        if not Path(absolute).is_relative_to(self.path):
+            return display_name(path)
+        return display_name(os.path.relpath(absolute, self.path)) + ("/" if path.endswith("/") else "")
+
+    def _as_meant(self, pasted: str) -> str:
+        """Undoes what copying a path adds: spaces and quotes around it, escaped spaces, and ~ for the home folder."""
+        if os.path.lexists(os.path.join(self.path, pasted)):
+            return pasted
+        path = pasted.strip()
+        is_quoted = len(path) > 1 and path[0] == path[-1] and path[0] in "'\""
+        path = path[1:-1] if is_quoted else path.replace("\\ ", " ")
+        return os.path.expanduser(path) if path.startswith("~/") else path
+
     def resolve(self, given: str) -> str:
         """Converts a path relative to the root to one relative to the working directory, as a command line needs."""
+        given = self._as_meant(given)
         if is_url(given) or "\0" in given:
             raise UsageError("the page takes only paths; a URL goes in a job of streamer.toml")
         path = os.path.join(self.path, given)

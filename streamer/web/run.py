@@ -4,6 +4,7 @@ A *followed* job is one with --follow. A job's *records* are the log entries or 
 to `PageRun.record`, a `RunRecord`, which is the part of a run that is saved (history.py).
 """
 
+import logging
 import os
 import time
 from contextlib import suppress
@@ -31,7 +32,11 @@ from streamer.runners.stats import notes_of
 from streamer.stores.local import LocalFile
 from streamer.web.form import command_line, error_message
 from streamer.web.history import RunRecord
+from streamer.web.root import Root
 
+log = logging.getLogger(__name__)
+
+_COMMIT_SECONDS = 2  # how much later than its rejects a run may finish its output
 _MOST_RATES = 240  # how many measurements of the reading rate are kept
 _SLOW_WRITE_SECONDS = 2
 _READERS = 3  # how many requests may read one run's output at a time
@@ -91,6 +96,7 @@ class PageRun:
         self._allow = allow
         self._rejects_file: OutputFile | None = None  # held open, since a later run may replace the file
         self._missing_inputs: list[str] = []
+        self._segments: int | None = None  # how many a followed job has published, if its output is a folder
         self._began = time.monotonic()
         self._measured_at = self._began
         self._read_when_measured = 0
@@ -100,12 +106,17 @@ class PageRun:
         return self.record.state == "running"
 
     def check_followed_inputs(self) -> None:
-        """Notes which of a followed job's inputs are missing. It blocks.
+        """Notes which of a followed job's inputs are missing, and how many segments it has published. It blocks.
 
         Before the first measurement, it also notes the tables that a CSV job will write.
         """
         if self.job and self.job.follow:
-            self._missing_inputs = missing_inputs(self.job)
+            missing = missing_inputs(self.job)
+            for name in set(missing).difference(self._missing_inputs):
+                log.warning("%s is waiting, since there is no %s", self.record.name, name)
+            self._missing_inputs = missing
+            if self.record.path and os.path.isdir(self.record.path):
+                self._segments = _count_visible_files(self.record.path)
             if isinstance(self.job, CsvJob) and not self.record.rates:
                 with suppress(StreamerError):
                     self.add_tables(present_tables(self.job))
@@ -146,20 +157,27 @@ class PageRun:
                 self._rejects_file = OutputFile.local(record.rejects_path, _shown_path(record.rejects_path))
                 record.rejects_stamp = _stamp(self._rejects_file)
 
-    def summary(self) -> dict[str, Any]:
+    def summary(self, root: Root) -> dict[str, Any]:
         """Returns what the page shows of the run: its record, and its progress while it runs."""
         if self.is_running:
             self._copy_counts()
         summary: dict[str, Any] = msgspec.structs.asdict(self.record)
         del summary["path"], summary["rejects_path"], summary["rejects_stamp"]
         rejects_path = self.record.rejects_path if self._has_rejects() else None
-        summary["rejects_file"] = _shown_path(rejects_path) if rejects_path else None
+        summary["rejects_file"] = root.shown(rejects_path) if rejects_path else None
+        if self.record.path:
+            summary["output"] = root.shown(self.record.path) + (
+                "/" if self.record.output.endswith("/") else ""
+            )
+        summary["segments"] = self._segments
         if self.is_running and self.job:
             progress = self.progress
             summary["phase"], summary["message"] = self._phase_and_message()
             # `share` is how much of the phase is done, and `buffer` has the ids in memory with their limit.
             summary["share"] = progress.done / progress.total if progress.total else None
             summary["can_cancel"] = self.scope is not None
+            if isinstance(progress.counts, Status):
+                summary["open_traces"] = progress.counts.open_traces
             if isinstance(self.job, TracesJob):
                 summary["buffer"] = progress.buffered, self.job.buffer_size
         return summary
@@ -230,6 +248,13 @@ class PageRun:
             raise NothingStoredError(f"{file.name} has been replaced since this run.")
         return Rejects(file, record.encoding)
 
+    def has_earlier_rejects(self) -> bool:
+        """Tells whether an opened output has been written to since the rejects file beside it was. It blocks."""
+        output = self.record.path
+        if self.record.state != "opened" or not output or not (rejects := rejects_beside(output)):
+            return False
+        return os.path.getmtime(output) > os.path.getmtime(rejects) + _COMMIT_SECONDS
+
     def _has_rejects(self) -> bool:
         """Tells whether any record was rejected. Lines with no trace id ("unrelated") are in no rejects file."""
         return any(reason != "unrelated" for reason in self.record.rejected)
@@ -264,6 +289,10 @@ class PageRun:
             names = ", ".join(self._missing_inputs)
             return "waiting", f"There is no {names}. If that is mistyped, mend the job's input."
         return "following", ""
+
+
+def _count_visible_files(folder: str) -> int:
+    return sum(not name.startswith(".") for _, _, names in os.walk(folder) for name in names)
 
 
 def _stamp(file: OutputFile) -> tuple[int, int, int]:

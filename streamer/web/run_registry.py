@@ -10,6 +10,7 @@ import os
 import re
 from collections.abc import Mapping
 from contextlib import closing
+from typing import Any
 
 import anyio
 from anyio import to_thread
@@ -78,14 +79,19 @@ class RunRegistry:
         if any(run.location == (local_path(job.output) or job.output) for run in running):
             raise UsageError("a job is already writing to that output")
 
-    def start(self, name: str, configured_name: str, job: TracesJob | CsvJob) -> int:
+    def start(self, name: str, configured_name: str, job: TracesJob | CsvJob, form: dict[str, Any]) -> int:
         """Starts a job in the background, and returns its run's id.
 
-        `configured_name` is its name in the configuration, or empty for a job from the form.
+        `configured_name` is its name in the configuration, or empty for a job from the form. `form` has the values
+        that the page posted.
         """
         self.require_room(job)
         run = self._add(name, configured_name, job)
         run.scope = anyio.CancelScope()
+        if job.follow:
+            run.record.form = {
+                name: value for name, value in form.items() if name not in ("header", "confirmed")
+            }
         self._tasks.start_soon(self._run, run, job)
         return run.record.id
 
@@ -98,9 +104,10 @@ class RunRegistry:
         await to_thread.run_sync(_check_is_output, location, allow)
         name = display_name(location)
         path = local_path(location)
+        shown = self._root.shown(location) if path else name
         record = self._opened_before(path or name)
         if not record:
-            record = RunRecord(id=self._history.new_id(), name=name, output=name, path=path, state="opened")
+            record = RunRecord(id=self._history.new_id(), name=shown, output=name, path=path, state="opened")
         self.runs.pop(record.id, None)  # So it goes to the end of the list.
         self._keep(PageRun(record, path or location, allow))
         return record.id
@@ -178,19 +185,20 @@ class RunRegistry:
         self._history.save(run.record)
 
     async def _measure_forever(self) -> None:
-        last_saved: dict[int, object] = {}  # each run's tables and rejects path as last saved, by its id
+        last_saved: dict[int, object] = {}  # what each run had when it was last saved, by its id
         while True:
             await anyio.sleep(_SAMPLE_SECONDS)
             running = [run for run in self.runs.values() if run.is_running]
             for run in running:
+                log_source.set(LogSource(run.record.name, notes=[]))
                 await to_thread.run_sync(run.check_followed_inputs, abandon_on_cancel=True)
                 if run.is_running:
                     run.measure()
-                # A followed job may end in a crash, so its tables and rejects path are saved whenever they change.
+                # A followed job may end in a crash, so it is saved whenever it has got further.
                 record = run.record
-                tables_and_rejects = (record.tables, record.rejects_path)
-                if record.follows and last_saved.get(record.id) != tables_and_rejects:
-                    last_saved[record.id] = tables_and_rejects
+                reached = (record.tables, record.rejects_path, record.read, record.written)
+                if record.follows and last_saved.get(record.id) != reached:
+                    last_saved[record.id] = reached
                     self._history.save(record)
 
 
@@ -209,6 +217,8 @@ def _check_is_output(location: str, allow: Allow) -> None:
 def _log_finished(name: str, stats: Stats, is_dry: bool) -> None:
     amount = counted(stats.written, "row") if stats.traces is None else counted(stats.traces, "trace")
     log.info("%s finished: %s %s", name, "would write" if is_dry else "wrote", amount)
+    if not stats.read:
+        log.warning("%s has no records", name)
     # Lines with no trace id ("unrelated") are not worth a warning.
     rejected = stats.read - stats.written - stats.rejected.get("unrelated", 0)
     if rejected:

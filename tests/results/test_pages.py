@@ -8,6 +8,7 @@ import pytest
 from msgspec.structs import replace
 
 from streamer.results.blocks import OutputFile
+from streamer.results.filters import Filters
 from streamer.results.heads import TraceQuery
 from streamer.results.opening import open_output
 from streamer.results.rejects import Rejects
@@ -53,26 +54,25 @@ def test_traces(output):
     run_traces("a.log", **output)
     rng = random.Random(1)
 
-    def fits(trace, query):
+    def fits(trace, query, filters):
         calls = [call for call, _ in calls_with_parents(trace["root"])]
         return (
-            (not query.errors or any("error" in call for call in calls))
-            and (not query.service or any(call["service"] == query.service for call in calls))
-            and length(trace) >= (query.least_us or 0)
+            (not filters.errors or any("error" in call for call in calls))
+            and (not filters.service or any(call["service"] == filters.service for call in calls))
+            and (not filters.slower or length(trace) > 20 * 10**6)
             and query.search.lower() in str(trace).lower()
         )
 
     with closing(open_output(output["output"])) as opened:
         for _ in range(12):
-            choices = (
-                ["recent", "slowest"],
-                ["", "", "T1", "cart.ADD"],
-                ["", "db", "d"],
-                [False, True],
-                [None, 20 * 10**6],
+            order, search = rng.choice(["recent", "slowest"]), rng.choice(["", "", "T1", "cart.ADD"])
+            filters = Filters(
+                service=rng.choice([None, "db", "d"]),
+                errors=rng.choice([False, True]),
+                slower=rng.choice([None, "20s"]),
             )
-            query = TraceQuery(*map(rng.choice, choices), size=4)
-            matches = [trace for trace in traces if fits(trace, query)]
+            query = TraceQuery(order, search, filters.selection(last_start=lambda: None), size=4)
+            matches = [trace for trace in traces if fits(trace, query, filters)]
             keys = [
                 (times(trace["root"])[0] if query.order == "recent" else length(trace), trace["id"])
                 for trace in matches

@@ -10,13 +10,15 @@ from tests.running import COMMAND
 
 
 @contextmanager
-def dashboard(*args, port=0):
-    """Gives the printed URL."""
+def dashboard(*args, port=0, crashes=False):
+    """Gives the printed URL. One that `crashes` is killed at the end, with no chance to clean up."""
     with subprocess.Popen(
         [*COMMAND, *map(str, args), "-q", "--listen", str(port)], stderr=subprocess.PIPE, text=True
     ) as process:
         try:
             yield re.search(r"http://\S+", process.stderr.readline())[0]
+            if crashes:
+                return
             process.terminate()
             assert "Traceback" not in process.communicate(timeout=30)[1]
             assert process.returncode == 0

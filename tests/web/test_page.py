@@ -153,7 +153,6 @@ def test_the_preview_and_the_kind(page):
         )
         page.locator("#preview").get_by_role("button", name="stop_times.txt").click()
         expect(page.locator("#preview th").last).to_have_text("stop_sequenceinteger")
-        page.get_by_role("button", name="Infer the types").click()
         start(page, output="out/")
         ended(page, 1)
         assert read_jsonl("out/stop_times.jsonl")[0]["stop_sequence"] == 1

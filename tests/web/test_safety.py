@@ -10,6 +10,8 @@ import pytest
 import streamer
 from streamer.web.dashboard import DEFAULT_LISTEN
 from streamer.web.reading import QUESTIONS
+from streamer.web.root import Root
+from streamer.web.uploads import MAX_UPLOAD_BYTES
 from tests.databases import Sqlite, free_port
 from tests.runners.daemon.driving import append
 from tests.running import files_here, wait_for
@@ -40,7 +42,14 @@ def test_loopback_token_host_and_origin():
         for path in ("/", "/api/runs", "/api/logs", "/api/choices", "/nothing", *readers):
             for query in ({}, {"token": "wrong"}, {"token": "é"}):
                 assert httpx.get(session.base_url.join(path), params=query).status_code == 401
-        for path in ("/api/runs", "/api/preview", "/api/outputs", "/api/command"):
+        for path in (
+            "/api/runs",
+            "/api/preview",
+            "/api/outputs",
+            "/api/command",
+            "/api/uploads",
+            "/api/folder",
+        ):
             assert httpx.post(session.base_url.join(path), json={}).status_code == 401
         assert [httpx.get(session.base_url.join(path)).status_code for path in ("/healthz", "/metrics")] == [
             200,
@@ -48,6 +57,66 @@ def test_loopback_token_host_and_origin():
         ]
         for headers in ({"Host": "other.example"}, {"Origin": "http://other.example"}, {"Origin": "null"}):
             assert session.get("/api/runs", headers=headers).status_code == 403
+
+
+def test_the_reading_token_changes_nothing():
+    append("t.csv", "a\n1\n")
+    with client() as session:
+        session.post("/api/runs", json={"input": "t.csv", "output": "o.jsonl"})
+        finished(session)
+        writing_token = session.params["token"]
+        session.params = {"token": session.get("/api/choices").json()["reading_token"]}
+        before = files_here()
+        assert session.get("/api/runs/1/rows").json()["rows"] == [["1"]]
+        for name in ("runs", "runs/1/cancel", "preview", "command", "outputs", "uploads", "folder", "stamp"):
+            assert (
+                session.post(f"/api/{name}", json={"input": "t.csv", "output": "p.jsonl"}).status_code == 403
+            )
+        assert session.get("/api/choices").json()["files"] == []
+        assert writing_token not in "".join(
+            session.get(path).text for path in ("/", "/api/choices", "/api/logs")
+        )
+        assert files_here() == before
+
+
+def test_an_upload_overwrites_nothing_and_stays_under_the_root():
+    os.mkdir("root")
+    os.mkdir("elsewhere")
+    with client("--root", "root") as session:
+
+        def upload(name, content=b"a\n"):
+            return session.post("/api/uploads", params={"name": name}, content=content).json()
+
+        assert [upload("t.csv", text)["path"] for text in (b"1", b"2")] == [
+            "uploads/t.csv",
+            "uploads/2/t.csv",
+        ]
+        assert [Path(f"root/uploads/{name}").read_text() for name in ("t.csv", "2/t.csv")] == ["1", "2"]
+        for name in ("", "..", "../t.csv", "/t.csv", ".hidden", "a\nb", "a\0"):
+            assert "no name for an upload" in upload(name)["error"]
+        os.symlink("../../elsewhere", "root/uploads/3")
+        assert "outside" in upload("t.csv")["error"]
+        assert "outside" in session.post("/api/folder", json={"path": "uploads/3"}).json()["error"]
+        assert session.post("/api/folder", json={"path": "uploads"}).json()["entries"] == [
+            ["2", None],
+            ["t.csv", 1],
+        ]
+        for size, answer in ((MAX_UPLOAD_BYTES + 1, b"400 Bad Request"), (100, None)):
+            with socket.create_connection(("127.0.0.1", session.base_url.port)) as connection:
+                request = f"POST /api/uploads?{session.params}&name=cut.csv HTTP/1.1\r\nHost: localhost\r\n"
+                connection.sendall(f"{request}Content-Length: {size}\r\n\r\na,b".encode())
+                if answer:
+                    assert answer in connection.recv(100)
+                else:
+                    wait_for(lambda: list(Path("root/uploads").glob(".upload-*")))
+        wait_for(lambda: sorted(os.listdir("root/uploads")) == ["2", "3", "t.csv"])
+    assert os.listdir("elsewhere") == []
+
+
+@pytest.mark.parametrize("pasted", [" my t.csv ", '"my t.csv"', "'my t.csv'\n", r"my\ t.csv", "~/my t.csv"])
+def test_a_path_may_be_pasted(pasted, monkeypatch):
+    monkeypatch.setenv("HOME", os.getcwd())
+    assert Root(".").resolve(pasted) == "my t.csv"
 
 
 def test_paths_stay_under_the_root():

@@ -47,7 +47,7 @@ def test_filters_pages_and_links(page, output):
         )
         assert duration["x"] + duration["width"] < card["x"] + card["width"]
 
-        for control, value, total in (("#service", "db", 60), ("#least", "101", 10)):
+        for control, value, total in (("#service", "db", 60), ("#slower", "100ms", 10)):
             page.fill(control, value)
             expect(pager).to_contain_text(f"of {total}")
         page.check("#errors")
@@ -61,13 +61,16 @@ def test_filters_pages_and_links(page, output):
         expect(page.locator("tr[aria-current=true]")).to_have_count(1)
 
         show(page, "Services")
-        expect(page.locator("#totals")).to_have_text("121 traces, 12 failed, 241 calls")
-        expect(page.locator("#map .edge")).to_have_text(["web → db: 60 calls, 12 errors"])
+        expect(page.locator("#totals")).to_have_text("2 traces, 2 failed, 6 calls")
         page.go_back()
         expect(page.locator(".step")).to_have_count(5)
         link = page.url.partition("#")[2]
         page.go_forward()
+        page.get_by_role("button", name="Clear the filters").click()
+        expect(page.locator("#totals")).to_have_text("121 traces, 12 failed, 241 calls")
+        expect(page.locator("#map .edge:not(.by-time)")).to_have_text(["web → db: 60 calls, 12 errors"])
         page.locator("#map .node", has_text="mail").click()
+        show(page, "Traces")
         expect(pager).to_contain_text("of 60")
         page.fill("#search", " " + "a" * 29 + "078 ")
         expect(traces).to_have_count(1)
@@ -128,7 +131,7 @@ def test_a_live_list_stays_put(page):
         append("logs/a.log", span_line("slow", start="2026-03-14T09:00:00Z", end="2026-03-14T09:00:09Z"))
         refresh = page.get_by_role("button", name="There is more")
         expect(refresh).to_be_visible()
-        expect(page.get_by_role("button", name="checkout-1")).to_be_focused()
+        expect(page.locator("#waterfall")).to_be_focused()
         expect(traces).to_have_count(3)
         refresh.click()
         expect(traces.first).to_contain_text("slow")

@@ -13,26 +13,22 @@ is renamed, so that no crash can make a segment appear twice:
 For a bucket, an upload that overwrites nothing takes the place of the last rename.
 """
 
-import fcntl
 import mmap
 import os
 import re
-import struct
 from collections.abc import Sequence
 from contextlib import ExitStack, suppress
 
 import msgspec
-from xxhash import xxh3_64_intdigest
 
 from streamer.errors import OutputError, explained
 from streamer.names import display_name
 from streamer.outputs.files.append import Append, require_if_exists
+from streamer.outputs.files.claims import FolderClaims
 from streamer.outputs.files.file_type import Heading, Packer
 from streamer.outputs.files.layout import FileLayout
 from streamer.outputs.paths import SEGMENT_NAME
 from streamer.stores.local import LocalStore, sync_folder
-
-_FLOCK = struct.Struct("hhqqi4x")  # Linux's struct flock: type, whence, start, length and pid
 
 
 class OpenSegment(msgspec.Struct):
@@ -64,8 +60,7 @@ class Segments:
         self._finished = set(saved)  # folders that may have segments to publish
         with explained(f"write to {display_name(spool_root)}"):
             os.makedirs(spool_root, exist_ok=True)
-            self._locks = os.open(spool_root, os.O_RDONLY)
-        cleanup.callback(os.close, self._locks)
+            self._claims = FolderClaims(spool_root, cleanup)
 
     def resume(self) -> None:
         """Locks the folders that the state knows, and chooses the segment that each goes on with."""
@@ -185,24 +180,11 @@ class Segments:
         return _numbers(names, prefix=".", suffixes=[self._spool_suffix, self._packed_suffix])
 
     def _claim(self, folder: str) -> None:
-        """Locks a folder, and raises OutputError if another daemon has it.
-
-        It takes an open file description (OFD) lock on one byte of `spool_root`, at an offset that is a hash of
-        the folder's name. So one descriptor serves any number of folders. A directory cannot be opened for writing, and
-        so takes only read locks. We take one, and then ask whether another job's lock would block a write lock.
-        """
-
-        def lock(kind: int) -> bytes:
-            offset = xxh3_64_intdigest(os.fsencode(folder)) >> 2  # It must fit a signed 64-bit off_t.
-            length, pid = 1, 0  # An OFD lock requires a pid of 0.
-            return _FLOCK.pack(kind, os.SEEK_SET, offset, length, pid)
-
+        """Locks a folder, and raises OutputError if another daemon has it."""
         name = display_name(self._path(folder))
         with explained(f"lock {name}"):
-            fcntl.fcntl(self._locks, fcntl.F_OFD_SETLK, lock(fcntl.F_RDLCK))
-            rival = fcntl.fcntl(self._locks, fcntl.F_OFD_GETLK, lock(fcntl.F_WRLCK))
-        rival_kind, *_ = _FLOCK.unpack(rival)
-        if rival_kind != fcntl.F_UNLCK:
+            is_ours = self._claims.claim(folder)
+        if not is_ours:
             raise OutputError(f"another daemon is writing segments in {name}; give each job its own folder")
 
     def _skip_foreign_segments(self, folder: str) -> None:

@@ -1,13 +1,14 @@
 // Moving between views, and keeping up with the runs.
 
 const POLL_MS = 500;
+const POLLS_FOR_A_STAMP = 3;
 const TYPING_MS = 300;
 const views = { run: showRun, records: showRecords, rejects: showRejects, traces: showTraces, services: showServices, logs: showLogs };
-const panels = { records: [rowsPanel, tablesPanel], rejects: [rejectsPanel], traces: [tracesPanel, tracePanel], services: [summaryPanel] };
+const panels = { records: [rowsPanel, tablesPanel], rejects: [rejectsPanel], traces: [tracesPanel, identityPanel, tracePanel], services: [comparisonPanel, callsPanel] };
 const tabs = $$("[role=tab]");
 let hasRuns = false; // whether the list of runs has been fetched yet
 let polls = 0;
-let typing = null; // the filter whose text is being typed, and is not in the URL yet
+const typing = new Set(); // the filters whose text is being typed, and is not in the URL yet
 
 // Brings the whole page in line with the URL and the list of runs.
 function render() {
@@ -19,10 +20,13 @@ function render() {
     $(`#${tab.dataset.view}`).hidden = !isShown;
     if (!isShown) panels[tab.dataset.view]?.forEach((panel) => panel.forget());
   }
-  for (const control of $$(`#${view} [data-key]`)) {
+  const hasFilters = ["traces", "services"].includes(view);
+  $("#filters").hidden = !hasFilters;
+  if (!hasFilters) [summaryPanel, allServicesPanel].forEach((panel) => panel.forget());
+  for (const control of $$(`:is(#${view}, #filters) [data-key]`)) {
     const value = now[control.dataset.key] ?? "";
     if (control.type === "checkbox") control.checked = Boolean(value);
-    else if (control !== typing && control.value !== value) control.value = value;
+    else if (!typing.has(control) && control.value !== value) control.value = value;
   }
   if (!hasRuns) return;
   const run = shownRun();
@@ -49,6 +53,7 @@ async function poll() {
   try {
     if (!choices.fields.length) await loadChoices();
     await loadRuns();
+    if (place().view === "run" && polls % POLLS_FOR_A_STAMP === 0) checkInputs();
     if (place().view === "logs") messages = await ask("/api/logs");
     say($("#offline"), "");
   } catch (error) {
@@ -86,13 +91,13 @@ for (const control of $$("[data-key]")) {
   const isTyped = control.tagName === "INPUT" && control.type !== "checkbox";
   const apply = () => {
     const value = filterValue(control);
-    if (typing === control) typing = null;
+    typing.delete(control);
     if (control.offsetParent) go({ ...FIRST_PAGE, [key]: value }, isTyped && Boolean(place()[key]));
   };
   control.oninput = () => {
     clearTimeout(control.timer);
     if (isTyped) {
-      typing = control;
+      typing.add(control);
       control.timer = setTimeout(apply, TYPING_MS);
     } else {
       apply();
@@ -100,6 +105,14 @@ for (const control of $$("[data-key]")) {
   };
 }
 $("#shown-run").oninput = ({ target }) => (location.hash = hashOf({ view: place().view, run: target.value }));
+$("#copy-link").onclick = async () => {
+  const readingLink = `${location.origin}/?token=${choices.reading_token}${hashAfter({})}`;
+  // A browser has a clipboard only for https and for this machine.
+  const isCopied = await navigator.clipboard?.writeText(readingLink).then(() => true, () => false);
+  const hide = make("button", { className: "link", onclick: () => ($("#copied").hidden = true) }, "Hide");
+  $("#copied").replaceChildren(`${isCopied ? "Copied" : "Copy"} this link, which can only read: `, make("code", {}, readingLink), " ", hide);
+  $("#copied").hidden = false;
+};
 window.onhashchange = render;
 window.onfocus = () => loadChoices().catch(poll);
 

@@ -35,6 +35,9 @@ function duration(microseconds) {
   return `${number(Number((microseconds / size).toPrecision(3)))} ${unit}`;
 }
 
+// Marks a logged time that does not say its zone.
+const withZone = (time) => (/(z|[+-]\d\d(:?\d\d)?)$/i.test(time) ? time : `${time} (no zone)`);
+
 // Sets an element's text, and hides the element if that is empty.
 function say(element, text) {
   if (element.textContent !== text) element.textContent = text;

@@ -1,11 +1,14 @@
-// The form, which is made from the job's definition, and the preview of its input.
+// The form, which is made from the job's definition.
 
 const form = $("#form");
 const MAIN_FIELDS = { input: "Input", schema: "Schema", infer: "Infer the types", output: "Output", if_exists: "If the output has records" };
-const EXAMPLES = { input: "app.log, people.csv or logs/", schema: "None: all is text", output: "out.db, out.jsonl or out/" };
+const EXAMPLES = { input: "app.log, people.csv or logs/", schema: "None", output: "out.db, out.jsonl or out/" };
 let choices = { jobs: [], fields: [] };
-let detected = ""; // the command that the preview has preview, if none was chosen
-let previewTimer, previewRequest;
+const NEW_JOB = { infer: true }; // what the form starts with
+const REPEAT_MS = 1500; // Enter starts no second run within this time.
+let detected = ""; // the command that the preview has found, if none was chosen
+let startedInputs = null; // the inputs of the last run, while the form still has the options that they were read with
+let lastEnter = -Infinity;
 
 const configuredJob = () => choices.jobs.find(({ name }) => name === form.elements.job.value);
 const commandNow = () => configuredJob()?.command || form.elements.command.value || detected;
@@ -93,11 +96,48 @@ function formValues() {
     const given = field.name === "header" ? value.filter((header) => !usual.includes(header)) : value;
     values[field.name] = field.control === "text" ? (given[0] ?? "") : given;
   }
+  if (values.schema && !job) delete values.infer; // A schema has the types.
   return values;
 }
 
 function fillForm(values) {
   for (const field of choices.fields) setValue(field, values[field.name]);
+}
+
+// Fills the form with values that `formValues` has returned.
+function restoreForm({ job = "", command = "", ...changes }) {
+  form.elements.job.value = choices.jobs.some(({ name }) => name === job) ? job : "";
+  form.elements.command.value = command;
+  if (job === form.elements.job.value) fillForm({ ...configuredJob()?.values, ...changes });
+  formChanged();
+}
+
+function chooseInputs(paths) {
+  startedInputs = null;
+  const output = form.elements.output.value;
+  restoreForm({ ...NEW_JOB, input: paths, output: configuredJob() || output === suggestion ? "" : output });
+}
+
+// Clears the options that are folded away once the form has other inputs than those that they were run with.
+function dropOptionsOfLastRun() {
+  if (startedInputs === null || startedInputs === JSON.stringify(formValues().input)) return;
+  startedInputs = null;
+  for (const field of choices.fields.filter(({ name }) => !MAIN_FIELDS[name])) setValue(field, undefined);
+}
+
+// Shows the options that are set in the groups beside the Start button, each with a way to remove it.
+function showOptionsSet() {
+  const values = formValues();
+  const fields = choices.fields.filter(({ name }) => !MAIN_FIELDS[name] && values[name] && !$(`#field-${name}`).hidden);
+  const chip = (field) => {
+    const onclick = () => {
+      setValue(field, configuredJob()?.values[field.name]);
+      formChanged();
+    };
+    const value = field.control === "flag" || field.name === "header" ? "" : ` ${values[field.name]}`;
+    return make("button", { type: "button", className: "badge warning", title: "Remove this option", onclick }, `${field.option}${value} ×`);
+  };
+  draw($("#also-set"), fields.map(({ name }) => [name, values[name]]), () => fields.map(chip));
 }
 
 // Shows only the fields of the present command, and how many are set in each group.
@@ -116,74 +156,15 @@ function showFields() {
     group.hidden = shown.length === 0;
     group.querySelector("summary span").textContent = given ? ` (${given} set)` : "";
   }
+  $("#drop").hidden = Boolean(configuredJob());
+  showOptionsSet();
 }
 
 function formChanged() {
   const { header, ...kept } = formValues(); // A header may hold a secret, so it is not stored.
   sessionStorage.form = JSON.stringify(kept);
   showFields();
-  clearTimeout(previewTimer);
-  previewRequest?.abort();
-  previewTimer = setTimeout(loadPreview, 250);
-}
-
-// Shows the preview, which is fetched again only if the way of reading has changed, and then the command line.
-async function loadPreview() {
-  const values = formValues();
-  previewRequest = new AbortController();
-  const { signal } = previewRequest;
-  const { output, if_exists, ...reading } = values;
-  const key = values.job || values.input ? JSON.stringify(reading) : "";
-  const element = $("#preview");
-  if (key !== element.key) {
-    element.key = "";
-    element.hidden = !key;
-    draw(element, key, () => [empty("Looking at the input…")]);
-    const preview = key ? await ask("/api/preview", {}, reading, signal).catch((error) => ({ problem: error.message })) : {};
-    if (signal.aborted) return;
-    element.key = key;
-    detected = values.job || values.command ? "" : (preview.command ?? "");
-    draw(element, preview, () => previewOf(preview));
-    showFields();
-  }
-  const isComplete = values.job || (values.input && values.output);
-  const withCommand = detected ? { ...values, command: detected } : values;
-  const answer = isComplete ? await ask("/api/command", {}, withCommand, signal).catch(() => ({})) : {};
-  if (!signal.aborted) showCommand($("#command"), answer.command ?? "");
-}
-
-function memberButton([name, size, isRead]) {
-  const title = `${counted(size, "byte")}${isRead ? "" : ", skipped"}. Click to read only this member.`;
-  const onclick = () => {
-    setValue(fieldNamed("member"), [name]);
-    formChanged();
-  };
-  return make("button", { className: `badge ${isRead ? "running" : "soft"}`, title, onclick }, name);
-}
-
-// Makes the elements for a Preview of preview.py.
-function previewOf(preview) {
-  const { kind, source, is_whole, files = [], members = [], more, columns = [], are_proposed } = preview;
-  const { rows, traces = [], read, rejected = {}, notes = [], problem } = preview;
-  const heading = ([name, type]) => make("th", {}, name, make("small", {}, type));
-  const reasons = Object.entries(rejected).map(([reason, count]) => `${number(count)} ${reason}`);
-  const ofWhich = reasons.length ? `, of which ${reasons.join(", ")}` : "";
-  const names = [...members.map(memberButton), ...files.map((name) => badge(name, "soft"))];
-  const infer = () => {
-    form.elements.infer.checked = true;
-    formChanged();
-  };
-  const hasTypes = are_proposed && columns.some(([, type]) => type !== "string");
-  return [
-    make("div", { className: "bar" }, make("h2", {}, "Preview"), kind && soft(kind)),
-    names.length > 0 && make("div", { className: "bar names" }, ...names, more > 0 && soft(`and ${number(more)} more`)),
-    problem && make("p", { className: "notice warning" }, ...withOptions(problem)),
-    !problem && source && make("p", { className: "soft" }, `${is_whole ? "All" : "The start"} of ${source}: ${counted(read, "record")}${ofWhich}.`),
-    notes.length > 0 && make("ul", { className: "soft" }, ...notes.map((note) => make("li", {}, ...withOptions(note)))),
-    columns.length > 0 && make("div", { className: "grid" }, table(columns.map(heading), rows.map(valueRow))),
-    hasTypes && make("p", { className: "soft" }, "These types are proposed. Without a schema, all is stored as text. ", make("button", { className: "link", onclick: infer }, "Infer the types")),
-    traces.length > 0 && make("div", { className: "grid" }, traceTable(traces, (head) => head.id)),
-  ];
+  loadPreviewSoon();
 }
 
 // Splits a message into texts and buttons, so that each option that it names leads to its field.
@@ -195,6 +176,7 @@ function withOptions(message) {
 }
 
 function showField(name) {
+  if (!choices.can_write) return;
   const [control] = controlsOf(name);
   $(`#field-${name}`).hidden = false;
   Object.assign(control.closest("details") ?? {}, { open: true, hidden: false });
@@ -219,6 +201,7 @@ async function start(confirmed) {
       $("#confirm-list").replaceChildren(...answer.confirm.split("\n").map((line) => make("li", {}, line)));
       Object.assign($("#confirm"), { returnValue: "no" }).showModal();
     } else {
+      startedInputs = values.job ? null : JSON.stringify(values.input);
       await loadRuns();
       go({ run: answer.id });
       $("#outcome").scrollIntoView({ block: "nearest" });
@@ -238,17 +221,18 @@ async function loadChoices() {
   setOptions(form.elements.job, [["", "Choose files…"], ...choices.jobs.map(({ name }) => [name, name])]);
   $("#job-choice").hidden = choices.jobs.length === 0;
   draw($("#paths"), choices.files, () => choices.files.map((value) => make("option", { value })));
-  if (!isFirst) return;
+  $("#forms").hidden = !choices.can_write;
+  $("#run").classList.toggle("split", choices.can_write);
+  if (!isFirst || !choices.can_write) return;
+  say($("#root"), `Paths start from ${choices.root}. Files of up to ${spelledBytes(choices.upload_bytes)} are copied to its folder uploads.`);
   buildForm();
-  const { job = "", command = "", ...changes } = JSON.parse(sessionStorage.form ?? "{}");
-  form.elements.job.value = choices.jobs.some(({ name }) => name === job) ? job : "";
-  form.elements.command.value = command;
-  if (job === form.elements.job.value) fillForm({ ...configuredJob()?.values, ...changes });
-  formChanged();
+  restoreForm(sessionStorage.form ? JSON.parse(sessionStorage.form) : NEW_JOB);
 }
 
 form.oninput = ({ target }) => {
-  if (target.name === "job") fillForm(configuredJob()?.values ?? {});
+  if (target.id === "picker") return;
+  if (target.name === "job") fillForm(configuredJob()?.values ?? NEW_JOB);
+  if (target.name === "input") dropOptionsOfLastRun();
   showFormError("");
   formChanged();
 };
@@ -256,7 +240,16 @@ form.onsubmit = (event) => {
   event.preventDefault();
   start(false);
 };
-// A quick job may be over before the second click of two.
+// A quick job may be over before the second of two presses or clicks.
+form.onkeydown = (event) => {
+  const wouldStart = event.key === "Enter" && event.target.matches("input, #start");
+  if (!wouldStart) {
+    lastEnter = -Infinity;
+    return;
+  }
+  if (event.repeat || event.timeStamp - lastEnter < REPEAT_MS) event.preventDefault();
+  lastEnter = event.timeStamp;
+};
 $("#start").onclick = (event) => {
   if (event.detail > 1) event.preventDefault();
 };
@@ -270,7 +263,7 @@ $("#confirm").onclose = ({ target }) => {
 $("#opening").onsubmit = async (event) => {
   event.preventDefault();
   try {
-    const { id } = await ask("/api/outputs", {}, { path: event.target.elements.path.value.trim() });
+    const { id } = await ask("/api/outputs", {}, { path: event.target.elements.path.value });
     say($("#open-error"), "");
     await loadRuns();
     await showOpened(id);

@@ -6,7 +6,7 @@ let messages = null;
 
 function showLogs() {
   if (!messages) return draw($("#logs .grid"), null, () => [empty("Loading…")]);
-  const { since, severity = 0, source = "", sort = "time", ascending } = place();
+  const { age, severity = 0, source = "", sort = "time", ascending } = place();
   const sources = [...new Set(messages.map((entry) => entry.source))].sort();
   setOptions($("#source"), [["", "All"], ...sources.map((name) => [name, name])], source);
   const rank = (entry) => (sort === "level" ? SEVERITY[entry.level] : entry[sort]);
@@ -15,7 +15,7 @@ function showLogs() {
     return rank(a) < rank(b) ? -1 : 0;
   };
   const entries = messages
-    .filter((entry) => (!since || entry.time >= Date.now() / 1000 - since) && SEVERITY[entry.level] >= severity)
+    .filter((entry) => (!age || entry.time >= Date.now() / 1000 - age) && SEVERITY[entry.level] >= severity)
     .filter((entry) => ["", entry.source].includes(source))
     .sort((a, b) => (ascending ? compare(a, b) : compare(b, a)));
   const arrow = ascending ? " ↑" : " ↓";

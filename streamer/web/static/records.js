@@ -34,8 +34,9 @@ function showRejects(run) {
     result ? [
       soft(result.file),
       download("download", {}, `Download all ${number(all)}`),
-      result.total > 0 && result.total < all && download("download-some", filter, `Download these ${number(result.total)}`),
+      !result.is_csv && result.total > 0 && result.total < all && download("download-some", filter, `Download these ${number(result.total)}`),
     ] : []);
+  $("#earlier").hidden = !result?.are_earlier;
   rejectsPanel.showPager("#rejects", result?.rejects.length ?? 0, offsetTurns());
   const rejectRow = (reject) =>
     row(

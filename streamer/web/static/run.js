@@ -11,7 +11,8 @@ function showRun(run) {
   say($("#run-name"), run.name);
   say($("#state"), state);
   $("#state").className = `badge ${tone}`;
-  $("#cancel").hidden = !run.can_cancel;
+  $("#cancel").hidden = !run.can_cancel || !choices.can_write;
+  $("#go-on").hidden = !choices.can_write || !canGoOn(run);
   $("#share").hidden = run.follows || !(isRunning || run.state === "done");
   if (isRunning && run.share === null) $("#share").removeAttribute("value");
   else $("#share").value = run.share ?? 1;
@@ -21,6 +22,12 @@ function showRun(run) {
   showFacts(run);
   showThroughput(run, isRunning);
   showCommand($("#run-command"), run.command);
+}
+
+// Tells whether a followed run has stopped, and no later run has taken its place.
+function canGoOn(run) {
+  const isReplaced = runs.some((other) => other.id > run.id && other.follows && other.output === run.output);
+  return Boolean(run.form) && run.state !== "running" && !isReplaced;
 }
 
 function showFigures(run, isOpened) {
@@ -83,4 +90,8 @@ function showThroughput(run, isRunning) {
   Object.assign($("#fill"), { max, value });
 }
 
+$("#go-on").onclick = () => {
+  restoreForm(shownRun().form);
+  start(false);
+};
 $("#cancel").onclick = () => ask(`/api/runs/${shownRun().id}/cancel`, {}, {}).then(poll, poll);

@@ -1,23 +1,86 @@
-// The Services view: the summary, and a map of who calls whom.
+// The Services view: the summary, one service's callers and slowest calls, and what has changed.
 
-const MOST_ON_MAP = 60;
-// In pixels. `across` and `down` are the steps from one node to the next.
-const NODE = { width: 150, height: 42, across: 215, down: 62, margin: 14 };
-const summaryPanel = new Panel("summary", ({ traces }) => traces === 0);
+const MOST_LISTED = 10; // of causes and of changes
+const comparisonPanel = new Panel("comparison");
+const callsPanel = new Panel("calls");
+
+const section = (title, content) => make("div", {}, make("h2", {}, title), make("div", { className: "scrolls" }, content));
+const traceLink = (id) => link({ view: "traces", trace: id }, id);
+const timeOrDash = (time) => (time === null ? "-" : duration(time));
 
 function showServices(run) {
-  summaryPanel.load(run, {}).showPager("#services", 0, null);
-  summaryPanel.show($("#services .grid"), (summary) => (summary.traces ? summaryOf(summary) : [empty("No traces yet.")]));
+  const filters = showFilters(run);
+  if (!filters) return;
+  const { at } = place();
+  summaryPanel.showPager("#services", 0, null);
+  const content = (summary) => (summary.traces ? summaryOf(summary) : [empty(whyNoTraces(run))]);
+  summaryPanel.show($("#services .grid"), content, [at, summaryPanel.result?.traces === 0 && whyNoTraces(run)]);
+  $("#comparison").hidden = !at;
+  if (at) comparisonPanel.load(run, { ...filters, at }).show($("#comparison"), comparisonOf);
+  const summary = summaryPanel.result;
+  const isOneService = Boolean(filters.service && summary?.traces);
+  $("#one-service").hidden = !isOneService;
+  if (isOneService) callsPanel.load(run, filters).show($("#one-service"), ({ calls }) => oneServiceOf(filters.service, calls, summary));
 }
 
-function summaryOf({ traces, failed_traces, calls, services, edges, slowest, failed }) {
-  const section = (title, content) => make("div", {}, make("h2", {}, title), make("div", { className: "scrolls" }, content));
-  const open = (head) => link({ view: "traces", trace: head.id }, head.id);
-  const edgeRow = (edge) => row(cell(edge.caller), cell(edge.service), cell(number(edge.calls), "number"), errorCell(edge.errors));
+const edgesOf = ({ edges, edges_by_time }) => [...edges, ...edges_by_time.map((edge) => ({ ...edge, isByTime: true }))];
+
+function edgeTable(edges) {
+  const edgeRow = ({ caller, service, calls, errors, isByTime }) =>
+    row(cell(link({ service: caller }, caller)), make("td", {}, service, " ", isByTime && badge("placed by time", "soft")), cell(number(calls), "number"), errorCell(errors));
+  return table(["Caller", "Service", ["Calls"], ["Errors"]], edges.map(edgeRow));
+}
+
+function oneServiceOf(service, calls, summary) {
+  const callers = edgesOf(summary).filter((edge) => edge.service === service);
+  const callRow = (call) =>
+    row(cell(duration(call.duration_us), "number"), cell(call.name, call.error ? "wrap error" : "wrap"), cell(call.caller), cell(withZone(call.start), "mono"), cell(traceLink(call.trace), "mono"));
+  return [
+    section(`Who calls ${service}`, callers.length ? edgeTable(callers) : soft("No call to it from a service was logged.")),
+    section(`The slowest calls of ${service}`, table([["Duration"], "Name", "Caller", "Start", "Trace"], calls.map(callRow))),
+    make("h2", {}, `The traces that have ${service}`),
+  ];
+}
+
+function causeTable(causes) {
+  const causeRow = ({ count, cause, service, name, first, last, example }) =>
+    row(cell(number(count), "number"),
+      make("td", { className: "wrap" }, make("div", { className: "error" }, cause === null ? "(other causes)" : cause || "(no message)"), soft(`${service} ${name}`)),
+      make("td", { className: "mono" }, withZone(first), make("div", {}, withZone(last))),
+      cell(traceLink(example), "mono"));
+  return make("div", { className: "causes" },
+    table([["Traces"], "Cause", "First and last", "Example"], causes.slice(0, MOST_LISTED).map(causeRow)),
+    causes.length > MOST_LISTED && soft(`and ${number(causes.length - MOST_LISTED)} more`));
+}
+
+function comparisonOf({ before, after, changes, new_causes }) {
+  const totals = ({ traces, failed_traces }) => `${counted(traces, "trace")}, ${number(failed_traces)} failed`;
+  const changeRow = (change) => {
+    const both = (key, spell) => cell(`${spell(change.before[key])} → ${spell(change.after[key])}`, "number");
+    return row(
+      make("td", { className: "wrap" }, link({ service: change.service }, change.service), ` ${change.name ?? "(other names)"}`),
+      cell(change.what.join(", ")),
+      cell(`${change.added_us > 0 ? "+" : ""}${duration(change.added_us)}`, "number"),
+      both("calls", number), both("errors", number), both("p50_us", timeOrDash), both("p95_us", timeOrDash));
+  };
+  const headings = ["Service and name", "What", ["Own time a trace"], ["Calls"], ["Errors"], ["p50"], ["p95"]];
+  return [
+    make("p", {}, `Before: ${totals(before)}. After: ${totals(after)}.`),
+    section("What changed", changes.length ? table(headings, changes.slice(0, MOST_LISTED).map(changeRow)) : soft("Nothing changed by more than chance would.")),
+    changes.length > MOST_LISTED && soft(`and ${number(changes.length - MOST_LISTED)} more`),
+    new_causes.length > 0 && section("New causes of failure", causeTable(new_causes)),
+  ];
+}
+
+function summaryOf(summary) {
+  const { traces, failed_traces, calls, services, causes, slowest, failed } = summary;
+  const edges = edgesOf(summary);
+  const open = (head) => traceLink(head.id);
   return [
     make("p", { id: "totals" }, `${counted(traces, "trace")}, `, link({ view: "traces", errors: "1" }, `${number(failed_traces)} failed`), `, ${counted(calls, "call")}`),
+    causes.length > 0 && section("Failures by cause", causeTable(causes)),
     section("Who calls whom", edges.some((edge) => edge.caller !== edge.service) ? mapOf(services, edges) : empty("No call from one service to another was logged.")),
-    edges.length > 0 && make("details", {}, make("summary", {}, "As a table, with calls within a service"), table(["Caller", "Service", ["Calls"], ["Errors"]], edges.map(edgeRow))),
+    edges.length > 0 && make("details", {}, make("summary", {}, "As a table, with calls within a service"), edgeTable(edges)),
     section("Services", serviceTable(services)),
     make("div", { className: "split even" }, section("Slowest traces", traceTable(slowest, open)),
       section("Latest failed traces", failed.length ? traceTable(failed, open) : empty("None has failed."))),
@@ -29,7 +92,7 @@ const errorCell = (count) => cell(number(count), count ? "number error" : "numbe
 // Makes the cells with the figures of a service, or of one name of its calls.
 function figureCells(figures) {
   const times = [figures.p50_us, figures.p95_us, figures.p99_us, figures.self_us];
-  const timeCell = (time) => cell(time === null ? "-" : duration(time), "number");
+  const timeCell = (time) => cell(timeOrDash(time), "number");
   return [cell(number(figures.calls), "number"), errorCell(figures.errors), ...times.map(timeCell)];
 }
 
@@ -48,129 +111,12 @@ function serviceRow(figures) {
     element.after(...unfolded);
     target.ariaExpanded = String(unfolded.length > 0);
   };
-  const toggle = names.length > 0 && make("button", { className: "link names-of", ariaExpanded: "false", onclick }, counted(names.length, "name"));
-  const tracesLink = link({ view: "traces", service: figures.service }, figures.service || "(no service)");
-  const element = row(make("td", {}, tracesLink, toggle), ...figureCells(figures));
+  const toggle = names.length > 0 && make("button", { className: "link names-of", ariaExpanded: "false", onclick }, counted(names.length, "route"));
+  const serviceLink = link({ service: figures.service }, figures.service || "(no service)");
+  const element = row(make("td", {}, serviceLink, toggle), ...figureCells(figures));
   return element;
 }
 
 function serviceTable(services) {
   return table(["Service", ["Calls"], ["Errors"], ["p50"], ["p95"], ["p99"], ["Own time"]], services.map(serviceRow));
-}
-
-// Maps each service to those that it calls, without the edges that would close a cycle.
-// The busiest edges come first, and so are kept.
-function acyclicCallees(names, edges) {
-  const callees = new Map(names.map((name) => [name, []]));
-  const reaches = (from, to, visited = new Set()) => {
-    if (from === to) return true;
-    if (visited.has(from)) return false;
-    visited.add(from);
-    return callees.get(from).some((callee) => reaches(callee, to, visited));
-  };
-  for (const { caller, service } of edges) {
-    if (!reaches(service, caller)) callees.get(caller).push(service);
-  }
-  return callees;
-}
-
-// Arranges services in columns, with callers left of those that they call. An edge that closes a cycle points back.
-function columnsOf(names, edges) {
-  const callees = acyclicCallees(names, edges);
-  const callersOf = (name) => names.filter((caller) => callees.get(caller).includes(name));
-  const columnIndexes = new Map();
-  const columnIndex = (name) => {
-    if (!columnIndexes.has(name)) columnIndexes.set(name, Math.max(-1, ...callersOf(name).map(columnIndex)) + 1);
-    return columnIndexes.get(name);
-  };
-  const columns = [];
-  for (const name of names) {
-    columns[columnIndex(name)] ??= [];
-    columns[columnIndex(name)].push(name);
-  }
-  // Each column is sorted by where its callers stand, so that few edges cross.
-  const height = (name) => {
-    const column = columns[columnIndex(name)];
-    return (column.indexOf(name) + 0.5) / column.length;
-  };
-  const callersHeight = (name) => sum(callersOf(name).map(height)) / callersOf(name).length;
-  for (const column of columns.slice(1)) column.sort((a, b) => callersHeight(a) - callersHeight(b));
-  return columns;
-}
-
-// Maps each service to the [x, y] of its node's top left corner. Shorter columns are centred.
-function cornersOf(columns, tallest) {
-  const corners = new Map();
-  columns.forEach((column, across) => {
-    const firstRow = Math.floor((tallest - column.length) / 2);
-    column.forEach((name, down) => {
-      corners.set(name, [NODE.margin + across * NODE.across, NODE.margin + 20 + (down + firstRow) * NODE.down]);
-    });
-  });
-  return corners;
-}
-
-// Returns the SVG path from the node at one corner to the node at another. `index` keeps parallel edges apart.
-function edgePath([x1, y1], [x2, y2], index) {
-  const pointsRight = x2 > x1;
-  const fromX = pointsRight ? x1 + NODE.width : x1;
-  const toX = pointsRight ? x2 - 3 : x2 + NODE.width + 3;
-  const gap = pointsRight ? NODE.across - NODE.width : NODE.width - NODE.across;
-  const [fromY, toY] = [y1, y2].map((y) => y + NODE.height / 2 + (pointsRight ? 0 : 10));
-  const bend = (xa, ya, xb, yb) => `C${(xa + xb) / 2},${ya} ${(xa + xb) / 2},${yb} ${xb},${yb}`;
-  if (Math.abs(x2 - x1) <= NODE.across) return `M${fromX},${fromY} ${bend(fromX, fromY, toX, toY)}`;
-  // One that passes other columns runs between their rows.
-  const rowBelowLane = y1 > y2 ? y2 + NODE.down : y2;
-  const lane = rowBelowLane - (NODE.down - NODE.height) / 2 + ((index % 3) - 1) * 5;
-  return `M${fromX},${fromY} ${bend(fromX, fromY, fromX + gap, lane)} H${toX - gap} ${bend(toX - gap, lane, toX, toY)}`;
-}
-
-function edgeShape(edge, path, mostCalls) {
-  const attributes = {
-    d: path,
-    class: edge.errors ? "edge has-error" : "edge",
-    "stroke-width": 1 + 3 * Math.sqrt(edge.calls / mostCalls),
-    "marker-end": "url(#arrow)",
-  };
-  const title = `${edge.caller} → ${edge.service}: ${counted(edge.calls, "call")}, ${counted(edge.errors, "error")}`;
-  return Object.assign(makeShape("path", attributes, makeShape("title", {}, title)), { edge });
-}
-
-// Makes a service's node. While it has the pointer or the focus, the `lines` that do not touch it are dimmed.
-function nodeShape({ service: name, calls, errors, p95_us }, [x, y], lines) {
-  const attributes = {
-    href: hashAfter({ view: "traces", service: name }),
-    class: errors ? "node has-error" : "node",
-    transform: `translate(${x},${y})`,
-  };
-  const node = makeShape("a", attributes,
-    makeShape("title", {}, `${name}: ${counted(calls, "call")}, ${counted(errors, "error")}`),
-    makeShape("rect", { width: NODE.width, height: NODE.height, rx: 6 }),
-    makeShape("text", { x: 8, y: 17 }, name.length > 20 ? `${name.slice(0, 19)}…` : name),
-    makeShape("text", { x: 8, y: 33, class: "detail" }, `${number(calls)} · p95 ${duration(p95_us)}`));
-  const touches = ({ edge }) => edge.caller === name || edge.service === name;
-  const dim = () => lines.forEach((line) => line.classList.toggle("is-dim", !touches(line)));
-  const undim = () => lines.forEach((line) => line.classList.toggle("is-dim", false));
-  return Object.assign(node, { onmouseenter: dim, onfocus: dim, onmouseleave: undim, onblur: undim });
-}
-
-// Draws the busiest services and the calls between them.
-function mapOf(allServices, allEdges) {
-  const busiest = allServices.toSorted((a, b) => b.calls - a.calls).slice(0, MOST_ON_MAP);
-  const services = new Map(busiest.map((figures) => [figures.service, figures]));
-  const edges = allEdges.filter(({ caller, service }) => caller !== service && services.has(caller) && services.has(service));
-  const columns = columnsOf([...services.keys()], edges);
-  const tallest = Math.max(...columns.map((column) => column.length));
-  const corners = cornersOf(columns, tallest);
-  const mostCalls = Math.max(...edges.map((edge) => edge.calls));
-  const lines = edges.map((edge, index) => edgeShape(edge, edgePath(corners.get(edge.caller), corners.get(edge.service), index), mostCalls));
-  const nodes = [...corners].map(([name, corner]) => nodeShape(services.get(name), corner, lines));
-  const arrow = makeShape("marker",
-    { id: "arrow", markerUnits: "userSpaceOnUse", markerWidth: 9, markerHeight: 9, refX: 7, refY: 4.5, orient: "auto" },
-    makeShape("path", { d: "M0,0 L9,4.5 L0,9 z" }));
-  const width = 2 * NODE.margin + (columns.length - 1) * NODE.across + NODE.width;
-  const height = NODE.margin + 20 + tallest * NODE.down;
-  return make("div", {},
-    makeShape("svg", { id: "map", role: "group", "aria-label": "Who calls whom", width, height }, arrow, ...nodes, ...lines),
-    allServices.length > services.size && make("p", { className: "soft" }, `The ${MOST_ON_MAP} busiest of ${counted(allServices.length, "service")}.`));
 }

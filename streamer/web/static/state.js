@@ -9,6 +9,7 @@ const place = () => ({ view: "run", ...Object.fromEntries(new URLSearchParams(lo
 const only = (values, keys) => Object.fromEntries(keys.filter((key) => values[key]).map((key) => [key, values[key]]));
 const hashOf = (values) => `#${new URLSearchParams(only(values, Object.keys(values)))}`;
 const FIRST_PAGE = { offset: "", after: "", before: "" };
+const TRACE_FILTERS = ["grep", "service", "name", "slower", "errors", "where", "since", "until"];
 let runs = [];
 
 function shownRun() {
@@ -16,11 +17,11 @@ function shownRun() {
   return run ? runs.find(({ id }) => String(id) === run) : runs.at(-1);
 }
 
-// Returns the hash for the present place with these changes. Another view starts without the filters of this one.
+// Returns the hash for the present place with these changes. Another view keeps only the run and the filters of traces.
 function hashAfter(changes) {
   const now = { run: shownRun()?.id, ...place() };
   const isNewView = changes.view && changes.view !== now.view;
-  return hashOf({ ...(isNewView ? only(now, ["run"]) : now), ...changes });
+  return hashOf({ ...(isNewView ? only(now, ["run", ...TRACE_FILTERS]) : now), ...changes });
 }
 
 // Moves to the place with these changes. If it `replaces` the present one, Back does not return to that.
@@ -46,6 +47,7 @@ async function ask(path, query = {}, body = undefined, signal = undefined) {
     throw signal?.aborted ? error : new Error("streamer does not answer. Is it still running?");
   }
   if (response.status === 401) throw new Error("This link has expired. Open the URL that streamer printed.");
+  if (response.status === 403) throw new Error(text);
   if (response.status >= 500) throw new Error("streamer has failed to answer this. Its terminal tells why.");
   const answer = JSON.parse(text);
   if (answer.error) throw new Error(answer.error);
@@ -63,7 +65,8 @@ class Panel {
   // Fetches the answer if the question is new, or if it was blank and a followed job may have stored something since.
   load(run, query) {
     const key = JSON.stringify([run?.id, run?.state, query]);
-    this.currentCounts = run && JSON.stringify([run.written, run.rejected]);
+    // What is written to a folder can be read only once its segment is there.
+    this.currentCounts = run && JSON.stringify(this.question === "rejects" ? run.rejected : (run.segments ?? run.written));
     const isBlank = this.answer && (this.answer.nothing || this.isEmpty(this.answer));
     const mayHaveCome = run?.follows && run.state === "running" && isBlank && Date.now() > this.nextTry;
     if (key !== this.key) this.fetch(run, query, key, false);
@@ -100,17 +103,19 @@ class Panel {
     return this.answer && !this.answer.nothing ? this.answer : null;
   }
 
-  // Draws the answer, or why there is none. A new one starts at its top.
-  show(element, children) {
+  // Draws the answer, or why there is none. A new one starts at its top. A change in `others` draws it again.
+  show(element, children, others = null) {
     const instead = () => {
       if (this.error) return [empty(this.error.message, "error"), make("button", { name: "again", className: "centred", onclick: this.again }, "Try again")];
-      return [empty(this.answer?.nothing ?? "Loading…")];
+      const open = shownRun()?.open_traces;
+      const nothing = this.answer?.nothing && open ? whyNoTraces(shownRun()) : this.answer?.nothing;
+      return [empty(nothing ?? "Loading…")];
     };
     if (element.answer !== this.answer) element.drawn = null;
     element.answer = this.answer;
     element.ariaBusy = String(!this.answer && !this.error);
     const content = () => (this.result ? children(this.result) : instead());
-    if (draw(element, [this.key, this.error?.message], content)) element.scrollTop = 0;
+    if (draw(element, [this.key, this.error?.message, others, this.answer?.nothing && shownRun()?.open_traces], content)) element.scrollTop = 0;
   }
 
   // Draws a section's pager, for a page of `count` items.

@@ -158,3 +158,11 @@ async def test_daemons_that_take_turns_in_a_folder_overwrite_nothing():
         async with daemon(output="out/", **options) as running:
             await running.catch_up(60)
     assert [read_jsonl(path)[0]["id"] for path in sorted(Path("out").iterdir())] == ["t0", "t1", "t2", "t3"]
+
+
+async def test_a_claim_that_a_crash_has_left_is_cleared():
+    append("logs/a.log", line("t"))
+    append("out/.claims.0123456789abcdef", "\0")
+    async with daemon(output="out/", segment_age=0) as running:
+        await running.catch_up(60)
+    assert os.listdir("out") == ["000000001.jsonl"]

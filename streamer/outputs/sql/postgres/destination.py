@@ -28,7 +28,8 @@ class PostgresDestination(SqlDestination):
     async def read(self) -> AsyncIterator[PostgresCatalog]:
         async with self._connected() as connection:
             await connection.execute(
-                "BEGIN ISOLATION LEVEL REPEATABLE READ READ ONLY; SET LOCAL idle_in_transaction_session_timeout = 0"
+                "BEGIN ISOLATION LEVEL REPEATABLE READ READ ONLY; SET LOCAL DateStyle = 'ISO'; "
+                "SET LOCAL extra_float_digits = 3; SET LOCAL idle_in_transaction_session_timeout = 0"
             )
             yield PostgresCatalog(connection.rows, connection.default_zone, self.job)
 

@@ -35,6 +35,10 @@ class SqliteCatalog(Catalog):
             return f"CAST(x'{text.encode().hex()}' AS TEXT)"
         return "'" + text.replace("'", "''") + "'"
 
+    def as_text(self, sql: str) -> str:
+        # SQLite's own cast rounds a double to 15 digits.
+        return f"CASE typeof({sql}) WHEN 'real' THEN shortest_digits({sql}) ELSE CAST({sql} AS TEXT) END"
+
     def contains(self, sql: str, text: str, ignores_case: bool = False) -> str:
         if not ignores_case:
             return f"instr(({sql}), {self.literal(text)}) > 0"

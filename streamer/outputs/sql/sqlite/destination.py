@@ -99,6 +99,7 @@ class SqliteDestination(SqlDestination):
             connection.text_factory = partial(str, errors="replace")
             # This function of one argument lowers all of Unicode, whereas SQLite's `lower` knows only ASCII.
             connection.create_function("lower_all", 1, lambda text: text and text.lower())
+            connection.create_function("shortest_digits", 1, repr)
             await query("PRAGMA query_only = ON")
             await query("BEGIN")
             yield SqliteCatalog(query, stream)
