@@ -20,6 +20,7 @@ class AllOrNone(build_ext):
     """Leaves a receipt beside the kernels, with a checksum of each source, once every kernel is built."""
 
     def run(self) -> None:
+        self.parallel = self.parallel or os.cpu_count()
         built_here = [self.get_ext_fullpath(kernel.name) for kernel in self.extensions]
         root = PACKAGE if self.inplace else os.path.join(self.build_lib, PACKAGE)
         receipt, inplace = os.path.join(root, RECEIPT), self.inplace

@@ -1,6 +1,7 @@
 """Defines streamer's errors, sorted by what happens next. A message gives the place, the cause and the remedy."""
 
 import errno
+import sys
 from collections.abc import Iterator
 from contextlib import contextmanager
 
@@ -59,8 +60,15 @@ def needing_extra(extra: str, purpose: str) -> Iterator[None]:
     try:
         yield
     except ModuleNotFoundError as error:
-        remedy = f"install streamer with its {extra} extra: pip install '.[{extra}]'"
-        raise UsageError(f"{purpose} needs {error.name}; {remedy}") from None
+        raise missing_extra(extra, f"{purpose} needs {error.name}") from None
+
+
+def missing_extra(extra: str, problem: str) -> UsageError:
+    """Makes the error for a missing library. Its command adds the extra to this very installation, from any folder."""
+    import shlex
+
+    command = shlex.join([sys.executable, "-m", "pip", "install", f"streamer-pipeline[{extra}]"])
+    return UsageError(f"{problem}; give streamer its {extra} extra: {command}")
 
 
 @contextmanager

@@ -1,7 +1,6 @@
 """Runs the named benchmarks, or all of them, and prints their figures."""
 
 import argparse
-import os
 import tempfile
 from pathlib import Path
 
@@ -44,7 +43,6 @@ parser.add_argument(
 args = parser.parse_args()
 if unknown := set(args.suites) - set(SUITES):
     parser.error(f"no such suite: {', '.join(unknown)}")
-os.environ.pop("PYTHONPATH", None)  # It would give the first release this one's code.
 args.work.mkdir(parents=True, exist_ok=True)
 for name in args.suites or SUITES:
     print(f"\n## {name}", flush=True)

@@ -1,15 +1,13 @@
 """Makes the commands of *peers*: the programs that a user would run in streamer's place."""
 
-import subprocess
+import json
 import sys
 from pathlib import Path
 
-from benchmarks.bench import Bench, Command
+from benchmarks.bench import Command
 from benchmarks.shapes import Log, Table
 from tests.databases import program
-from tests.running import ROOT
 
-RELEASE = "e3575cc"  # 0.1.0
 _DUCKDB_TYPES = {
     "integer": "BIGINT",
     "datetime": "TIMESTAMP",
@@ -45,14 +43,70 @@ def duckdb_traces(log: Log, out: Path) -> Command:
     )
 
 
-def release(bench: Bench) -> Path:
-    """Installs the first release of streamer beside the workloads, and returns the path of its command."""
-    folder = bench.work / "release"
-    if not folder.exists():
-        subprocess.run(["git", "clone", "-q", "--no-checkout", ROOT, folder], check=True)
-        subprocess.run(["git", "checkout", "-q", RELEASE], cwd=folder, check=True)
-    subprocess.run([folder / "scripts" / "setup"], check=True)
-    return folder / ".venv" / "bin" / "streamer"
+def sqlite_traces(log: Path, out: Path) -> Command:
+    """Returns a command that loads a five-field log into keyed tables of spans and traces. It builds no tree."""
+    microseconds = "CAST((julianday({1}) - julianday({0})) * 86400e6 AS INTEGER)"
+    steps = [
+        "CREATE TEMP TABLE lines (start_time, end_time, trace_id, service, link)",
+        '.separator " "',
+        f".import --schema temp {log} lines",
+        "CREATE TABLE spans (trace_id, span_id, parent_id, service, start_time, end_time, duration_us, "
+        "PRIMARY KEY (trace_id, span_id))",
+        "INSERT INTO spans SELECT trace_id, substr(link, instr(link, '->') + 2), "
+        "nullif(substr(link, 1, instr(link, '->') - 1), 'null'), service, start_time, end_time, "
+        f"{microseconds.format('start_time', 'end_time')} FROM lines ORDER BY 1, 2",
+        "CREATE TABLE traces (id PRIMARY KEY, start_time, end_time, duration_us, span_count, tree)",
+        "INSERT INTO traces SELECT trace_id, min(start_time), max(end_time), max(duration_us), count(*), "
+        "json_group_array(json_object('start', start_time, 'end', end_time, 'service', service, 'span', span_id, "
+        "'caller', parent_id)) FROM spans GROUP BY trace_id",
+    ]
+    return [program("sqlite3", hint="install sqlite3"), out, *steps]
+
+
+def duckdb_otlp(log: Path, out: Path) -> Command:
+    """Returns a command that writes a line of OTLP for each trace of a five-field log, with hashed ids."""
+    columns = dict.fromkeys(["began", "ended"], "TIMESTAMP") | dict.fromkeys(
+        ["id", "service", "link"], "VARCHAR"
+    )
+    lines = (
+        "SELECT *, split_part(link, '->', 2) AS span, nullif(split_part(link, '->', 1), 'null') AS caller "
+        f"FROM read_csv('{log}', delim = ' ', header = false, columns = {columns})"
+    )
+
+    def attribute(key: str, value: str) -> str:
+        return f"{{key: '{key}', value: {{stringValue: {value}}}}}"
+
+    span = (
+        "{traceId: md5(id), spanId: md5(span)[:16], parentSpanId: md5(caller)[:16], name: service, "
+        "startTimeUnixNano: epoch_ns(began)::VARCHAR, endTimeUnixNano: epoch_ns(ended)::VARCHAR, "
+        f"attributes: [{attribute('streamer.trace_id', 'id')}, {attribute('streamer.span_id', 'span')}]}}"
+    )
+    resource = f"{{resource: {{attributes: [{attribute('service.name', 'service')}]}}, scopeSpans: [{{spans: spans}}]}}"
+    services = f"SELECT id, service, list({span}) AS spans FROM ({lines}) GROUP BY ALL"
+    return duckdb(
+        f"COPY (SELECT list({resource}) AS resourceSpans FROM ({services}) GROUP BY id) TO '{out}' (FORMAT json)"
+    )
+
+
+_STREAMING_LOADER = """import csv, datetime, json, sys
+types, separator, day_format = json.loads(sys.argv[1]), sys.argv[2], sys.argv[3]
+converters = {
+    "string": str, "integer": int, "number": float, "boolean": "true".__eq__,
+    "date": lambda text: datetime.datetime.strptime(text, day_format).date().isoformat(),
+    "datetime": lambda text: datetime.datetime.fromisoformat(text).isoformat(),
+}
+seen = set()
+with open(sys.argv[4], "w") as out:
+    for row in csv.DictReader(open(0, newline="", encoding="utf-8"), delimiter=separator):
+        typed = {name: converters[types[name]](text) if text else None for name, text in row.items()}
+        if typed["id"] not in seen:
+            seen.add(typed["id"])
+            out.write(json.dumps(typed) + "\\n")"""
+
+
+def streaming_loader(table: Table, out: Path) -> Command:
+    """Returns a plain script that types the rows of its standard input as they come, and drops repeated keys."""
+    return python(_STREAMING_LOADER, json.dumps(table.types), table.separator, table.day_format, out)
 
 
 def syslog_ng(log: Path, trace_key: str, other_keys: list[str], out: Path, state: Path, wait: int) -> Command:

@@ -67,18 +67,20 @@ def _log_cases(bench: Bench, size: int, out: Path) -> Iterator[Case]:
         [*REFERENCE, jsonl, plain],
         lambda: json.loads(run([*WORKLOADS, "digest", jsonl])) == answer,
     )
-    release = peers.release(bench)
-    for name, options, check in (
-        ("SQLite", ["-o", database], has_spans),
-        ("OTLP", ["-o", jsonl, "--emit", "otlp"], has_lines(answer["traces"])),
-    ):
-        yield Case(
-            f"Traces to {name}",
-            "0.1.0",
-            [STREAMER, "-q", plain, *options],
-            [release, "-q", plain, *options],
-            check,
-        )
+    yield Case(
+        "Traces to SQLite",
+        "`sqlite3 .import`",
+        [STREAMER, "-q", plain, "-o", database],
+        peers.sqlite_traces(plain, database),
+        has_spans,
+    )
+    yield Case(
+        "Traces to OTLP",
+        "DuckDB",
+        [STREAMER, "-q", plain, "-o", jsonl, "--emit", "otlp"],
+        peers.duckdb_otlp(plain, jsonl),
+        has_lines(answer["traces"]),
+    )
 
     log = shapes.log(bench.work, size, bench.seed)
     keep = [f"--keep={key}" for key in log.other_keys[-2:]]
@@ -230,9 +232,13 @@ def _file_cases(bench: Bench, table: shapes.Table, out: Path) -> Iterator[Case]:
     )
     piped = ["sh", "-c", f'exec "$@" <{table.path}', "sh"]
     following = [*typed, "--key", "id", "--follow", "--state", out / "state", "-o", jsonl]
-    theirs = [*piped, peers.release(bench), *following]
+    theirs = [*piped, *peers.streaming_loader(table, jsonl)]
     yield Case(
-        "Daemon on CSV with a schema and a key", "0.1.0", [*piped, STREAMER, *following], theirs, is_whole
+        "Daemon on CSV with a schema and a key",
+        "a plain script",
+        [*piped, STREAMER, *following],
+        theirs,
+        is_whole,
     )
 
 

@@ -14,7 +14,7 @@ from typing import ClassVar, Generic, NamedTuple
 from anyio import to_thread
 
 from streamer.engine.protocols import Source
-from streamer.errors import StreamerError, UsageError
+from streamer.errors import StreamerError, UsageError, missing_extra
 from streamer.job import CsvJob, Job, JobT, SchemaJob
 from streamer.logs.rotation import logs_among
 from streamer.names import display_name
@@ -70,9 +70,7 @@ def plan(job: JobT, log_file: str | None = None, destination: Destination | None
     destination = destination or destination_of(job)
     _rules_for(job).check_destination(destination)
     if job.cluster and not find_spec("distributed"):
-        raise UsageError(
-            "--cluster needs Dask; install streamer with its cluster extra: pip install '.[cluster]'"
-        )
+        raise missing_extra("cluster", "--cluster needs Dask")
     written_files = find_own_files(destination, known_tables(destination), log_file)
     inputs = find_inputs(job, written_files)
     if job.cluster:

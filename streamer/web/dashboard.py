@@ -180,6 +180,8 @@ class _Views:
         form, job = await self._checked_job(await _posted_values(request), with_output=False)
         result = await preview(job)
         if not form.configured:
+            result.source = result.source and self._root.shown(result.source)
+            result.files = list(map(self._root.shown, result.files))
             result.suggested_output = suggested_output(job, self._root)
         return result
 

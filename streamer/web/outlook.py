@@ -35,11 +35,11 @@ def suggested_output(job: Job, root: Root) -> str:
 def described_output(job: Job) -> str:
     """Says what kind of output a job writes, and what happens to the records that it has already."""
     destination = destination_of(job)
-    kind = f"The {'traces' if job.reads_logs else 'rows'} go to: {destination.title}."
+    kind = f"The {'traces' if job.reads_logs else 'rows'} are stored as {destination.title}."
     if job.dry_run:
         return "A dry run stores nothing."
     if job.follow and not job.if_exists:
-        return f"{kind} They are stored as they come, and a later start goes on where this one stops."
+        return f"{kind} They are written as they come, and a later start goes on where this one stops."
     default = "replace" if destination.replaces_by_default else "fail"
     return f"{kind} {_IF_EXISTS[job.if_exists or default]}"
 

@@ -28,7 +28,7 @@ function showLogs() {
   };
   const entryRow = ({ time, level, source, message }) =>
     row(cell(new Date(time * 1000).toLocaleString("sv"), "mono"), cell(level, level), cell(source), cell(message, "wrap"));
-  const headings = [["time", "Time"], ["level", "Severity"], ["source", "Source"]];
+  const headings = [["time", `Time (${Intl.DateTimeFormat().resolvedOptions().timeZone})`], ["level", "Severity"], ["source", "Source"]];
   say($("#log-count"), messages.length < MOST_MESSAGES ? "" : `Only the last ${number(MOST_MESSAGES)} messages are kept.`);
   draw($("#logs .grid"), [entries, sort, ascending], () => [
     entries.length ? table([...headings.map(heading), "Message"], entries.map(entryRow)) : empty("No messages."),

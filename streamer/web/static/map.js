@@ -2,7 +2,8 @@
 
 const MOST_ON_MAP = 60;
 // In pixels. `across` and `down` are the steps from one node to the next.
-const NODE = { width: 150, height: 42, across: 215, down: 62, margin: 14 };
+const NODE = { width: 176, height: 42, across: 246, down: 62, margin: 6 };
+const MOST_LETTERS = 25; // of a name in its node
 
 // Maps each service to those that it calls, without the edges that would close a cycle.
 // The busiest edges come first, and so are kept.
@@ -50,7 +51,7 @@ function cornersOf(columns, tallest) {
   columns.forEach((column, across) => {
     const firstRow = Math.floor((tallest - column.length) / 2);
     column.forEach((name, down) => {
-      corners.set(name, [NODE.margin + across * NODE.across, NODE.margin + 20 + (down + firstRow) * NODE.down]);
+      corners.set(name, [NODE.margin + across * NODE.across, NODE.margin + 12 + (down + firstRow) * NODE.down]);
     });
   });
   return corners;
@@ -82,8 +83,8 @@ function edgeShape(edge, path, mostCalls) {
   return Object.assign(makeShape("path", attributes, makeShape("title", {}, title)), { edge });
 }
 
-// Makes a service's node. While it has the pointer or the focus, the `lines` that do not touch it are dimmed.
-function nodeShape({ service: name, calls, errors, p95_us }, [x, y], lines) {
+// Makes a service's node. `single` is called with its name while it has the pointer or the focus, and with null after.
+function nodeShape({ service: name, calls, errors, p95_us }, [x, y], single) {
   const attributes = {
     href: hashAfter({ service: name }),
     class: errors ? "node has-error" : "node",
@@ -92,12 +93,24 @@ function nodeShape({ service: name, calls, errors, p95_us }, [x, y], lines) {
   const node = makeShape("a", attributes,
     makeShape("title", {}, `${name}: ${counted(calls, "call")}, ${counted(errors, "error")}`),
     makeShape("rect", { width: NODE.width, height: NODE.height, rx: 6 }),
-    makeShape("text", { x: 8, y: 17 }, name.length > 20 ? `${name.slice(0, 19)}…` : name),
+    makeShape("text", { x: 8, y: 17 }, name.length > MOST_LETTERS ? `${name.slice(0, MOST_LETTERS - 1)}…` : name),
     makeShape("text", { x: 8, y: 33, class: "detail" }, `${number(calls)} · p95 ${timeOrDash(p95_us)}`));
-  const touches = ({ edge }) => edge.caller === name || edge.service === name;
-  const dim = () => lines.forEach((line) => line.classList.toggle("is-dim", !touches(line)));
-  const undim = () => lines.forEach((line) => line.classList.toggle("is-dim", false));
-  return Object.assign(node, { onmouseenter: dim, onfocus: dim, onmouseleave: undim, onblur: undim });
+  const enter = () => single(name);
+  const leave = () => single(null);
+  return Object.assign(node, { service: name, onmouseenter: enter, onfocus: enter, onmouseleave: leave, onblur: leave });
+}
+
+// Dims all but one service, those that it calls or that call it, and the lines between. With null, nothing is dimmed.
+function singleOut(name, nodes, lines) {
+  const near = new Set([name]);
+  for (const line of lines) {
+    const ends = [line.edge.caller, line.edge.service];
+    const touches = ends.includes(name);
+    line.classList.toggle("is-near", touches);
+    line.classList.toggle("is-dim", name !== null && !touches);
+    if (touches) ends.forEach((end) => near.add(end));
+  }
+  for (const node of nodes) node.classList.toggle("is-dim", name !== null && !near.has(node.service));
 }
 
 // Draws the busiest services and the calls between them.
@@ -110,14 +123,15 @@ function mapOf(allServices, allEdges) {
   const corners = cornersOf(columns, tallest);
   const mostCalls = Math.max(...edges.map((edge) => edge.calls));
   const lines = edges.map((edge, index) => edgeShape(edge, edgePath(corners.get(edge.caller), corners.get(edge.service), index), mostCalls));
-  const nodes = [...corners].map(([name, corner]) => nodeShape(services.get(name), corner, lines));
+  const nodes = [...corners].map(([name, corner]) => nodeShape(services.get(name), corner, (chosen) => singleOut(chosen, nodes, lines)));
   const arrow = makeShape("marker",
     { id: "arrow", markerUnits: "userSpaceOnUse", markerWidth: 9, markerHeight: 9, refX: 7, refY: 4.5, orient: "auto" },
     makeShape("path", { d: "M0,0 L9,4.5 L0,9 z" }));
   const width = 2 * NODE.margin + (columns.length - 1) * NODE.across + NODE.width;
-  const height = NODE.margin + 20 + tallest * NODE.down;
+  const height = NODE.margin + 12 + tallest * NODE.down;
   return make("div", {},
     makeShape("svg", { id: "map", role: "group", "aria-label": "Who calls whom", width, height }, arrow, ...nodes, ...lines),
-    edges.some((edge) => edge.isByTime) && make("p", { className: "soft" }, "A dashed line was not logged, and was placed by time."),
+    make("p", { className: "soft" }, "Point at a service to single out its lines, and click it for its callers and slowest calls.",
+      edges.some((edge) => edge.isByTime) && " A dashed line was not logged, and was placed by time."),
     allServices.length > services.size && make("p", { className: "soft" }, `The ${MOST_ON_MAP} busiest of ${counted(allServices.length, "service")}.`));
 }
