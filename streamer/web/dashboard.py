@@ -8,6 +8,7 @@ streamer.toml. `log_source` names whose work the current task's log messages are
 """
 
 import logging
+import os
 import secrets
 from collections.abc import AsyncIterator, Awaitable, Callable, Mapping
 from contextlib import asynccontextmanager
@@ -143,16 +144,21 @@ class _Views:
 
     async def choices(self, request: Request) -> object:
         """Lists what the form offers: the configured jobs, its fields, and the files under the root."""
-        access = {"can_write": request.state.can_write, "reading_token": self.reading_token}
+        for_all = {
+            "can_write": request.state.can_write,
+            "reading_token": self.reading_token,
+            "root_prefix": display_name(os.path.relpath(self._root.path)) + "/",
+            "fields": self._fields,
+        }
         if not request.state.can_write:
-            return access | {"jobs": [], "fields": self._fields, "files": []}
+            return for_all | {"jobs": [], "files": []}
         jobs = [
             {"name": name, "command": job.command, "values": shown_values(job)}
             for name, job in self._registry.jobs.items()
         ]
         files = await to_thread.run_sync(self._root.files)
         about_root = {"root": display_name(self._root.path), "upload_bytes": MAX_UPLOAD_BYTES}
-        return access | about_root | {"jobs": jobs, "fields": self._fields, "files": files}
+        return for_all | about_root | {"jobs": jobs, "files": files}
 
     async def folder(self, request: Request) -> object:
         path = str((await _posted_values(request)).get("path", ""))
@@ -180,8 +186,6 @@ class _Views:
         form, job = await self._checked_job(await _posted_values(request), with_output=False)
         result = await preview(job)
         if not form.configured:
-            result.source = result.source and self._root.shown(result.source)
-            result.files = list(map(self._root.shown, result.files))
             result.suggested_output = suggested_output(job, self._root)
         return result
 

@@ -79,6 +79,20 @@ def test_an_id_comes_first_and_its_waterfall_folds(page):
         expect(page.locator("#map .by-time")).to_have_text(["web → mail: 1 call, 0 errors, placed by time"])
 
 
+def test_the_map_of_twenty_services_singles_one_out(page):
+    lines = [span(f"s{n}", 1 + n, 59 - n, f"s{n // 3}" if n else None, f"service{n}") for n in range(20)]
+    append("a.log", *(f"{line}\n" for line in lines))
+    cli("a.log", "-o", "out.jsonl")
+    with dashboard("ui", "out.jsonl") as url:
+        page.goto(f"{url}#view=services")
+        nodes = page.locator("#map .node")
+        expect(nodes).to_have_count(20)
+        assert len({node.get_attribute("transform") for node in nodes.all()}) == 20
+        nodes.filter(has_text="service4:").hover()
+        near = page.locator("#map .node:not(.is-dim) text:not(.detail)")
+        expect(near).to_have_text([f"service{n}" for n in (1, 4, 12, 13, 14)])
+
+
 def test_fast_typing_in_two_filters_keeps_both(page):
     incident()
     with dashboard("ui", "out.jsonl") as url:

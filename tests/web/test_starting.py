@@ -21,6 +21,7 @@ def test_an_upload_is_previewed_and_stored_with_its_types(page):
         expect(page.locator("#root")).to_contain_text(os.path.realpath("root"))
         page.set_input_files("#picker", "desktop/prices.csv")
         expect(page.locator("#preview th").first).to_have_text("idinteger")
+        expect(page.locator("#preview")).to_contain_text("All of uploads/prices.csv")
         expect(page.locator("[name=output]")).to_have_value("prices.db")
         expect(page.locator("#outlook")).to_contain_text("SQLite. If it has records already, the run stops")
         start(page)

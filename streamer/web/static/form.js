@@ -167,9 +167,15 @@ function formChanged() {
   loadPreviewSoon();
 }
 
+// Respells a path, or a message that starts with one, from the root. A job spells them from its working directory.
+function fromRoot(text) {
+  const { root_prefix } = choices;
+  return root_prefix && text.startsWith(root_prefix) ? text.slice(root_prefix.length) : text;
+}
+
 // Splits a message into texts and buttons, so that each option that it names leads to its field.
 function withOptions(message) {
-  return message.split(/(--[a-z][a-z-]*)/).map((part) => {
+  return fromRoot(message).split(/(--[a-z][a-z-]*)/).map((part) => {
     const field = choices.fields.find(({ option }) => option === part);
     return field ? make("button", { type: "button", className: "link", onclick: () => showField(field.name) }, part) : part;
   });

@@ -27,7 +27,7 @@ function showLogs() {
     return make("th", { ariaSort: isSorted ? direction : "none" }, button);
   };
   const entryRow = ({ time, level, source, message }) =>
-    row(cell(new Date(time * 1000).toLocaleString("sv"), "mono"), cell(level, level), cell(source), cell(message, "wrap"));
+    row(cell(new Date(time * 1000).toLocaleString("sv"), "mono"), cell(level, level), cell(source), cell(fromRoot(message), "wrap"));
   const headings = [["time", `Time (${Intl.DateTimeFormat().resolvedOptions().timeZone})`], ["level", "Severity"], ["source", "Source"]];
   say($("#log-count"), messages.length < MOST_MESSAGES ? "" : `Only the last ${number(MOST_MESSAGES)} messages are kept.`);
   draw($("#logs .grid"), [entries, sort, ascending], () => [

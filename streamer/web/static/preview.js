@@ -80,14 +80,14 @@ function previewOf(preview) {
   const heading = ([name, type]) => make("th", {}, name, make("small", {}, type));
   const reasons = Object.entries(rejected).map(([reason, count]) => `${number(count)} ${reason}`);
   const ofWhich = reasons.length ? `, of which ${reasons.join(", ")}` : "";
-  const names = [...members.map(memberButton), ...files.map((name) => badge(name, "soft"))];
+  const names = [...members.map(memberButton), ...files.map((name) => badge(fromRoot(name), "soft"))];
   if (valueOf(fieldNamed("member")).length) names.unshift(make("button", { className: "badge", onclick: () => chooseMembers([]) }, "All"));
   const mayDiffer = columns.length > 0 && !is_whole && formValues().infer;
   return [
     make("div", { className: "bar" }, make("h2", {}, "Preview"), kind && soft(kind)),
     names.length > 0 && make("div", { className: "bar names" }, ...names, more > 0 && soft(`and ${number(more)} more`)),
     problem && make("p", { className: "notice warning" }, ...withOptions(problem)),
-    !problem && source && make("p", { className: "soft" }, `${is_whole ? "All" : "The start"} of ${source}: ${counted(read, "record")}${ofWhich}.`),
+    !problem && source && make("p", { className: "soft" }, `${is_whole ? "All" : "The start"} of ${fromRoot(source)}: ${counted(read, "record")}${ofWhich}.`),
     notes.length > 0 && make("ul", { className: "soft" }, ...notes.map((note) => make("li", {}, ...withOptions(note)))),
     columns.length > 0 && make("div", { className: "grid" }, table(columns.map(heading), rows.map(valueRow))),
     mayDiffer && make("p", { className: "soft" }, "The run infers its types from all the rows, so a later value may change one."),

@@ -32,7 +32,7 @@ function showRejects(run) {
   const download = (id, query, text) => make("a", { id, href: address(`/api/runs/${run.id}/rejects.jsonl`, query), download: "" }, text);
   draw($("#downloads"), [run?.id, filter, all, result?.total], () =>
     result ? [
-      soft(result.file),
+      soft(fromRoot(result.file)),
       download("download", {}, `Download all ${number(all)}`),
       !result.is_csv && result.total > 0 && result.total < all && download("download-some", filter, `Download these ${number(result.total)}`),
     ] : []);
@@ -40,7 +40,7 @@ function showRejects(run) {
   rejectsPanel.showPager("#rejects", result?.rejects.length ?? 0, offsetTurns());
   const rejectRow = (reject) =>
     row(
-      cell(reject.source),
+      cell(fromRoot(reject.source)),
       cell(number(reject.line), "number"),
       cell(reject.column ?? ""),
       cell(badge(reject.reason, "warning")),
