@@ -10,8 +10,8 @@ from typing import Any, Literal, NamedTuple
 import msgspec
 
 from streamer.errors import UsageError, explained
-from streamer.job import UNITS, CsvJob, Job, TracesJob, is_toml, option_named, quantity
-from streamer.names import display_name, is_url
+from streamer.job import QUANTITIES, CsvJob, Job, TracesJob, is_toml, option_named, quantity
+from streamer.names import display_name, has_wildcards, is_url
 
 COMMANDS: dict[str, type[Job]] = {"traces": TracesJob, "csv": CsvJob}
 # The options whose values are paths. In a config file they are relative to the file's folder.
@@ -94,7 +94,7 @@ def job_from(kind: type[Job], options: dict[str, Any]) -> Job:
         if isinstance(value, str):
             if field.type == tuple[str, ...]:
                 value = [value]
-            elif field.name in UNITS:
+            elif field.name in QUANTITIES:
                 value = quantity(field.name, value)
         try:
             values[field.name] = msgspec.convert(value, field.type, strict=False)
@@ -132,7 +132,7 @@ def _expand_value(value: object, field: str, folder: str) -> object:
     is_path = field in PATHS or (field == "format" and is_toml(value))
     if not is_path or value in ("-", "") or is_url(value):
         return value
-    is_glob = field == "input" and glob.escape(value) != value
+    is_glob = field == "input" and has_wildcards(value)
     if is_glob:  # The folder's name must not become part of the pattern.
         folder = glob.escape(folder)
     return os.path.join(folder, value)

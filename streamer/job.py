@@ -7,7 +7,6 @@ Fields are named after the command line's long options, whose help is in `cli/op
 import codecs
 import os
 import re
-from collections.abc import Mapping
 from typing import ClassVar, TypeVar, get_origin
 
 import msgspec
@@ -20,6 +19,7 @@ from streamer.errors import UsageError
 from streamer.names import display_name
 from streamer.regexes import check_pattern, is_linear
 from streamer.tables.layout.options import FileOptions
+from streamer.traces.times import option_duration
 from streamer.zones import zone_named
 
 POLICIES = ("fail", "append", "update", "replace", "recreate")
@@ -37,7 +37,6 @@ COLUMN_TYPES = (
 )
 MODES = ("conservative", "single", "balanced", "aggressive", "max")
 _TIME_UNITS = ("s", "ms", "us", "ns")
-_SECONDS = {"": 1, "ms": 0.001, "s": 1, "m": 60, "h": 3600, "d": 86400}
 _BYTES = {
     "": 1,
     "b": 1,
@@ -48,11 +47,8 @@ _BYTES = {
     "mib": 1 << 20,
     "gib": 1 << 30,
 }
-# For each option that is a duration or a size, the seconds or bytes in each unit that it may be written in.
-UNITS: dict[str, Mapping[str, float]] = {
-    **dict.fromkeys(("timeout", "wait", "expire", "settle", "segment_age"), _SECONDS),
-    **dict.fromkeys(("segment_size", "split_size"), _BYTES),
-}
+_DURATIONS = ("timeout", "wait", "expire", "settle", "segment_age")
+QUANTITIES = (*_DURATIONS, "segment_size", "split_size")  # the options that may be written with a unit
 _MINIMUMS = {
     "connections": 1,
     "workers": 0,
@@ -85,14 +81,18 @@ def option_named(field: str) -> str:
 
 
 def quantity(option: str, text: str) -> float:
-    """Converts a duration such as 500ms to seconds, or a size such as 64MiB to bytes. `option` is a key of UNITS."""
-    units = UNITS[option]
+    """Converts a duration such as 500ms to seconds, or a size such as 64MiB to bytes. `option` is in QUANTITIES."""
+    if option in _DURATIONS:
+        try:
+            return option_duration(text, unit="s") / 10**9
+        except ValueError:
+            raise UsageError(
+                f"{option_named(option)} is written like 500ms, 30s or 10m, not {text}"
+            ) from None
     parts = re.fullmatch(r"(?P<number>\d{1,15}(?:\.\d+)?) ?(?P<unit>[a-z]*)", text.lower())
-    if not parts or parts["unit"] not in units:
-        example = "64MiB" if units is _BYTES else "500ms, 30s or 10m"
-        raise UsageError(f"{option_named(option)} is written like {example}, not {text}")
-    value = float(parts["number"]) * units[parts["unit"]]
-    return round(value) if units is _BYTES else value
+    if not parts or parts["unit"] not in _BYTES:
+        raise UsageError(f"{option_named(option)} is written like 64MiB, not {text}")
+    return round(float(parts["number"]) * _BYTES[parts["unit"]])
 
 
 def is_toml(path: object) -> bool:
@@ -161,13 +161,13 @@ class Job(msgspec.Struct, frozen=True, kw_only=True):
             if get_origin(field.type) is tuple:
                 items = [value] if isinstance(value, str | os.PathLike) else value
                 force_setattr(self, name, tuple(map(os.fspath, items)))
-            elif name in UNITS and isinstance(value, str):
+            elif name in QUANTITIES and isinstance(value, str):
                 force_setattr(self, name, quantity(name, value))
             elif isinstance(value, os.PathLike):
                 force_setattr(self, name, os.fspath(value))
 
     def _check_quantities(self) -> None:
-        for name in UNITS:
+        for name in QUANTITIES:
             value = getattr(self, name)
             may_be_zero = name not in ("timeout", "segment_size", "split_size")
             if not 0 <= value < 1e12 or (value == 0 and not may_be_zero):

@@ -1,7 +1,8 @@
-"""Makes paths, URLs and other text fit to show: without secrets, and without control characters."""
+"""Takes paths and URLs apart, and makes them and other text fit to show: without secrets or control characters."""
 
 import re
 from collections.abc import Sequence
+from fnmatch import fnmatchcase
 
 from streamer import registry
 
@@ -33,6 +34,34 @@ def scheme_of(location: str) -> str:
 
 def has_wildcards(path: str) -> bool:
     return any(character in path for character in "*?[")
+
+
+def before_wildcard(pattern: str) -> str:
+    return re.split(r"[*?[]", pattern)[0]
+
+
+def fits_glob(names: Sequence[str], patterns: Sequence[str]) -> bool:
+    """Tells whether a glob names a path or a folder above it. Both are split at their slashes."""
+    if not patterns:
+        return True
+    if not names:
+        return False
+    if patterns[0] == "**":
+        return fits_glob(names, patterns[1:]) or fits_glob(names[1:], patterns)
+    return fnmatchcase(names[0], patterns[0]) and fits_glob(names[1:], patterns[1:])
+
+
+def without_codec_suffix(name: str) -> str:
+    """Takes any suffix of compression, such as .gz, off a name."""
+    for codec in map(registry.load, registry.CODECS.values()):
+        if name.lower().endswith(codec.suffixes):
+            return name.rpartition(".")[0]
+    return name
+
+
+def is_rejects_name(name: str) -> bool:
+    """Tells whether a file is named as a run names its rejects, even if it has since been compressed."""
+    return without_codec_suffix(name).endswith(".rejects.jsonl")
 
 
 def is_web_url(location: str) -> bool:
@@ -105,6 +134,11 @@ def escaped(text: str) -> str:
 def counted(count: int, noun: str) -> str:
     """Spells a count with its noun, as in "1 row" or "2,000 rows"."""
     return f"{count:,} {noun}{'' if count == 1 else 's'}"
+
+
+def shortened(text: str, most: int) -> str:
+    """Cuts a text after `most` characters, and marks the cut."""
+    return text if len(text) <= most else f"{text[:most]}…"
 
 
 def list_briefly(names: Sequence[str], most: int = 10) -> str:

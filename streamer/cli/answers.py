@@ -11,6 +11,7 @@ import click
 import msgspec
 
 from streamer.cli.logs import log_to_terminal
+from streamer.cli.options import given_options
 from streamer.engine.workers.memory import keep_freed_memory
 from streamer.errors import OutputClosedError, UsageError, explained
 from streamer.results.answers import (
@@ -40,7 +41,7 @@ def show(id: str, as_json: bool, folds: bool, options: dict[str, Any]) -> None:
     if not options["input"] and os.path.exists(id):  # The only argument is a file, so the id was left out.
         raise UsageError(f"give the trace's id before the input: streamer show ID {id}")
     inputs = _inputs(options)
-    trace, line = find_trace_in(inputs, _given(options), id, may_fork=True)
+    trace, line = find_trace_in(inputs, given_options(options), id, may_fork=True)
     columns = shutil.get_terminal_size(fallback=(100, 0)).columns
     bar_width = min(40, max(10, columns // 4))
     if as_json:
@@ -87,7 +88,7 @@ def find(as_json: bool, follows: bool, options: dict[str, Any]) -> int:
             print_matches([line])
     from streamer.cli.following import follow_logs
 
-    options = _given(options) | {"input": inputs}
+    options = given_options(options) | {"input": inputs}
     recent = RecentTrees()
 
     def print_if_chosen(tree: bytes) -> None:
@@ -106,7 +107,7 @@ def compare(at: str | None, top: int, as_json: bool, options: dict[str, Any]) ->
             comparison = compare_at(outputs, filters, at)
     elif len(options["input"]) == 2:
         first, second = _inputs(options)
-        given = _given(options)
+        given = given_options(options)
         with open_traces([first], given, may_fork=True) as before, open_traces([second], given) as after:
             comparison = compare_outputs(before, after, filters)
     else:
@@ -127,13 +128,13 @@ def explain(options: dict[str, Any]) -> None:
     if not options["input"] and os.isatty(0):
         raise UsageError("there is no input; name a log, or pipe one in")
     log_to_terminal("info", quiet=False)
-    job = TracesJob(**_given(options), dry_run=True, rejects=os.devnull)
+    job = TracesJob(**given_options(options), dry_run=True, rejects=os.devnull)
     _print(as_toml(anyio.run(explain_logs, job)))
 
 
 def _open_inputs(options: dict[str, Any]) -> AbstractContextManager[list[Output]]:
     inputs = _inputs(options)
-    return open_traces(inputs, _given(options), may_fork=True)
+    return open_traces(inputs, given_options(options), may_fork=True)
 
 
 def _inputs(options: dict[str, Any]) -> list[str]:
@@ -144,11 +145,6 @@ def _inputs(options: dict[str, Any]) -> list[str]:
         raise UsageError("there is no input; name logs or an output, or pipe one in")
     keep_freed_memory()
     return list(inputs or ["-"])
-
-
-def _given(options: dict[str, Any]) -> dict[str, Any]:
-    """Returns the options without those that the user left out."""
-    return {name: value for name, value in options.items() if value not in (None, ())}
 
 
 def _painter() -> Paint:

@@ -12,6 +12,7 @@ import click
 import msgspec
 
 from streamer.cli.logs import log_to_file, log_to_terminal
+from streamer.cli.options import given_options
 from streamer.cli.report import show_progress, summary
 from streamer.cli.terminal import printable
 from streamer.engine.counting.progress import Progress
@@ -19,7 +20,7 @@ from streamer.engine.workers.memory import keep_freed_memory
 from streamer.engine.workers.processes import forked_workers
 from streamer.errors import OutputClosedError, StreamerError, UsageError, raising_first_failure
 from streamer.job import CsvJob, Job, JobT
-from streamer.outputs.paths import descriptor_of
+from streamer.outputs.paths import is_terminal
 from streamer.runners.once import run, workers_ahead
 from streamer.runners.plan import Request, plan
 
@@ -76,9 +77,7 @@ def _job_of(kind: type[JobT], options: dict[str, Any]) -> tuple[JobT, str | None
     log_to_terminal(options.pop("log_level") or "info", quiet)
     if not options["input"] and os.isatty(0):
         raise UsageError("there is no input; name a file with -i, or pipe one in")
-    # click gives None or () for an option that was left out, which must get the job's own default.
-    job = kind(**{name: value for name, value in options.items() if value not in (None, ())})
-    return job, log_file, quiet
+    return kind(**given_options(options)), log_file, quiet
 
 
 def _run_once(
@@ -104,10 +103,7 @@ def _interrupted(by: signal.Signals) -> int:
 
 
 def _writes_to_terminal(job: Job) -> bool:
-    if job.dry_run:
-        return False
-    fd = descriptor_of(job.output)
-    return fd is not None and os.isatty(fd)
+    return not job.dry_run and is_terminal(job.output)
 
 
 async def _run_until_signal(work: Callable[[Progress], Awaitable[T]], wants_bar: bool) -> T | signal.Signals:

@@ -340,3 +340,8 @@ def with_options(*groups: list[Callable[[Any], Any]]) -> Callable[[F], F]:
         return command
 
     return decorate
+
+
+def given_options(options: dict[str, Any]) -> dict[str, Any]:
+    """Drops the options that the user left out, for which click gives None or (), so that a job's defaults apply."""
+    return {name: value for name, value in options.items() if value not in (None, ())}

@@ -4,10 +4,11 @@ import re
 from collections import defaultdict
 from collections.abc import Sequence
 
+from streamer.names import without_codec_suffix
+
 # Matches only at the end of the name, as in app.log.1 and app.log-20260314. That is how tools such as logrotate name
 # files, and only such an outside tool can cut a record in two.
 _ROTATION = re.compile(r"(?:\.(?P<number>\d{1,4})|[.-](?P<date>\d{4}-?\d\d-?\d\d[\d._:T-]*))$")
-_COMPRESSION_SUFFIX = re.compile(r"(?i)\.(?:gz|zstd?|xz|bz2)$")
 
 
 def log_and_turn(path: str) -> tuple[str, tuple[int, int, str]]:
@@ -16,7 +17,7 @@ def log_and_turn(path: str) -> tuple[str, tuple[int, int, str]]:
     So app.log.2.gz, app.log.1 and app.log all give app.log, and sort in that order. The key is (0 if rotated and else
     1, the negated number, the date).
     """
-    path = _COMPRESSION_SUFFIX.sub("", path)
+    path = without_codec_suffix(path)
     rotation = _ROTATION.search(path)
     if not rotation:
         return path, (1, 0, "")

@@ -3,7 +3,6 @@
 import os
 import zlib
 from codecs import BOM_UTF8
-from io import BufferedIOBase
 
 from streamer.names import is_url
 from streamer.stores.local import store_of
@@ -50,11 +49,9 @@ def is_stream(path: str) -> bool:
     return os.path.exists(path) and not (os.path.isfile(path) or os.path.isdir(path))
 
 
-def open_written(path: str) -> BufferedIOBase:
-    """Opens a local output for reading, through gzip if its name says so."""
-    import gzip
-
-    return gzip.open(path) if is_gzipped(path) else open(path, "rb")
+def is_terminal(path: str) -> bool:
+    fd = descriptor_of(path)
+    return fd is not None and os.isatty(fd)
 
 
 def first_bytes(path: str) -> bytes | None:

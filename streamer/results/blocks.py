@@ -192,9 +192,13 @@ def lines_starting(data: bytes, start: bytes) -> list[bytes]:
     return re.findall(b"(?m)^%b.*" % re.escape(start), data) if start in data else []
 
 
+def up_to_id(tree: bytes) -> bytes:
+    """Returns the start of a tree's JSON, which stands for its id, since it starts with {"id":"...","root":."""
+    return tree.partition(b',"root":')[0]
+
+
 @compiled_in("streamer.results._kernel")
 def id_keys(data: bytes) -> "array[int]":
     """Hashes the id of the tree on each line that is not empty. The hashes hold only within this process."""
-    # A tree starts with {"id":"...","root":, so all that comes before "root" stands for the id.
-    ids = (line.partition(b',"root":')[0] for line in data.split(b"\n") if line)
+    ids = (up_to_id(line) for line in data.split(b"\n") if line)
     return array("Q", [hash(id) % 2**64 for id in ids])

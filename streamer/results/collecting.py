@@ -13,7 +13,7 @@ from typing import Any, Protocol, TypeVar
 
 from streamer.engine.grouping.index import new_index
 from streamer.errors import StreamerError
-from streamer.results.blocks import BLOCK_BYTES, Block, id_keys, map_blocks
+from streamer.results.blocks import BLOCK_BYTES, Block, id_keys, map_blocks, up_to_id
 
 _KEYS_AT_ONCE = 4_000_000
 
@@ -61,11 +61,6 @@ def _repeated(keys: "array[int]") -> set[int]:
     return repeated
 
 
-def _up_to_id(line: bytes) -> bytes:
-    """Returns the start of a tree, to the end of its id."""
-    return line[: line.find(b',"root":')]
-
-
 def _collect_joined(trees: Iterable[Block], collector: C, repeated_keys: set[int]) -> C:
     """Shows the collector each trace that is on one line, and then the other traces, joined from their parts."""
 
@@ -87,7 +82,7 @@ def _collect_joined(trees: Iterable[Block], collector: C, repeated_keys: set[int
             for parts, scanned in map_blocks(scan_whole_traces, trees):
                 collector.add(scanned)
                 aside.executemany(
-                    "INSERT INTO parts VALUES (?, ?)", ((_up_to_id(line), line) for line in parts)
+                    "INSERT INTO parts VALUES (?, ?)", ((up_to_id(line), line) for line in parts)
                 )
             rows = aside.execute("SELECT id, line FROM parts ORDER BY id, rowid")
             for scanned in map_blocks(collector.scan, _joined_blocks(rows)):

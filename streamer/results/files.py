@@ -14,12 +14,11 @@ from itertools import chain
 
 from streamer import registry
 from streamer.errors import StreamerError
-from streamer.names import display_name
+from streamer.names import display_name, without_codec_suffix
 from streamer.outputs.paths import PART_NAME, SEGMENT_NAME
 from streamer.results.blocks import Block, OutputFile, reading_lines
 from streamer.results.output import TRACES, Output, RowPage, page_of
 from streamer.results.readers import JSON_LINES, FileReader, reader_of, type_of
-from streamer.sources.codecs.codec import without_codec_suffix
 from streamer.stores.store import Names, Store
 
 _is_piece_stem = re.compile(f"{SEGMENT_NAME}|{PART_NAME}").fullmatch

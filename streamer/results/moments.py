@@ -7,21 +7,17 @@ from datetime import UTC, datetime, timedelta
 from datetime import time as clock_time
 
 from streamer.errors import UsageError
-from streamer.traces.times import duration, microseconds
+from streamer.traces.times import microseconds, option_duration
 from streamer.zones import zone_named
 
 Moment = str | datetime
 _EPOCH = datetime(1970, 1, 1, tzinfo=UTC)
-_DAY_MICROSECONDS = 86_400 * 10**6
 
 
 def length_in_microseconds(option: str, text: str) -> int:
     """Converts a length of time such as 500ms, 1m30s or 2d. Raises UsageError."""
-    days, rest = re.fullmatch(r"(?:(\d{1,6})d)?(.*)", text.strip(), re.DOTALL).groups("")  # type: ignore[union-attr]
     try:
-        return int(days or 0) * _DAY_MICROSECONDS + (
-            duration(rest, unit=None) // 1000 if rest or not days else 0
-        )
+        return option_duration(text, unit=None) // 1000
     except ValueError:
         raise UsageError(
             f"{option} needs a length of time with its unit, such as 500ms, and not {text}"

@@ -7,7 +7,7 @@ from contextlib import ExitStack, contextmanager
 from typing import Any
 
 from streamer.errors import StreamerError, UsageError
-from streamer.names import has_wildcards, is_url, is_web_url, scheme_of
+from streamer.names import has_wildcards, is_rejects_name, is_url, is_web_url, scheme_of
 from streamer.results.files import Allow, FileOutput
 from streamer.results.output import Output
 from streamer.stores.local import LocalStore
@@ -117,7 +117,7 @@ def _open_as_outputs(
         return None
     if is_one_of_several or len(paths) > 1:
         # A glob, ours or the shell's, also finds what lies beside an output.
-        paths = [path for path in paths if not path.endswith((".rejects.jsonl", "/manifest.json"))]
+        paths = [path for path in paths if not (is_rejects_name(path) or path.endswith("/manifest.json"))]
     outputs = []
     for path in paths:
         output = open_output(path, prefix)

@@ -7,6 +7,7 @@ from collections.abc import Iterator, Sequence
 from xxhash import xxh3_64_intdigest
 
 from streamer.results.answers import matching_lines
+from streamer.results.blocks import up_to_id
 from streamer.results.filters import Selection
 from streamer.results.opening import open_output
 from streamer.traces.unlinking import join_trees
@@ -20,13 +21,11 @@ class RecentTrees:
     """Joins each part of a trace to those that came before it, so that the filters see all of its lines."""
 
     def __init__(self) -> None:
-        self._trees: OrderedDict[bytes, bytes] = (
-            OrderedDict()
-        )  # by the start of their JSON, which is their id
+        self._trees: OrderedDict[bytes, bytes] = OrderedDict()  # by `up_to_id`
         self._size = 0
 
     def joined(self, tree: bytes) -> bytes:
-        id = _id_part(tree)
+        id = up_to_id(tree)
         if earlier := self._trees.pop(id, None):
             self._size -= len(earlier)
             tree = join_trees([earlier.rstrip(), tree.rstrip()])
@@ -36,10 +35,6 @@ class RecentTrees:
             _, oldest = self._trees.popitem(last=False)
             self._size -= len(oldest)
         return tree
-
-
-def _id_part(tree: bytes) -> bytes:
-    return tree[: tree.find(b',"root":')]
 
 
 def are_outputs(inputs: Sequence[str], prefix: str | None) -> bool:
@@ -65,7 +60,7 @@ def new_matches(inputs: Sequence[str], prefix: str | None, selection: Selection)
         matching = set()
         try:
             for line in matching_lines(outputs, selection, temp_dir=None):
-                id_hash = xxh3_64_intdigest(_id_part(line))
+                id_hash = xxh3_64_intdigest(up_to_id(line))
                 matching.add(id_hash)
                 if known is not None and id_hash not in known:
                     yield line

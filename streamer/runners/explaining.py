@@ -7,6 +7,7 @@ from codecs import BOM_UTF8
 from contextlib import AsyncExitStack, aclosing
 
 from streamer.engine.protocols import Source
+from streamer.engine.reading.lines import last_line_end
 from streamer.engine.records import terminated
 from streamer.job import TracesJob
 from streamer.logs.detection import LogReaders
@@ -47,7 +48,6 @@ async def _first_lines(source: Source) -> bytes:
             sample = sample_of(data)
             if sample.is_full:
                 # The block may end in mid-line, so that line is dropped. The sample is never cut.
-                after_last_line = data.rfind(b"\n") + 1
-                data = data[: max(len(sample.data), after_last_line)]
+                data = data[: max(len(sample.data), last_line_end(data, len(data)))]
                 break
     return terminated(data.removeprefix(BOM_UTF8))

@@ -1,10 +1,7 @@
 """Finds and opens inputs in a bucket of an object store: one object, all under a prefix, or those that a glob names."""
 
 import os
-import re
-from collections.abc import Sequence
 from contextlib import AsyncExitStack
-from fnmatch import fnmatchcase
 from typing import Self
 
 import anyio
@@ -12,7 +9,7 @@ from anyio import to_thread
 
 from streamer.errors import StreamerError
 from streamer.job import Job
-from streamer.names import display_name, has_wildcards
+from streamer.names import before_wildcard, display_name, fits_glob, has_wildcards
 from streamer.sources.schemes import Opened, Scheme, Traffic, UrlInput
 from streamer.stores.store import RemoteStore, StoredObject, remote_store
 
@@ -26,24 +23,14 @@ def find_objects(store: RemoteStore, url: str) -> list[StoredObject]:
     if not has_wildcards(url):
         found = list(store.objects(os.path.join(url, "")))
     else:
-        before_wildcard = re.split(r"[*?[]", url)[0]
         patterns = url.rstrip("/").split("/")
         found = [
-            stored for stored in store.objects(before_wildcard) if _fits(stored.url.split("/"), patterns)
+            stored
+            for stored in store.objects(before_wildcard(url))
+            if fits_glob(stored.url.split("/"), patterns)
         ]
     files = [stored for stored in found if not _stands_for_folder(stored)]
     return sorted(files, key=lambda stored: stored.url.split("/"))
-
-
-def _fits(names: Sequence[str], patterns: Sequence[str]) -> bool:
-    """Tells whether a glob names a path or a folder above it. Both are split at their slashes."""
-    if not patterns:
-        return True
-    if not names:
-        return False
-    if patterns[0] == "**":
-        return _fits(names, patterns[1:]) or _fits(names[1:], patterns)
-    return fnmatchcase(names[0], patterns[0]) and _fits(names[1:], patterns[1:])
 
 
 def _stands_for_folder(stored: StoredObject) -> bool:

@@ -15,10 +15,18 @@ from typing import NamedTuple, Protocol
 
 from streamer.errors import StreamerError, UsageError, explained
 from streamer.job import Job
-from streamer.names import display_name, has_wildcards, is_url, list_briefly
+from streamer.names import (
+    before_wildcard,
+    display_name,
+    fits_glob,
+    has_wildcards,
+    is_rejects_name,
+    is_url,
+    list_briefly,
+    without_codec_suffix,
+)
 from streamer.sources.archives.format import archive_by_name
 from streamer.sources.blobs import Blob
-from streamer.sources.codecs.codec import without_codec_suffix
 from streamer.sources.schemes import UrlInput, scheme_for
 from streamer.sources.workbooks.naming import is_named_as_workbook
 
@@ -51,6 +59,11 @@ class Local(NamedTuple):
     path: str
     status: os.stat_result
 
+    @property
+    def is_pipe(self) -> bool:
+        """Tells whether it can be read only once, since it is stdin or no regular file."""
+        return self.path == "-" or not stat.S_ISREG(self.status.st_mode)
+
 
 Input = Local | UrlInput | Blob
 
@@ -61,7 +74,7 @@ _is_sed_temporary = re.compile(r"sed(?![a-z]{6})[A-Za-z0-9]{6}").fullmatch
 
 def _is_never_read(name: str) -> bool:
     """Tells whether a search passes over this name, as that of a hidden, unfinished, lock or rejects file."""
-    if name.startswith((".", "~$")) or name.endswith((".tmp", ".part", ".rejects.jsonl")):
+    if name.startswith((".", "~$")) or name.endswith((".tmp", ".part")) or is_rejects_name(name):
         return True
     return bool(_is_sed_temporary(name))
 
@@ -284,16 +297,14 @@ def _chooses_suffix(pattern: str) -> bool:
 
 
 def _glob_names(pattern: str, path: str) -> bool:
-    """Tells whether a glob names an absolute path, without a look at the disk."""
+    """Tells whether a glob names an absolute path or a folder above it, without a look at the disk."""
     absolute = os.path.normpath(os.path.join(glob.escape(os.getcwd()), pattern))
-    if "**" not in absolute and absolute.count("/") != path.count("/"):
-        return False  # To fnmatch, a * would match a / too.
-    return fnmatchcase(path, absolute) or fnmatchcase(path, absolute.replace("**/", ""))
+    return fits_glob(path.split("/"), absolute.split("/"))
 
 
 def _base_of(pattern: str) -> str:
     """Returns the folder that a glob starts from: the last before its first wildcard."""
-    return os.path.dirname(re.split(r"[*?[]", pattern)[0]) or "."
+    return os.path.dirname(before_wildcard(pattern)) or "."
 
 
 def _matches(path: str, patterns: Sequence[str]) -> bool:

@@ -6,7 +6,6 @@ such as s3:// (schemes.py).
 """
 
 import logging
-import stat
 from collections import deque
 from collections.abc import Sequence
 from contextlib import AsyncExitStack, aclosing, suppress
@@ -83,7 +82,7 @@ class Opener:
         sources = []
         opened_ahead = await self._open_ahead(inputs, are_archives)
         for index, given in enumerate(inputs):
-            if isinstance(given, Local) and _is_pipe(given):
+            if isinstance(given, Local) and given.is_pipe:
                 if are_archives or archive_by_name(given.path):
                     raise StreamerError(_NOT_FROM_A_PIPE)
                 pipe = Decompressed(PipeSource(given.path), self._job.encoding, _NOT_FROM_A_PIPE)
@@ -301,11 +300,6 @@ class Opener:
         for source, entry in zip(sources, chosen, strict=True):
             self.origins[source] = origin._replace(entry=entry)
         return sources
-
-
-def _is_pipe(given: Local) -> bool:
-    """Tells whether an input can be read only once, since it is stdin or no regular file."""
-    return given.path == "-" or not stat.S_ISREG(given.status.st_mode)
 
 
 def _log_skipped(archive_name: str, directory: Directory, chosen_names: set[str]) -> None:

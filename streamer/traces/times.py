@@ -100,6 +100,19 @@ def duration(value: object, unit: str | None) -> int:
     return _in_nanoseconds(value, unit, "--duration-unit")
 
 
+def option_duration(text: str, unit: str | None) -> int:
+    """Converts a length of time that a user gives, such as 500ms, 1m30s or 1.5d, to nanoseconds. Raises ValueError.
+
+    A bare number is in `unit`.
+    """
+    days, has_days, rest = text.strip().lower().rpartition("d")
+    if "-" in text:
+        raise ValueError(f"{text} is negative")
+    if not has_days:
+        return duration(rest, unit)
+    return 24 * duration(f"{days}h", unit=None) + (duration(rest, unit=None) if rest else 0)
+
+
 def _in_nanoseconds(value: object, unit: str | None, option: str) -> int:
     """Converts a number in `unit` to nanoseconds. If the unit is None, the error says to give it with `option`."""
     if not isinstance(value, str | int | Decimal) or not _is_number(text := str(value)):

@@ -7,8 +7,8 @@ from pathlib import PurePath
 from xxhash import xxh3_64
 
 from streamer.job import Job
+from streamer.names import without_codec_suffix
 from streamer.outputs.resolving import destination_of
-from streamer.sources.codecs.codec import without_codec_suffix
 from streamer.sources.discovery import is_glob
 from streamer.web.preview import SAMPLE_BYTES
 from streamer.web.root import Root

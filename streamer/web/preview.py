@@ -6,7 +6,6 @@ An *input* is a file or URL that the job names. A *source* is one stream of cont
 
 import os
 import re
-import stat
 from collections.abc import Sequence
 from contextlib import AsyncExitStack, aclosing, suppress
 from typing import Any, NamedTuple
@@ -16,17 +15,17 @@ import msgspec
 from anyio import to_thread
 
 from streamer.engine.protocols import Source
+from streamer.engine.reading.lines import last_line_end
 from streamer.engine.records import MAX_RECORD_BYTES
 from streamer.errors import StreamerError, UsageError, raising_first_failure
 from streamer.job import CsvJob, TracesJob
-from streamer.names import counted
+from streamer.names import counted, without_codec_suffix
 from streamer.outputs.callback import CallbackDestination, CallbackWriter
 from streamer.outputs.own_files import OwnFiles
 from streamer.results.heads import TraceHead, head_of
 from streamer.runners import once
 from streamer.runners.plan import Request
 from streamer.sources.blobs import MemoryBlob
-from streamer.sources.codecs.codec import without_codec_suffix
 from streamer.sources.discovery import Input, Local, find_inputs
 from streamer.sources.opening import Opener
 from streamer.tables.encoding.encoders import RowEncoder, text_of
@@ -256,17 +255,13 @@ def _records_end(sample: bytearray) -> int:
     That is after a line's end or, in indented JSON, after a closing bracket that starts a line.
     """
     if not _starts_like_indented_json(sample):
-        return max(sample.rfind(b"\n"), sample.rfind(b"\r")) + 1
+        return last_line_end(bytes(sample), len(sample))
     return max((bracket.end() for bracket in re.finditer(rb"\n[]}]", sample)), default=0)
 
 
 def _without_pipes(inputs: Sequence[Input]) -> list[Input]:
     """Leaves out pipes and devices, since a preview would use up what the job needs to read."""
-    return [input for input in inputs if not _is_pipe(input)]
-
-
-def _is_pipe(input: Input) -> bool:
-    return isinstance(input, Local) and (input.path == "-" or not stat.S_ISREG(input.status.st_mode))
+    return [input for input in inputs if not (isinstance(input, Local) and input.is_pipe)]
 
 
 def _command_by_names(names: Sequence[str]) -> str | None:

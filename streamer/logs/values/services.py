@@ -3,7 +3,8 @@
 import os
 import re
 
-_COMPRESSION_SUFFIX = re.compile(r"\.(?:gz|zstd?|xz|bz2)$", re.IGNORECASE)
+from streamer.names import without_codec_suffix
+
 _IN_CONTAINERS = re.compile(r"[^_]+_[^_]+_(.+)-[0-9a-f]{64}")  # the kubelet's POD_NAMESPACE_CONTAINER-ID
 _ROTATION = re.compile(r"(?:[._-](?:\d{4}-?\d\d-?\d\d[\d._:T-]*|old|bak)|\.\d[\d.-]*|~)$")
 _EXTENSION = re.compile(r"(?:-json)?\.(?:log|jsonl?|ndjson|logfmt|txt|out|err|csv|tsv|clef)$", re.IGNORECASE)
@@ -15,7 +16,7 @@ _GENERIC_NAME = re.compile(r"\d*|access|error|std(?:out|err)|out(?:put)?|current
 
 def service_of(path: str) -> str:
     """Names a service after its log's path. Rotated files get the same name, as do the pods of one Deployment."""
-    folder, name = os.path.split(_COMPRESSION_SUFFIX.sub("", path))
+    folder, name = os.path.split(without_codec_suffix(path))
     # The mark of rotation may come after the extension or before it, as in app.log.1 and app.1.log.
     name = _ROTATION.sub("", _EXTENSION.sub("", _ROTATION.sub("", name)))
     if container := _IN_CONTAINERS.fullmatch(name):

@@ -6,7 +6,6 @@ A *staging* folder is a hidden one in the output, in which finished files wait f
 
 from __future__ import annotations
 
-import os
 from collections.abc import AsyncIterator, Sequence
 from contextlib import (
     ExitStack,
@@ -30,7 +29,7 @@ from streamer.outputs.files.layout import FileLayout
 from streamer.outputs.files.single import Discard, packed
 from streamer.outputs.files.storing import Sinks
 from streamer.outputs.files.table_files import TableFiles
-from streamer.outputs.paths import descriptor_of, is_stream
+from streamer.outputs.paths import is_stream, is_terminal
 from streamer.outputs.writer import Tables, Writer
 from streamer.stores.store import is_remote
 
@@ -150,10 +149,5 @@ def _check_options(layout: FileLayout) -> None:
         )
     if appends and is_remote(job.output):
         raise UsageError("--follow cannot add to an object in a bucket; end its URL with / to write segments")
-    if type.new_packer and not job.dry_run and _is_terminal(job.output):
+    if type.new_packer and not job.dry_run and is_terminal(job.output):
         raise UsageError(f"{type.title} is not for a terminal; name a file with -o")
-
-
-def _is_terminal(path: str) -> bool:
-    fd = descriptor_of(path)
-    return fd is not None and os.isatty(fd)

@@ -5,7 +5,7 @@ from typing import Literal
 
 import msgspec
 
-from streamer.names import counted
+from streamer.names import counted, shortened
 
 Values = dict[str, str | None]  # by column
 DifferenceKind = Literal["missing", "extra", "different"]
@@ -89,6 +89,4 @@ def _listed(values: Values | None) -> str:
 
 
 def _shown(value: str | None) -> str:
-    if value and len(value) > _SHOWN_CHARACTERS:
-        value = value[:_SHOWN_CHARACTERS] + "…"
-    return msgspec.json.encode(value).decode()
+    return msgspec.json.encode(value and shortened(value, _SHOWN_CHARACTERS)).decode()

@@ -4,8 +4,9 @@ from collections.abc import Callable, Iterator, Sequence
 from typing import BinaryIO, NamedTuple
 
 from streamer import registry
+from streamer.names import without_codec_suffix
 from streamer.sources.blobs import Range
-from streamer.sources.codecs.codec import Decoder, without_codec_suffix
+from streamer.sources.codecs.codec import Decoder
 
 
 class Member(NamedTuple):

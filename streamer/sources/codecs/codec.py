@@ -62,10 +62,6 @@ def codec_by_name(name: str) -> Codec | None:
     return next((codec for codec in _codecs() if name.endswith(codec.suffixes)), None)
 
 
-def without_codec_suffix(name: str) -> str:
-    return name.rpartition(".")[0] if codec_by_name(name) else name
-
-
 class Inflater:
     """Decodes a compressed file, which may have several streams, with zeros between and after them."""
 

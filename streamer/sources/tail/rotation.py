@@ -3,7 +3,7 @@
 import os
 import re
 
-from streamer.sources.codecs.codec import without_codec_suffix
+from streamer.names import without_codec_suffix
 
 # app.log.1, app.log-20260314, app.log.old
 _ROTATED = re.compile(r"(.+?)(?:[._-]\d[\d._:T-]*|\.old|\.bak)")

@@ -7,6 +7,7 @@ from collections.abc import Iterator
 from contextlib import suppress
 
 from streamer.job import Job
+from streamer.names import has_wildcards
 from streamer.sources.discovery import WrittenFiles, is_glob, search_now, would_be_input
 from streamer.sources.tail.rotation import earlier_names
 from streamer.sources.tail.stamps import inode_of
@@ -102,7 +103,7 @@ def _folders_of(given: str) -> Iterator[str]:
             if os.path.isdir(path):
                 yield from _folders_below(path)
         parent = os.path.dirname(given.rstrip("/")) or "."
-        has_wildcard_in_parent = is_pattern and glob.escape(parent) != parent
+        has_wildcard_in_parent = is_pattern and has_wildcards(parent)
         if not has_wildcard_in_parent:
             yield parent
             return

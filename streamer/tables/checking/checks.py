@@ -10,6 +10,7 @@ from functools import lru_cache
 from itertools import compress, count, filterfalse
 from typing import NamedTuple
 
+from streamer.names import shortened
 from streamer.tables.checking.patterns import mismatches
 from streamer.tables.checking.values import (
     EMPTY,
@@ -185,9 +186,8 @@ def _pattern_problems(field: Field, values: list[str]) -> dict[str, str]:
 
 
 def _problem_message(value: str, reason: str) -> str:
-    value = value.replace(EMPTY, "")
-    ellipsis = "…" if len(value) > _SHOWN_LENGTH else ""
-    return f'"{value[:_SHOWN_LENGTH]}{ellipsis}" {reason}'
+    shown = shortened(value.replace(EMPTY, ""), _SHOWN_LENGTH)
+    return f'"{shown}" {reason}'
 
 
 class _AllValues(set[str]):

@@ -6,6 +6,7 @@ from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple
 
 from streamer.engine.records import Lines
+from streamer.names import shortened
 from streamer.tables.checking.spellings import formats_for
 from streamer.tables.checking.values import EMPTY
 from streamer.tables.inference.profiles import Profile, profile_of
@@ -74,8 +75,7 @@ def describe(kind: str, value: str, source: str, line: int) -> str:
     formats = formats_for("date", value) + formats_for("datetime", value)
     has_short_year = any("%y" in format for format in formats)
     reason = ", which is no date or could be in either century" if has_short_year else ""
-    value = value.replace(EMPTY, "")
-    shown = value if len(value) <= 60 else f"{value[:60]}…"
+    shown = shortened(value.replace(EMPTY, ""), 60)
     return (
         f'It looks like {_PLURALS[kind]}, but line {line} of {source} has "{shown}"{reason}. '
         "With --type, only the rows that do not fit are rejected."

@@ -16,6 +16,7 @@ from statistics import median_low
 
 from streamer.engine.clock import ProgressClock
 from streamer.engine.grouping.fragments import LastTimes
+from streamer.names import without_codec_suffix
 from streamer.sources.tail.followed import FollowedFile
 
 _SAMPLED_IDS = 64  # the size of a file's sample
@@ -155,4 +156,4 @@ def _shifts_by_family(shifts: dict[FollowedFile, int], groups: Iterable[_Group])
 
 def _family(followed: FollowedFile) -> str:
     """Gives a file's name without its digits, separators and any suffix of compression."""
-    return re.sub(r"[\d._-]+|(gz|zst|xz|bz2)$", "", followed.name)
+    return re.sub(r"[\d._-]+", "", without_codec_suffix(followed.name))
