@@ -117,7 +117,9 @@ FOLLOWING = [
     ),
     click.option("--from", "from_", metavar="start|end", help="On a first start, end skips what is there."),
     click.option("--wait", metavar="TIME", help="How long a trace stays open for late lines. [default: 30s]"),
-    click.option("--expire", metavar="TIME", help="How long a trace waits for its root. [default: 10m]"),
+    click.option(
+        "--expire", metavar="TIME", help="How long late lines can still find their trace. [default: 10m]"
+    ),
     click.option(
         "--settle", metavar="TIME", help="How long a file must be unchanged to be whole. [default: 30s]"
     ),

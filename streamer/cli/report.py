@@ -63,7 +63,7 @@ def _headline(job: Job, stats: Stats) -> str:
         if stats.open_traces:  # A job with --follow has stopped, and these still wait for more lines.
             line += f", keeping {stats.open_traces:,} open,"
         if stats.mean_spans:
-            line += f" (mean size {stats.mean_spans:.1f} spans, mean depth {stats.mean_depth:.1f})"
+            line += f" (mean size {stats.mean_spans:.1f} records, mean depth {stats.mean_depth:.1f})"
     else:
         line = f"read {counted(stats.read, 'row')}"
         if stats.tables is not None:

@@ -12,7 +12,7 @@ from tests.running import COMMAND, FIXTURES, cli, read_jsonl
 def test_summary_stats_and_log_file():
     done = cli(FIXTURES / "damaged.log", "-o", "out.jsonl", "--stats", "stats.json", "--log-file", "log")
     assert re.sub(r"[\d.]+ s\n", "T s\n", done.stderr).splitlines() == [
-        "streamer: read 11 records and wrote 1 trace (mean size 2.0 spans, mean depth 2.0) in T s",
+        "streamer: read 11 records and wrote 1 trace (mean size 2.0 records, mean depth 2.0) in T s",
         "streamer: rejected 2 conflict, 1 duplicate, 3 malformed, 3 orphan: see out.jsonl.rejects.jsonl",
     ]
     [stats] = read_jsonl("stats.json")

@@ -74,7 +74,7 @@ class Projection(NamedTuple):
 
     def unmatched(self, header: Sequence[str]) -> set[str]:
         """Returns those of the columns to drop or select that a header lacks."""
-        named = [*self.dropped, *self.selected]
+        named = list(dict.fromkeys([*self.dropped, *self.selected]))
         lacking = {
             name for name, position in zip(named, match(named, header), strict=True) if position is None
         }

@@ -30,6 +30,11 @@ def test_an_added_column_has_a_type_and_may_be_in_the_key(typed):
     assert dict(rows()[1]) == {"id": 2, "n": 1.5, "name": "t.csv"}
 
 
+def test_a_column_may_be_dropped_set_and_selected():
+    load(TEXT, drop="name", set="name=x", select=("name", "id"))
+    assert rows()[0] == [("id", "1"), ("name", "x")]
+
+
 def test_the_time_is_an_instant_and_a_schema_needs_no_field_for_it():
     assert load(TEXT, set="at={now}", infer=True).inferred["t"]["at"] == "instant"
     load(TEXT, set="month=March", schema=FIELDS)
