@@ -7,11 +7,12 @@ from typing import NamedTuple
 
 import msgspec
 
+from streamer.names import shortened
 from streamer.results.routes import route_of
 from streamer.traces.objects import ERROR_LEVELS, Call, Trace, calls_in
 
 MAX_CAUSES = 1000  # that are counted apart
-_MESSAGE_CHARACTERS = 200
+_MESSAGE_CHARACTERS = 500  # Java puts the root cause at the end of a long line.
 _TRACEBACK = "Traceback (most recent call last)"
 # It matches the line of a Python traceback that names the exception, such as "ValueError: bad input".
 _names_error = re.compile(r"[\w.]+(: |$)").match
@@ -60,9 +61,8 @@ def failure_of(trace: Trace) -> Failure | None:
     # Python prints the innermost frame last, and other languages first.
     frames = _PYTHON_FRAME.findall(stack)[::-1] or _OTHER_FRAME.findall(stack[:2000])
     place = ":".join(frames[0]) if frames else ""
-    return Failure(
-        deepest.service, deepest.name, headline[:_MESSAGE_CHARACTERS], error[:_MESSAGE_CHARACTERS], place
-    )
+    headline, error = (shortened(text, _MESSAGE_CHARACTERS) for text in (headline, error))
+    return Failure(deepest.service, deepest.name, headline, error, place)
 
 
 def _reason_of(call: Call) -> str:

@@ -43,6 +43,10 @@ class SlowCallCollector:
     def _calls_in(self, trace: Trace) -> Iterator[SlowCall]:
         for timed in timeline(trace.root):
             call = timed.call
-            if call.service == self._service and not timed.is_placeholder:
-                caller = timed.parent.call.service if timed.parent else ""
-                yield SlowCall(timed.end - timed.start, trace.id, call.name, call.start, caller, call.error)
+            if call.service != self._service or timed.is_placeholder:
+                continue
+            parent = timed.parent
+            caller = parent.call.service if parent else ""
+            if parent and caller == self._service and not parent.is_placeholder and timed.end <= parent.end:
+                continue  # It is a step within a slower call of the same service.
+            yield SlowCall(timed.end - timed.start, trace.id, call.name, call.start, caller, call.error)

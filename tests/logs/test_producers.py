@@ -124,6 +124,27 @@ def test_pieces_are_joined_for_each_stream(wrap):
     assert shape(trace["root"]) == "a(b)"
 
 
+@pytest.mark.parametrize("chunk_size", [1, 700, 1 << 20])
+@pytest.mark.parametrize("wrap", [cri, docker])
+def test_a_piece_is_not_joined_to_an_older_line(wrap, chunk_size):
+    tags = "FFPFPPF" * 30
+    lines = [
+        wrap(f"{AT} INFO trace_id=t message {n}", tag=tag).replace(
+            "07.000000001Z", f"07.{900 - n}".rstrip("0") + "Z"
+        )
+        for n, tag in enumerate(tags)
+    ]
+    [trace] = read(*lines, chunk_size=chunk_size)
+    messages = [event["message"] for event in trace["root"]["events"]]
+    assert sorted(int(message.split()[-1]) for message in messages) == [
+        n for n, tag in enumerate(tags) if tag == "F"
+    ]
+    assert all(message.count("message") == 1 for message in messages)
+    assert [reject["line"] for reject in read_jsonl("rejects.jsonl")] == [
+        n for n, tag in enumerate(tags, 1) if tag == "P"
+    ]
+
+
 @pytest.mark.parametrize(
     ("path", "service"),
     [

@@ -129,3 +129,14 @@ def test_open_traces_are_counted_while_there_is_none_to_list(page):
     with dashboard("run", "--ui") as url:
         page.goto(f"{url}#view=traces")
         expect(page.locator("#traces .grid")).to_contain_text("1 is open")
+
+
+def test_a_services_own_steps_are_not_its_callers_or_its_slowest_calls(page):
+    reason = f"{'while handling the request ' * 10}the bank is closed"
+    lines = [span("a", 1, 9), span("b", 2, 8, "a", "pay"), span("c", 3, 7, "b", "pay")]
+    append("a.log", *(f"{line}\n" for line in [*lines, event(6, reason, "c", "pay", level="error")]))
+    cli("a.log", "-o", "out.jsonl")
+    with dashboard("ui", "out.jsonl") as url:
+        page.goto(f"{url}#view=services&service=pay")
+        expect(page.locator("#one-service tbody td:first-child")).to_have_text(["web", "6 s"])
+        expect(page.locator(".causes .error")).to_have_text(reason)

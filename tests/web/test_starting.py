@@ -84,6 +84,21 @@ def test_a_click_takes_one_member_and_all_takes_them_again(page):
         expect(chosen).to_have_count(3)
 
 
+def test_the_preview_offers_another_kind_and_fills_in_an_answer(page):
+    append("spans.csv", "TraceID,SpanID,time,message\nabc1,d1,2026-03-14T09:00:00Z,hello\n")
+    append("ragged.csv", "id,name\n1,x\n2\n3,y\n4,z\n5,k,l\n")
+    with dashboard("ui") as url:
+        page.goto(url)
+        fill(page, input="ragged.csv")
+        page.get_by_role("button", name="--skip-lines 0").click()
+        expect(page.locator("#preview th").first).to_have_text("idinteger")
+        page.get_by_role("button", name="Clear", exact=True).click()
+        fill(page, input="spans.csv")
+        page.get_by_role("button", name="Read it as a log").click()
+        expect(page.locator("#preview .traces")).to_contain_text("abc1")
+        expect(page.locator("[name=output]")).to_have_value("spans.traces.jsonl")
+
+
 def test_enter_twice_starts_one_run(page):
     append("t.csv", "a\n1\n")
     with dashboard("ui") as url:

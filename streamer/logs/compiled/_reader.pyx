@@ -281,8 +281,8 @@ cdef int write_first(Reader reader) except -1:
         reader.unrelated += 1
     elif not outcome:
         raws = <list>record.raws if record.raws else raws_of(record)
-        records, count = reader.chunk.read(raws)
-        write_records(reader, raws[0][0], records, count)  # at the index of the record's first line
+        records, count, first_index = reader.chunk.read(raws)
+        write_records(reader, first_index, records, count)
     return 0
 
 

@@ -350,10 +350,15 @@ class ChunkConsultant:
         kind, _ = self._reader.interpreter.assembler.kind_of(line)
         return kind, line.stream, text_in(line.outer, "arrival").encode(), line.raws
 
-    def read(self, raws: Raws) -> tuple[bytes, int]:
-        """Reads the lines of one record in Python, and gives its span records and their count."""
-        results = [self._reader.read(record) for record in self._reader.interpreter.records(raws)]
-        return b"".join(text for text, _ in results), sum(count for _, count in results)
+    def read(self, raws: Raws) -> tuple[bytes, int, int]:
+        """Reads the lines of one record in Python, and gives its span records, their count, and its first line's index.
+
+        That line is not the first of `raws` if those start with a piece that was cut off.
+        """
+        records = self._reader.interpreter.records(raws)
+        results = [self._reader.read(record) for record in records]
+        first_index, _ = records[-1].head.raws[0] if records else raws[0]
+        return b"".join(text for text, _ in results), sum(count for _, count in results), first_index
 
     def read_by_code(self, text: bytes) -> bytes | None:
         """Gives the span record of a text with one span, or None if the text is not valid.

@@ -168,6 +168,11 @@ class Assembler:
             return SINGLE, line.text
         for pattern, kind in self._patterns:
             if match := compiled(pattern).match(line.text):
+                if line.cut_off and kind in (FILLER, ENDS):
+                    return (
+                        PLAIN,
+                        line.text,
+                    )  # It must stay in some record, or its cut-off pieces would be lost.
                 return kind, match[match.lastindex or 0] if kind == REPEATS else line.text
         raise AssertionError("the last pattern fits any line")
 
@@ -187,6 +192,18 @@ class Assembler:
                 records.append(Record(line, kind, STATES.get(kind, UNDER_OTHER)))
                 last_of_stream[line.stream] = records[-1]
         return records
+
+
+def with_cut_off_pieces(records: list[Record]) -> list[Record]:
+    """Takes the cut-off pieces out of the records' lines, and puts each before its record as a record of its own."""
+    parted = []
+    for record in records:
+        for line in (record.head, *record.later):
+            if line.cut_off:
+                parted += [Record(piece, SINGLE, CLOSED) for piece in line.cut_off]
+                line.raws = line.own_raws
+        parted.append(record)
+    return parted
 
 
 def _may_follow(record: Record, line: Line) -> bool:

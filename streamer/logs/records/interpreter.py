@@ -20,7 +20,16 @@ from streamer.logs.definitions.keys import FIELD, GIVEN, KEY, Meaning
 from streamer.logs.definitions.reading import JSON, LOGFMT, SHAPES
 from streamer.logs.definitions.rules import Rules, code_format
 from streamer.logs.format import FAULTS, RecordContext, RecordPart, problem_of
-from streamer.logs.records.assembling import FRAME, HEADED, OBJECT, OPENS, PAIRS, Assembler, Record
+from streamer.logs.records.assembling import (
+    FRAME,
+    HEADED,
+    OBJECT,
+    OPENS,
+    PAIRS,
+    Assembler,
+    Record,
+    with_cut_off_pieces,
+)
 from streamer.logs.records.building import Builder, ParsedRecord, ids_of
 from streamer.logs.records.gathering import RoleValue, Values, gather, has_id, text_in
 from streamer.logs.records.pairs import ANY_IDS, gather_pairs
@@ -62,7 +71,7 @@ class Interpreter:
     def records(self, raws: Iterable[tuple[int, bytes]]) -> list[Record]:
         """Unwraps lines, each given as (index, line), and assembles them into records."""
         lines = [line for index, raw in raws if (line := self.unwrapper.feed(index, raw))]
-        return self.assembler.records(lines + self.unwrapper.finish())
+        return with_cut_off_pieces(self.assembler.records(lines + self.unwrapper.finish()))
 
     def parts(self, record: Record) -> Iterator[tuple[RecordPart, ParsedRecord | None]]:
         """Gives each span, event, reject or line with no id in a record, with its parsed values if it has any."""
@@ -183,8 +192,9 @@ class Interpreter:
         if lines and arrivals[0] > arrivals[-1] and all(arrivals):  # The newest is first, as in Loki.
             lines.reverse()
         for index, line in enumerate(lines):
-            line.raws = [(index, FOLD.join(raw.splitlines())) for _, raw in line.raws]
-        records = self.assembler.records(lines)
+            raws = line.own_raws or line.raws
+            line.raws = line.own_raws = [(index, FOLD.join(raw.splitlines())) for _, raw in raws]
+        records = with_cut_off_pieces(self.assembler.records(lines))
         return [outcome for record in records for outcome in self.outcomes(record, depth + 1)]
 
     def _from_text(self, record: Record) -> ParsedRecord:

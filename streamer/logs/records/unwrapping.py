@@ -15,6 +15,7 @@ import re
 from typing import Any, NamedTuple
 
 import msgspec
+from msgspec.structs import replace
 
 from streamer.logs.definitions.definition import PIECE
 from streamer.logs.definitions.keys import FIELD, KEY, OBJECT, POD
@@ -57,6 +58,9 @@ class Line(msgspec.Struct):
     around: KeyedRecord | None = None  # the unknown JSON record whose message this line is, if any
     problem: str | None = None  # why it must be rejected
     is_whole: bool = True  # False for a piece that the stream's next line continues
+    # Pieces above it that it cannot continue. Their lines are in `raws` too, until `with_cut_off_pieces` parts them.
+    cut_off: list["Line"] = []
+    own_raws: list[tuple[int, bytes]] = []  # If it has any such pieces, this is `raws` without their lines.
 
     @property
     def index(self) -> int:
@@ -154,8 +158,19 @@ class Unwrapper:
     def _join(self, line: Line) -> bool:
         """Puts any earlier pieces before the line, and says whether it is then whole."""
         if earlier := self.pieces.pop(line.stream, None):
+            own_raws = line.own_raws or line.raws
+            if _is_older(line, earlier):  # An export that lists its newest line first lacks the rest.
+                piece_raws = earlier.own_raws or list(earlier.raws)
+                earlier.cut_off.append(replace(earlier, raws=piece_raws, problem=_NO_END, cut_off=[]))
+                line.own_raws = own_raws
+            else:
+                line.text, line.outer = earlier.text + line.text, earlier.outer
+                if earlier.cut_off or line.cut_off:
+                    line.own_raws = earlier.own_raws or list(earlier.raws)
+                    line.own_raws += own_raws
             earlier.raws += line.raws
-            line.raws, line.text, line.outer = earlier.raws, earlier.text + line.text, earlier.outer
+            earlier.cut_off += line.cut_off
+            line.raws, line.cut_off = earlier.raws, earlier.cut_off
         if not line.is_whole:
             self.pieces[line.stream] = line
         return line.is_whole
@@ -221,6 +236,14 @@ class Unwrapper:
         # And if the user has said where the id is, the record is to be read as it stands.
         is_only_a_line = values.keys().isdisjoint(("level", "duration", "start"))
         return is_only_a_line and not (has_its_id or self._rules.has_id_option)
+
+
+def _is_older(line: Line, other: Line) -> bool:
+    """Tells whether a line's wrapper has given it an earlier time than another, as far as the two texts show that."""
+    time, other_time = text_in(line.outer, "arrival"), text_in(other.outer, "arrival")
+    if time.endswith("Z") and other_time.endswith("Z"):  # Docker drops the zeros that end a fraction.
+        return time.removesuffix("Z").rstrip("0") < other_time.removesuffix("Z").rstrip("0")
+    return len(time) == len(other_time) and time < other_time
 
 
 def _gather_ids_beside_message(values: Values, text: bytes, producer: Producer) -> None:

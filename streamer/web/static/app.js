@@ -20,6 +20,7 @@ function render() {
     $(`#${tab.dataset.view}`).hidden = !isShown;
     if (!isShown) panels[tab.dataset.view]?.forEach((panel) => panel.forget());
   }
+  if ($("#copied").hash !== location.hash) $("#copied").hidden = true;
   const hasFilters = ["traces", "services"].includes(view);
   $("#filters").hidden = !hasFilters;
   if (!hasFilters) [summaryPanel, allServicesPanel].forEach((panel) => panel.forget());
@@ -111,7 +112,7 @@ $("#copy-link").onclick = async () => {
   const isCopied = await navigator.clipboard?.writeText(readingLink).then(() => true, () => false);
   const hide = make("button", { className: "link", onclick: () => ($("#copied").hidden = true) }, "Hide");
   $("#copied").replaceChildren(`${isCopied ? "Copied" : "Copy"} this link, which can only read: `, make("code", {}, readingLink), " ", hide);
-  $("#copied").hidden = false;
+  Object.assign($("#copied"), { hidden: false, hash: location.hash });
 };
 window.onhashchange = render;
 window.onfocus = () => loadChoices().catch(poll);

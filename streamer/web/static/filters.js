@@ -50,11 +50,15 @@ function chartOf({ periods, period_us }) {
     makeShape("g", {},
       makeShape("title", {}, `${start}: ${counted(traces, "trace")}, ${number(failed_traces)} failed, p95 ${duration(p95_us ?? 0)}`),
       bar(index, traces, "all"), bar(index, failed_traces, "failed")));
-  const points = periods.flatMap(({ p95_us }, index) =>
-    p95_us === null ? [] : [`${(index + 0.5) * width},${CHART.height * (1 - (0.95 * p95_us) / (longest || 1))}`]);
+  // The line breaks off where a period has no traces.
+  const strokes = periods.map(({ p95_us }, index) => {
+    if (p95_us === null) return "";
+    const point = `${(index + 0.5) * width},${CHART.height * (1 - (0.95 * p95_us) / (longest || 1))}`;
+    return (periods[index - 1]?.p95_us ?? null) === null ? `M${point} h0` : `L${point}`;
+  });
   const dragged = makeShape("rect", { class: "window", y: 0, height: CHART.height, width: 0 });
   const attributes = { viewBox: `0 0 ${CHART.width} ${CHART.height}`, preserveAspectRatio: "none", role: "img", "aria-label": "Traces over time" };
-  const chart = makeShape("svg", attributes, ...bars, makeShape("polyline", { points: points.join(" ") }), dragged);
+  const chart = makeShape("svg", attributes, ...bars, makeShape("path", { d: strokes.join(" ") }), dragged);
   const timeAt = (index) => new Date(Date.parse(periods[0].start) + (index * period_us) / 1000).toISOString().replace(".000", "");
   onDrag(chart, periods.length, (first, last, isDone) => {
     dragged.setAttribute("x", first * width);

@@ -173,11 +173,22 @@ function fromRoot(text) {
   return root_prefix && text.startsWith(root_prefix) ? text.slice(root_prefix.length) : text;
 }
 
-// Splits a message into texts and buttons, so that each option that it names leads to its field.
+// Splits a message into texts and buttons, so that each option that it names leads to its field, and fills in a number
+// that follows it. Each alternative that it offers starts a line.
 function withOptions(message) {
-  return fromRoot(message).split(/(--[a-z][a-z-]*)/).map((part) => {
-    const field = choices.fields.find(({ option }) => option === part);
-    return field ? make("button", { type: "button", className: "link", onclick: () => showField(field.name) }, part) : part;
+  const text = fromRoot(message).replace(/\), or (?=--)/g, "),\nor ");
+  return text.split(/(--[a-z][a-z-]*(?: \d+(?= |$))?)/).map((part) => {
+    const [option, value] = part.split(" ");
+    const field = choices.fields.find((candidate) => candidate.option === option);
+    if (!field) return part;
+    const onclick = () => {
+      if (value && field.control === "text" && choices.can_write) {
+        setValue(field, value);
+        formChanged();
+      }
+      showField(field.name);
+    };
+    return make("button", { type: "button", className: "link", onclick }, part);
   });
 }
 

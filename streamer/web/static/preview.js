@@ -39,7 +39,7 @@ async function loadPreview() {
     element.key = key;
     detected = reading.job || reading.command ? "" : (preview.command ?? "");
     draw(element, preview, () => previewOf(preview));
-    if (!preview.problem) suggest(preview.suggested_output);
+    if (preview.source || !preview.problem) suggest(preview.suggested_output);
     showFields();
   }
   await loadCommand(signal);
@@ -83,11 +83,17 @@ function previewOf(preview) {
   const names = [...members.map(memberButton), ...files.map((name) => badge(fromRoot(name), "soft"))];
   if (valueOf(fieldNamed("member")).length) names.unshift(make("button", { className: "badge", onclick: () => chooseMembers([]) }, "All"));
   const mayDiffer = columns.length > 0 && !is_whole && formValues().infer;
+  const mayBeLog = detected === "csv" && columns.some(([name]) => /^trace[ _.-]?id$/i.test(name));
+  const readAsLog = () => {
+    form.elements.command.value = "traces";
+    formChanged();
+  };
   return [
     make("div", { className: "bar" }, make("h2", {}, "Preview"), kind && soft(kind)),
     names.length > 0 && make("div", { className: "bar names" }, ...names, more > 0 && soft(`and ${number(more)} more`)),
     problem && make("p", { className: "notice warning" }, ...withOptions(problem)),
     !problem && source && make("p", { className: "soft" }, `${is_whole ? "All" : "The start"} of ${fromRoot(source)}: ${counted(read, "record")}${ofWhich}.`),
+    mayBeLog && make("p", {}, "It has trace ids. ", make("button", { className: "link", onclick: readAsLog }, "Read it as a log")),
     notes.length > 0 && make("ul", { className: "soft" }, ...notes.map((note) => make("li", {}, ...withOptions(note)))),
     columns.length > 0 && make("div", { className: "grid" }, table(columns.map(heading), rows.map(valueRow))),
     mayDiffer && make("p", { className: "soft" }, "The run infers its types from all the rows, so a later value may change one."),

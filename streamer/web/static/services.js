@@ -32,11 +32,11 @@ function edgeTable(edges) {
 }
 
 function oneServiceOf(service, calls, summary) {
-  const callers = edgesOf(summary).filter((edge) => edge.service === service);
+  const callers = edgesOf(summary).filter((edge) => edge.service === service && edge.caller !== service);
   const callRow = (call) =>
     row(cell(duration(call.duration_us), "number"), cell(call.name, call.error ? "wrap error" : "wrap"), cell(call.caller), cell(withZone(call.start), "mono"), cell(traceLink(call.trace), "mono"));
   return [
-    section(`Who calls ${service}`, callers.length ? edgeTable(callers) : soft("No call to it from a service was logged.")),
+    section(`Who calls ${service}`, callers.length ? edgeTable(callers) : soft("No call to it from another service was logged.")),
     section(`The slowest calls of ${service}`, table([["Duration"], "Name", "Caller", "Start", "Trace"], calls.map(callRow))),
     make("h2", {}, `The traces that have ${service}`),
   ];
@@ -66,7 +66,7 @@ function comparisonOf({ before, after, changes, new_causes }) {
   const headings = ["Service and name", "What", ["Own time a trace"], ["Calls"], ["Errors"], ["p50"], ["p95"]];
   return [
     make("p", {}, `Before: ${totals(before)}. After: ${totals(after)}.`),
-    section("What changed", changes.length ? table(headings, changes.slice(0, MOST_LISTED).map(changeRow)) : soft("Nothing changed by more than chance would.")),
+    section("What changed", changes.length ? table(headings, changes.slice(0, MOST_LISTED).map(changeRow)) : soft("Nothing changed by more than chance would. Few traces show only large changes.")),
     changes.length > MOST_LISTED && soft(`and ${number(changes.length - MOST_LISTED)} more`),
     new_causes.length > 0 && section("New causes of failure", causeTable(new_causes)),
   ];
