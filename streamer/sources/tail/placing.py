@@ -26,7 +26,7 @@ from streamer.sources.tail.marks import Marks
 from streamer.sources.tail.matching import Judgement, Matcher, whereabouts_of
 from streamer.sources.tail.open_files import OpenFiles
 from streamer.sources.tail.rotation import backed_up_names, earlier_names
-from streamer.sources.tail.stamps import Inode
+from streamer.sources.tail.stamps import Inode, Stamp
 
 log = logging.getLogger(__name__)
 
@@ -254,8 +254,9 @@ def _wait_for_rewrite(
 ) -> Judgement:
     """Makes a copy of a CSV file wait while the original seems to be being rewritten under its own name.
 
-    Say t.csv is truncated and partly written again, and t.csv.bak has just the rows that were read. If the copy took
-    over the checkpoint, nothing would relate the new t.csv to those rows, and all would be read again.
+    Say t.csv is truncated, and is still empty or only partly written again, and t.csv.1 has just the rows that were
+    read. If the copy took over the checkpoint, nothing would relate the new t.csv to those rows, and all would be read
+    again.
 
     Call this for originals before their copies, since it adds the originals to `being_rewritten`.
     """
@@ -265,12 +266,21 @@ def _wait_for_rewrite(
     checkpoint = known_file.checkpoint
     if judgement.comparison.match is Match.PREFIX:
         has_its_path = os.fsencode(found_file.path) == checkpoint.location.last_input_path
-        if has_its_path and found_file.size > checkpoint.header.header_bytes and not is_settled:
+        if has_its_path and not is_settled:
             being_rewritten.add(known_file)
     has_new_rows = found_file.size > checkpoint.position.offset
-    if judgement.verdict is Verdict.CONTINUE and known_file in being_rewritten and not has_new_rows:
+    if judgement.verdict is not Verdict.CONTINUE or has_new_rows:
+        return judgement
+    if known_file in being_rewritten or (not is_settled and _is_emptied(known_file)):
         return judgement._replace(verdict=Verdict.WAIT)
     return judgement
+
+
+def _is_emptied(known_file: FollowedFile) -> bool:
+    """Says whether an empty file is at a known one's path. It must be looked for, since no empty file is found."""
+    path = known_file.checkpoint.location.last_input_path
+    stamp = Stamp.of(os.fsdecode(path)) if path else None
+    return stamp is not None and stamp.size == 0
 
 
 def _is_exact_continuation(found_file: FoundFile, judgement: Judgement) -> bool:

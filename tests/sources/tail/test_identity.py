@@ -276,6 +276,28 @@ async def test_a_file_that_is_rewritten_just_after_it_was_copied(kind, path, hea
     assert (numbers(), rejected()) == ([1, 2, 3, 4], [])
 
 
+@each_kind
+@pytest.mark.parametrize("suffix", [".1", ".bak"])
+@pytest.mark.parametrize("age_of_copy", [0, 2, 40])
+@pytest.mark.parametrize("has_header_yet", [False, True])
+async def test_a_copied_file_that_is_seen_empty_while_it_is_rewritten(
+    kind, path, header, records, suffix, age_of_copy, has_header_yet
+):
+    append(path, header, records(1, 2, 3))
+    async with daemon(kind) as running:
+        await running.catch_up()
+        shutil.copy(path, path + suffix)
+        if age_of_copy:
+            await running.catch_up(age_of_copy)
+            await running.catch_up(age_of_copy)
+        os.truncate(path, 0)
+        append(path, header if has_header_yet else "")
+        await running.catch_up(2)
+        append(path, "" if has_header_yet else header, records(1, 2, 3, 4))
+        await settle(running)
+    assert (numbers(), rejected()) == ([1, 2, 3, 4], [])
+
+
 @pytest.mark.parametrize("later", [(), (4,)])
 @pytest.mark.parametrize("unread", [(), (3,)])
 async def test_a_csv_that_starts_with_the_same_row_after_copytruncate_is_new(unread, later):
