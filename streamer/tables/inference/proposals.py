@@ -5,6 +5,7 @@ If a column looks typed but must stay text, the field's description says why. A 
 loses or assumes, such as the currency sign of a number.
 """
 
+import re
 from collections.abc import Sequence
 from functools import reduce
 from typing import Any, NamedTuple
@@ -20,6 +21,9 @@ FieldJson = dict[str, Any]
 
 _STORAGE_LENGTHS = (50, 255, 1000, 16_000)  # the sizes, in characters, that may be proposed for a text column
 _MOST_DECIMALS = 30  # in MySQL's DECIMAL
+_SHORT_DATE_FORMAT = re.compile(r"%[dmy]\W%[dm]\W%[dy]")  # three numbers of two digits, as in 20-11-33
+_WORDS_FOR_CODES = re.compile(r"code\b|\b(?:id|no|nr|num|number|ref|reference|sku|sort|ver|version)\b")
+_WORDS_FOR_DATES = re.compile(r"date|\b(?:day|dt)\b")
 _ANY_BOOLEAN = {"trueValues": ["true", "t", "1"], "falseValues": ["false", "f", "0"]}
 
 
@@ -150,6 +154,11 @@ def _propose_boolean_or_moment(column: ColumnFacts, whole: Profile) -> Proposal:
     could_be_scores = formats == {"%H:%M"} and whole.longest < len("18:33")  # such as 1:10 and 3:25
     if has_one_letter or could_be_scores:
         return as_text(column)
+    has_short_dates = any(_SHORT_DATE_FORMAT.fullmatch(format or "") for format in formats)
+    if has_short_dates and _is_named_as_code(column.name):
+        return as_text(
+            column, "Its values could be dates, but its name suggests codes. For dates, give --type."
+        )
     if len({spelling.is_instant for spelling in spellings}) > 1:
         return as_text(column, "Its times have a zone in some files, and none in others.")
     field: FieldJson = {"name": column.name, "type": spellings[0].type}
@@ -158,6 +167,12 @@ def _propose_boolean_or_moment(column: ColumnFacts, whole: Profile) -> Proposal:
     if any("%y" in (format or "") for format in formats):
         field["description"] = f"Years of two digits are taken to be from 1969 to {LAST_SURE_YEAR}."
     return Proposal(field, [_spelling_keys(spelling or spellings[0]) for spelling in chosen])
+
+
+def _is_named_as_code(name: str) -> bool:
+    """Tells whether a column's name is like "Sort Code", "part_no" or "appVersion", and does not speak of a date."""
+    words = re.sub(r"_|(?<=[a-z])(?=[A-Z])", " ", name).lower()
+    return bool(_WORDS_FOR_CODES.search(words)) and not _WORDS_FOR_DATES.search(words)
 
 
 def _moments_as(column: ColumnFacts, whole: Profile, wanted: Wanted) -> Proposal:

@@ -82,9 +82,12 @@ class InferredTable(NamedTuple):
 
 def log_descriptions(table: str, fields: Sequence[FieldJson]) -> None:
     for proposed in fields:
-        if description := proposed.get("description"):
+        notes = [proposed["description"]] if proposed.get("description") else []
+        if null_words := [word for word in proposed.get("missingValues", ()) if word]:
+            notes.append(f"It has {' and '.join(null_words)} for null.")
+        if notes:
             outcome = "stays text" if proposed["type"] == "string" else f"is read as {proposed['type']}"
-            log.info('column "%s" of %s %s. %s', proposed["name"], table, outcome, description)
+            log.info('column "%s" of %s %s. %s', proposed["name"], table, outcome, " ".join(notes))
 
 
 @dataclass

@@ -107,6 +107,29 @@ def test_the_type_of_some_values(values, type):
     assert types_of("id,v\n" + "".join(f"1,{value}\n" for value in values.split())) == ["integer", type]
 
 
+@pytest.mark.parametrize("value", ["20-11-33", "20.11.33", "11/20/33"])
+@pytest.mark.parametrize(
+    ("name", "type"),
+    [
+        *[(name, "string") for name in ("Sort Code", "SORTCODE", "part_no", "appVersion", "Ref.")],
+        *[(name, "date") for name in ("Paid", "Noted", "Code date", "versionDate")],
+    ],
+)
+def test_a_code_is_no_date(name, type, value):
+    assert types_of(f"n,{name}\n1,{value}\n2,{value}\n") == ["integer", type]
+
+
+def test_a_column_with_the_name_of_a_code_may_still_have_dates():
+    assert types_of("n,ref\n1,20-11-2033\n") == ["integer", "date"]
+    assert types_of("n,ref\n1,20-11-33\n", type="ref=date") == ["integer", "date"]
+
+
+def test_the_words_that_become_null_are_named():
+    done = cli("csv", "--infer", input=b"n,region\n1,EU\nNA,NA\n-,US\n")
+    assert 'column "n" of stdin is read as integer. It has - and NA for null.' in done.stderr
+    assert 'column "region"' not in done.stderr
+
+
 def test_an_instant_in_each_spelling(db):
     zones = ["Z", "+00", "+0100", " +0200", "-03:30", " UTC"]
     load(
