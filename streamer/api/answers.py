@@ -56,9 +56,7 @@ def find(input: Location | Iterable[Location], **options: Any) -> Iterator[Trace
 
     def traces() -> Iterator[Trace]:
         with open_traces(_locations(input), options) as outputs:
-            yield from map(
-                trace_of, matching_lines(outputs, select(outputs, filters), options.get("temp_dir"))
-            )
+            yield from map(trace_of, matching_lines(outputs, select(outputs, filters)))
 
     return traces()
 

@@ -47,7 +47,8 @@ def show(id: str, as_json: bool, folds: bool, options: dict[str, Any]) -> None:
     if as_json:
         _print([line.decode()])
     else:
-        _print(draw_trace(trace, bar_width, _painter(), folds))
+        zone = zone_named(options["timezone"]) if options["timezone"] else None
+        _print(draw_trace(trace, bar_width, _painter(), folds, zone))
 
 
 def summary(top: int, as_json: bool, options: dict[str, Any]) -> None:
@@ -76,7 +77,7 @@ def find(as_json: bool, follows: bool, options: dict[str, Any]) -> int:
 
     if not follows:
         with _open_inputs(options) as outputs:
-            print_matches(matching_lines(outputs, select(outputs, filters), options["temp_dir"]))
+            print_matches(matching_lines(outputs, select(outputs, filters)))
         return 0
     from streamer.results.watching import RecentTrees, are_outputs, new_matches
 
@@ -127,7 +128,7 @@ def explain(options: dict[str, Any]) -> None:
 
     if not options["input"] and os.isatty(0):
         raise UsageError("there is no input; name a log, or pipe one in")
-    log_to_terminal("info", quiet=False)
+    log_to_terminal("info", options.pop("quiet"))
     job = TracesJob(**given_options(options), dry_run=True, rejects=os.devnull)
     _print(as_toml(anyio.run(explain_logs, job)))
 

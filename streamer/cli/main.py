@@ -22,6 +22,7 @@ from streamer.cli.options import (
     LISTEN,
     LOGGING,
     OUTPUT,
+    QUIET,
     REMOTE,
     ROOT,
     RUNNING,
@@ -186,7 +187,7 @@ def compare(at: str | None, top: int, as_json: bool, **options: Any) -> None:
 
 
 @streamer.command(cls=JobCommand)
-@with_options(INPUT, SPANS, [TIMEZONE])
+@with_options(INPUT, SPANS, [TIMEZONE, QUIET])
 def explain(**options: Any) -> None:
     """Tell how each log is read, in a form to save, edit and give to --format.
 

@@ -3,14 +3,14 @@
 from __future__ import annotations
 
 import logging
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from functools import cache, partial
 from typing import TYPE_CHECKING
 
 from streamer.errors import NotFoundError, StreamerError, UsageError
 from streamer.names import list_briefly
 from streamer.results.blocks import Block, map_blocks
-from streamer.results.collecting import collect
+from streamer.results.collecting import C, collect
 from streamer.results.output import Output
 from streamer.results.tally import Detail, tally
 from streamer.traces.objects import Trace, trace_of
@@ -120,19 +120,19 @@ def summarise(outputs: Sequence[Output], top: int = 10, selection: Selection | N
     if top < 0:
         raise UsageError(f"--top must be at least 0, not {top}")
     selection = selection or Selection()
-    summary = collect(partial(_trees, outputs), partial(SummaryCollector, top, selection)).summary
+    summary = _collect(outputs, partial(SummaryCollector, top, selection)).summary
     _require_keys(outputs, selection)
     summary.lines_without_id = sum(output.lines_without_id for output in outputs)
     return summary
 
 
-def matching_lines(outputs: Sequence[Output], selection: Selection, temp_dir: str | None) -> Iterator[bytes]:
+def matching_lines(outputs: Sequence[Output], selection: Selection) -> Iterator[bytes]:
     """Yields the JSON of each chosen trace, in the order of their starts."""
     from streamer.engine.scratch_database import scratch_database
     from streamer.results.finding import MatchCollector
 
-    with scratch_database(temp_dir) as database:
-        matches = collect(partial(_trees, outputs), partial(MatchCollector, selection, database))
+    with scratch_database(outputs[0].temp_dir) as database:
+        matches = _collect(outputs, partial(MatchCollector, selection, database))
         _require_keys(outputs, selection)
         yield from matches.lines()
 
@@ -142,7 +142,7 @@ def slowest_calls(
 ) -> list[SlowCall]:
     from streamer.results.slow_calls import SlowCallCollector
 
-    return collect(partial(_trees, outputs), partial(SlowCallCollector, service, selection, limit)).calls
+    return _collect(outputs, partial(SlowCallCollector, service, selection, limit)).calls
 
 
 def compare_at(outputs: Sequence[Output], filters: Filters, at: Moment) -> Comparison:
@@ -156,7 +156,7 @@ def compare_at(outputs: Sequence[Output], filters: Filters, at: Moment) -> Compa
     chosen = selection.criteria
     time = resolve("--at", at, filters.timezone, last_start)
     criteria = chosen._replace(until=min(time, chosen.until)), chosen._replace(since=max(time, chosen.since))
-    before, after = collect(partial(_trees, outputs), partial(SidesCollector, selection, criteria)).sides
+    before, after = _collect(outputs, partial(SidesCollector, selection, criteria)).sides
     _require_keys(outputs, selection)
     for side, when in ((before, "before"), (after, "at or after")):
         if not side.totals.traces:
@@ -170,14 +170,16 @@ def compare_outputs(before: Sequence[Output], after: Sequence[Output], filters: 
     sides = []
     for outputs, which in ((before, "first"), (after, "second")):
         selection = select(outputs, filters)
-        [side] = collect(
-            partial(_trees, outputs), partial(SidesCollector, selection, [selection.criteria])
-        ).sides
+        [side] = _collect(outputs, partial(SidesCollector, selection, [selection.criteria])).sides
         _require_keys(outputs, selection)
         if not side.totals.traces:
             raise StreamerError(f"the {which} input has no chosen trace, so there is nothing to compare")
         sides.append(side)
     return compare_sides(*sides)
+
+
+def _collect(outputs: Sequence[Output], new_collector: Callable[[], C]) -> C:
+    return collect(partial(_trees, outputs), new_collector, outputs[0].temp_dir)
 
 
 def _trees(outputs: Sequence[Output]) -> Iterator[Block]:

@@ -4,15 +4,12 @@ A *tree* is the line of JSON that a trace is written as. A daemon may write a tr
 its *parts*. A *key* is the 64-bit hash of an id.
 """
 
-import sqlite3
 from array import array
 from collections.abc import Callable, Iterable, Iterator
-from contextlib import closing
 from itertools import groupby
 from typing import Any, Protocol, TypeVar
 
 from streamer.engine.grouping.index import new_index
-from streamer.errors import StreamerError
 from streamer.results.blocks import BLOCK_BYTES, Block, id_keys, map_blocks, up_to_id
 
 _KEYS_AT_ONCE = 4_000_000
@@ -31,7 +28,9 @@ class Collector(Protocol):
 C = TypeVar("C", bound=Collector)
 
 
-def collect(read_trees: Callable[[], Iterable[Block]], new_collector: Callable[[], C]) -> C:
+def collect(
+    read_trees: Callable[[], Iterable[Block]], new_collector: Callable[[], C], temp_dir: str | None
+) -> C:
     """Returns a collector that has been shown each trace once.
 
     Few outputs have traces in parts, so the first pass assumes that there are none. If an id turns out to repeat,
@@ -44,7 +43,7 @@ def collect(read_trees: Callable[[], Iterable[Block]], new_collector: Callable[[
         collector.add(scanned)
     repeated_keys = _repeated(keys)
     if repeated_keys:
-        return _collect_joined(read_trees(), new_collector(), repeated_keys)
+        return _collect_joined(read_trees(), new_collector(), repeated_keys, temp_dir)
     return collector
 
 
@@ -61,8 +60,9 @@ def _repeated(keys: "array[int]") -> set[int]:
     return repeated
 
 
-def _collect_joined(trees: Iterable[Block], collector: C, repeated_keys: set[int]) -> C:
+def _collect_joined(trees: Iterable[Block], collector: C, repeated_keys: set[int], temp_dir: str | None) -> C:
     """Shows the collector each trace that is on one line, and then the other traces, joined from their parts."""
+    from streamer.engine.scratch_database import scratch_database
 
     def scan_whole_traces(data: bytes) -> tuple[list[bytes], Any]:
         """Returns the block's parts, to be joined later, and the collector's scan of its other lines."""
@@ -75,20 +75,17 @@ def _collect_joined(trees: Iterable[Block], collector: C, repeated_keys: set[int
                 whole.append(line)
         return parts, collector.scan(b"\n".join([*whole, b""]))
 
-    try:
-        # With an empty name, SQLite makes a temporary database, which goes to disk once it outgrows the cache.
-        with closing(sqlite3.connect("")) as aside:
-            aside.execute("CREATE TABLE parts (id BLOB, line BLOB)")
-            for parts, scanned in map_blocks(scan_whole_traces, trees):
-                collector.add(scanned)
-                aside.executemany(
-                    "INSERT INTO parts VALUES (?, ?)", ((up_to_id(line), line) for line in parts)
-                )
-            rows = aside.execute("SELECT id, line FROM parts ORDER BY id, rowid")
-            for scanned in map_blocks(collector.scan, _joined_blocks(rows)):
-                collector.add(scanned)
-    except sqlite3.Error as error:
-        raise StreamerError(f"cannot keep the parts of traces in a temporary file: {error}") from None
+    with scratch_database(temp_dir) as aside:
+        aside.execute("CREATE TABLE parts (id BLOB, line BLOB)")
+        aside.execute(
+            "CREATE INDEX by_id ON parts (id)"
+        )  # Sorting would spill to SQLite's own temporary folder.
+        for parts, scanned in map_blocks(scan_whole_traces, trees):
+            collector.add(scanned)
+            aside.executemany("INSERT INTO parts VALUES (?, ?)", ((up_to_id(line), line) for line in parts))
+        rows = aside.execute("SELECT id, line FROM parts ORDER BY id, rowid")
+        for scanned in map_blocks(collector.scan, _joined_blocks(rows)):
+            collector.add(scanned)
     return collector
 
 

@@ -8,10 +8,12 @@ because no chain of callers leads to it from the root.
 from __future__ import annotations
 
 from collections.abc import Callable, Iterator
+from datetime import tzinfo
 
 from streamer.names import counted, escaped
 from streamer.results.waterfall import Step, length_of, steps_of
 from streamer.traces.objects import Trace, calls_in
+from streamer.traces.times import instant
 
 # It takes a text and its *role*, and returns the text styled for a terminal. The roles are call, error, soft (dimmed)
 # and title.
@@ -36,12 +38,26 @@ def spelled_duration(microseconds: int) -> str:
     return f"{three_digits:,.9g} {unit}"  # The precision of 9 avoids an exponent, as in 1e+03.
 
 
+def local_time(time: str, zone: tzinfo, precision: str = "seconds") -> str:
+    try:
+        return instant(time).astimezone(zone).isoformat(timespec=precision).replace("+00:00", "Z")
+    except OverflowError:  # It is at the very start or end of the calendar.
+        return time
+
+
 def draw_trace(
-    trace: Trace, bar_width: int = 30, paint: Paint = unpainted, folds: bool = True
+    trace: Trace,
+    bar_width: int = 30,
+    paint: Paint = unpainted,
+    folds: bool = True,
+    zone: tzinfo | None = None,
 ) -> Iterator[str]:
-    """Yields a heading and a time axis, and then a bar, a time and an indented label for each step."""
+    """Yields a heading and a time axis, and then a bar, a time and an indented label for each step.
+
+    Without a zone, the heading has the trace's start as it was logged.
+    """
     steps = steps_of(trace, folds)
-    yield _trace_heading(trace, paint)
+    yield _trace_heading(trace, zone, paint)
     trace_length = length_of(steps) or 1
     yield paint(_axis(length_of(steps), bar_width), "soft")
     margin = " " * (bar_width + 1 + _TIME_WIDTH + 2)  # as wide as a bar and a time
@@ -65,10 +81,11 @@ def _axis(length: int, width: int) -> str:
     return start.ljust(width - len(end), "─") + end
 
 
-def _trace_heading(trace: Trace, paint: Paint) -> str:
+def _trace_heading(trace: Trace, zone: tzinfo | None, paint: Paint) -> str:
     calls = [call for call, _ in calls_in(trace.root) if call.span]
     failed_calls = [call for call in calls if call.error]
-    facts = [trace.root.start, counted(len(calls), "call")]
+    start = local_time(trace.root.start, zone, "milliseconds") if zone else trace.root.start
+    facts = [start, counted(len(calls), "call")]
     if failed_calls:
         facts.append(f"{len(failed_calls):,} failed")
     if trace.orphans:

@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Callable, Iterator, Sequence
+from datetime import timedelta
 from fnmatch import translate
 from functools import lru_cache
 from typing import Any
@@ -31,7 +32,7 @@ class Filters(msgspec.Struct, frozen=True, kw_only=True):
     service: str | None = None
     name: str | None = None
     errors: bool = False
-    slower: str | None = None
+    slower: str | timedelta | None = None
     grep: str | None = None
     where: str | Sequence[str] = ()
     timezone: str | None = None

@@ -14,13 +14,14 @@ Moment = str | datetime
 _EPOCH = datetime(1970, 1, 1, tzinfo=UTC)
 
 
-def length_in_microseconds(option: str, text: str) -> int:
+def length_in_microseconds(option: str, length: str | timedelta) -> int:
     """Converts a length of time such as 500ms, 1m30s or 2d. Raises UsageError."""
+    text = f"{length // timedelta(microseconds=1)}us" if isinstance(length, timedelta) else str(length)
     try:
         return option_duration(text, unit=None) // 1000
     except ValueError:
         raise UsageError(
-            f"{option} needs a length of time with its unit, such as 500ms, and not {text}"
+            f"{option} needs a length of time with its unit, such as 500ms, and not {length}"
         ) from None
 
 
@@ -38,7 +39,7 @@ def resolve(option: str, moment: Moment, zone_name: str | None, last_start: Call
             moment = datetime.combine(day.astimezone(clock.tzinfo or zone).date(), clock)
         elif isinstance(moment, str) and re.fullmatch(r"\d{4}-\d\d-\d\d.*", moment):
             moment = datetime.fromisoformat(moment)
-        elif isinstance(moment, str):
+        elif not isinstance(moment, datetime):
             return time.time_ns() // 1000 - length_in_microseconds(option, moment)
         return microseconds(moment if moment.tzinfo else moment.replace(tzinfo=zone))
     except (ValueError, OverflowError, UsageError):

@@ -101,6 +101,8 @@ def open_traces(
             raise StreamerError(
                 f"{without_traces[0].name} has no traces" if without_traces else "there is no input"
             )
+        for output in with_traces:
+            output.temp_dir = options.get("temp_dir")
         yield with_traces
 
 

@@ -71,6 +71,7 @@ class Output(ABC):
     may_be_log = False
     is_from_logs = False  # whether its traces were made from logs just now
     lines_without_id = 0  # This is known only where the traces were made from logs just now.
+    temp_dir: str | None = None  # the --temp-dir of the question that it was opened for
 
     def __init__(self, name: str, prefix: str | None) -> None:
         self.name = name
@@ -125,7 +126,9 @@ class Output(ABC):
 
     def traces(self, query: TraceQuery) -> TracePage:
         """Returns a page of the traces that match a query."""
-        return collect(partial(self.trees, _PAGING_BLOCK_BYTES), partial(PageCollector, query)).page
+        return collect(
+            partial(self.trees, _PAGING_BLOCK_BYTES), partial(PageCollector, query), self.temp_dir
+        ).page
 
     def _trees_with(self, text: bytes) -> Iterable[bytes]:
         """Gives the trees that have this text anywhere in their JSON."""

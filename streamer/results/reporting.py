@@ -11,11 +11,10 @@ from typing import TYPE_CHECKING
 
 from streamer.names import counted, escaped
 from streamer.results.causes import failure_of
-from streamer.results.drawing import Paint, spelled_duration, unpainted
+from streamer.results.drawing import Paint, local_time, spelled_duration, unpainted
 from streamer.results.heads import head_of
 from streamer.results.routes import route_of
 from streamer.traces.objects import Trace
-from streamer.traces.times import instant
 
 if TYPE_CHECKING:
     from streamer.results.causes import Cause
@@ -28,17 +27,10 @@ _FIGURE_HEADINGS = ["calls", "errors", "p50", "p95", "p99", "own time"]
 _HEIGHTS = "▁▂▃▄▅▆▇█"
 
 
-def _local_time(time: str, zone: tzinfo, precision: str = "seconds") -> str:
-    try:
-        return instant(time).astimezone(zone).isoformat(timespec=precision).replace("+00:00", "Z")
-    except OverflowError:  # It is at the very start or end of the calendar.
-        return time
-
-
 def match_line(trace: Trace, zone: tzinfo, paint: Paint = unpainted) -> str:
     """Words one trace for `find`."""
     head = head_of(trace)
-    figures = f"{_local_time(head.start, zone, 'milliseconds')}  {spelled_duration(head.duration_us):>8}"
+    figures = f"{local_time(head.start, zone, 'milliseconds')}  {spelled_duration(head.duration_us):>8}"
     first_call = f"{head.service} {route_of(head.name)}".strip()
     line = f"{figures}  {escaped(head.id)}  {escaped(first_call)}"
     if failure := failure_of(trace):
@@ -86,7 +78,7 @@ def _chart(summary: Summary, zone: tzinfo, paint: Paint) -> Iterator[str]:
         return
     yield ""
     yield paint(
-        f"each {spelled_duration(summary.period_us)} from {_local_time(periods[0].start, zone)}", "title"
+        f"each {spelled_duration(summary.period_us)} from {local_time(periods[0].start, zone)}", "title"
     )
     for label, values, spell in (
         ("traces", [period.traces for period in periods], "{:,}".format),
@@ -108,7 +100,7 @@ def _causes(title: str, causes: Sequence[Cause], top: int, zone: tzinfo, paint: 
     width = len(f"{causes[0].count:,}")
     for cause in causes[:top]:
         text = "(other causes)" if cause.cause is None else cause.cause or "(no message)"
-        first, last = _local_time(cause.first, zone), _local_time(cause.last, zone)
+        first, last = local_time(cause.first, zone), local_time(cause.last, zone)
         when = f"at {first}" if first == last else f"from {first} to {last}"
         yield escaped(f"{cause.count:>{width},} × {text}")
         detail = f"in {f'{cause.service} {cause.name}'.strip()}, {when}, as in {cause.example}"

@@ -59,7 +59,7 @@ def new_matches(inputs: Sequence[str], prefix: str | None, selection: Selection)
         outputs = [output for given in inputs if (output := open_output(given, prefix))]
         matching = set()
         try:
-            for line in matching_lines(outputs, selection, temp_dir=None):
+            for line in matching_lines(outputs, selection):
                 id_hash = xxh3_64_intdigest(up_to_id(line))
                 matching.add(id_hash)
                 if known is not None and id_hash not in known:

@@ -6,6 +6,7 @@ import os
 import random
 import shutil
 import subprocess
+from datetime import timedelta
 from pathlib import Path
 
 import msgspec
@@ -194,6 +195,36 @@ async def test_parts_are_joined(options):
     assert [edge.caller for edge in (await streamer.asummary(output)).edges] == ["cart", "web"]
     with pytest.raises(streamer.UsageError, match="use ashow"):
         streamer.show("t", output)
+
+
+def test_parts_wait_in_the_temporary_folder():
+    run_traces(FIXTURES / "shop.log")
+    Path("twice.jsonl").write_text(2 * Path("out.jsonl").read_text())
+    assert summary("out.jsonl", temp_dir="scratch")["traces"] == 3
+    with pytest.raises(streamer.StreamerError, match="cannot make a temporary file.*--temp-dir"):
+        summary("twice.jsonl", temp_dir="scratch")
+    os.mkdir("scratch")
+    assert summary("twice.jsonl", temp_dir="scratch")["traces"] == 3
+    assert os.listdir("scratch") == []
+
+
+def test_the_heading_is_in_the_given_zone():
+    shown = cli("show", "9f2c41d7", FIXTURES / "pods", "--timezone", "Asia/Tokyo").stdout.decode()
+    assert shown.startswith("9f2c41d7  2026-03-14T18:00:01.000+09:00, 2 calls")
+
+
+def test_filters_of_other_types_than_text():
+    log = FIXTURES / "shop.log"
+    assert [trace.id for trace in streamer.find(log, slower=timedelta(seconds=0.1))] == ["checkout-1"]
+    for filters in ({"slower": 1}, {"slower": timedelta(-1)}, {"since": 5}, {"until": 1.5}):
+        with pytest.raises(streamer.UsageError, match="such as"):
+            streamer.find(log, **filters)
+
+
+def test_explain_can_be_quiet():
+    loud, quiet = cli("explain", FIXTURES / "pods"), cli("explain", "-q", FIXTURES / "pods")
+    assert quiet.stdout == loud.stdout != b""
+    assert quiet.stderr == ""
 
 
 def test_the_waterfall():
