@@ -225,14 +225,26 @@ class _Views:
         scope.cancel()
         return {}
 
-    async def read(self, question: Callable[[PageRun, reading.Query], object], request: Request) -> object:
-        """Answers one of `reading.QUESTIONS` about a run, in a thread."""
+    async def read(self, question: Callable[[PageRun, reading.Query], Any], request: Request) -> object:
+        """Answers one of `reading.QUESTIONS` about a run, in a thread.
+
+        An answer about a running followed job has the `counts` from just before it was read, since those that the page
+        has polled may be older.
+        """
         run = self._requested_run(request)
         log_source.set(LogSource.muted())
         async with run.readers:  # This limits how many requests read the run's output at once.
             if await request.is_disconnected():  # The page has asked for something else meanwhile.
                 return {}
-            return await to_thread.run_sync(question, run, request.query_params, abandon_on_cancel=True)
+            counts = None
+            if run.record.follows and run.is_running:
+                await to_thread.run_sync(run.count_segments, abandon_on_cancel=True)
+                counts = run.stored_counts()
+            answer = await to_thread.run_sync(question, run, request.query_params, abandon_on_cancel=True)
+        if counts is None:
+            return answer
+        keys = msgspec.structs.asdict(answer) if isinstance(answer, msgspec.Struct) else answer
+        return keys | {"counts": counts}
 
     async def download(self, request: Request) -> Response:
         """Streams those of a run's rejects that match the query, as a file."""

@@ -115,11 +115,21 @@ class PageRun:
             for name in set(missing).difference(self._missing_inputs):
                 log.warning("%s is waiting, since there is no %s", self.record.name, name)
             self._missing_inputs = missing
-            if self.record.path and os.path.isdir(self.record.path):
-                self._segments = _count_visible_files(self.record.path)
+            self.count_segments()
             if isinstance(self.job, CsvJob) and not self.record.rates:
                 with suppress(StreamerError):
                     self.add_tables(present_tables(self.job))
+
+    def count_segments(self) -> None:
+        """Notes how many segments a followed job has published, if its output is a folder. It blocks."""
+        if self.record.path and os.path.isdir(self.record.path):
+            self._segments = _count_visible_files(self.record.path)
+
+    def stored_counts(self) -> dict[str, Any]:
+        """Returns those counts of its summary by which the page tells that a followed job has stored more."""
+        if self.is_running:
+            self._copy_counts()
+        return {"segments": self._segments, "written": self.record.written, "rejected": self.record.rejected}
 
     def add_tables(self, tables: list[str]) -> None:
         self.record.tables = list(dict.fromkeys([*(self.record.tables or ()), *tables]))

@@ -1,6 +1,7 @@
 """A newcomer's way from a file on the desktop to a finished run, in a real browser."""
 
 import os
+import re
 import zipfile
 from pathlib import Path
 
@@ -155,12 +156,25 @@ def test_an_earlier_runs_rejects_are_marked(page):
 
 
 def test_a_followed_folder_offers_more_only_when_a_segment_has_come(page):
+    runs, counted_segment = re.compile(r"/api/runs(\?|$)"), '"segments":1'
+
+    def lag_behind(route):
+        response = route.fetch()
+        route.fulfill(response=response, body=response.text().replace(counted_segment, '"segments":0'))
+
     append("logs/a.log", span_line("first"))
     with dashboard("ui") as url:
         page.goto(url)
+        page.route(runs, lag_behind)  # The list may show a segment before the run's counts do.
         start(page, input="logs", output="out/", follow=True, wait="100ms", segment_age="2s")
         traces = show(page, "Traces")
         expect(traces).to_have_count(1)
+        page.unroute_all(behavior="wait")
+        for _ in range(3):
+            page.wait_for_event(
+                "response", lambda reply: runs.search(reply.url) and counted_segment in reply.text()
+            )
+        assert page.get_by_role("button", name="There is more").count() == 0
         append("logs/a.log", span_line("second"))
         page.get_by_role("button", name="There is more").click()
         expect(traces).to_have_count(2)

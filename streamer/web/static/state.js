@@ -65,8 +65,7 @@ class Panel {
   // Fetches the answer if the question is new, or if it was blank and a followed job may have stored something since.
   load(run, query) {
     const key = JSON.stringify([run?.id, run?.state, query]);
-    // What is written to a folder can be read only once its segment is there.
-    this.currentCounts = run && JSON.stringify(this.question === "rejects" ? run.rejected : (run.segments ?? run.written));
+    this.currentCounts = run && this.countsIn(run);
     const isBlank = this.answer && (this.answer.nothing || this.isEmpty(this.answer));
     const mayHaveCome = run?.follows && run.state === "running" && isBlank && Date.now() > this.nextTry;
     if (key !== this.key) this.fetch(run, query, key, false);
@@ -75,8 +74,15 @@ class Panel {
       this.fetch(run, query, key, false);
       render();
     };
-    this.isStale = Boolean(this.answer) && !this.isLoading && run?.follows && this.currentCounts !== this.fetchedCounts;
+    // The polled counts may lag behind the answer's, so neither those at the request nor the answer's own are news.
+    const shownCounts = [this.fetchedCounts, this.answer?.counts && this.countsIn(this.answer.counts)];
+    this.isStale = Boolean(this.answer) && !this.isLoading && run?.follows && !shownCounts.includes(this.currentCounts);
     return this;
+  }
+
+  // Spells the counts on which the answer depends. What is written to a folder can be read only once its segment is there.
+  countsIn({ rejected, segments, written }) {
+    return JSON.stringify(this.question === "rejects" ? rejected : (segments ?? written));
   }
 
   // If it `isQuiet`, the old answer stays on show meanwhile.
