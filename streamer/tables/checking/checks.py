@@ -168,7 +168,12 @@ def _final_spelling(field: Field, column: Column | None, value: str) -> str:
         return non_finite
     spelling = canonical(field, value)
     constrain(field, spelling)
-    return fit(column, spelling) if column else spelling
+    if column is None:
+        return spelling
+    # As in the kernel, a plain decimal keeps its digits whatever its marks were, so 1,50 is written as 1.50.
+    if column.kind == "number" and not _column_suspects(column, [spelling]):
+        return spelling
+    return fit(column, spelling)
 
 
 def _pattern_problems(field: Field, values: list[str]) -> dict[str, str]:

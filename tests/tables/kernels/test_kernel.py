@@ -339,6 +339,10 @@ def compare_claims(seed):
     assert _claims.marked(filters[0], held) == claim_buckets.marked.__wrapped__(filters[1], held)
 
 
+def test_the_last_zeros_after_a_decimal_comma_are_kept_by_both():
+    compare_parsers(6672)  # This seed has 1,00 for a column of numbers.
+
+
 @pytest.mark.parametrize("block", range(10))
 def test_same_results_on_valid_and_damaged_input(block):
     for seed in range(300 * block, 300 * block + 300):
