@@ -37,6 +37,13 @@ class Change(msgspec.Struct):
     after: Figures
 
 
+class RareRoute(msgspec.Struct):
+    """A service and route that both sides have, but one of them in too few traces for its times to be compared."""
+
+    service: str
+    name: str | None
+
+
 class SideTotals(msgspec.Struct):
     traces: int
     failed_traces: int
@@ -47,6 +54,7 @@ class Comparison(msgspec.Struct):
     after: SideTotals
     changes: list[Change]  # that which adds the most own time first
     new_causes: list[Cause]
+    rare_routes: list[RareRoute]  # that whose own time for each trace has grown most first
 
 
 class Side:
@@ -97,6 +105,7 @@ def compare_sides(before: Side, after: Side) -> Comparison:
     least_score = -NormalDist().inv_cdf(_FALSE_ALARMS / 2 / max(1, len(routes)))
     traces = before.totals.traces, after.totals.traces
     changes = []
+    rare_routes = []
     for service, route in routes:
         old, new = (side.get((service, route), Operation()) for side in (earlier, later))
         tests: dict[What, bool] = {
@@ -104,12 +113,16 @@ def compare_sides(before: Side, after: Side) -> Comparison:
             "calls": _has_other_calls(old, new, traces, least_score),
             "errors": _has_other_errors(old, new, least_score),
         }
+        added = round(new.self_time / traces[1] - old.self_time / traces[0])
+        if 0 < min(old.traces, new.traces) < _LEAST_TRACES:
+            rare_routes.append((added, RareRoute(service, route)))
         if what := [name for name, has_changed in tests.items() if has_changed]:
-            added = round(new.self_time / traces[1] - old.self_time / traces[0])
             old_figures, new_figures = (Figures(**figures_of([totals])) for totals in (old, new))
             changes.append(Change(service, route, what, added, old_figures, new_figures))
     changes.sort(key=lambda change: (-change.added_us, change.service, change.name or ""))
-    return Comparison(before.totals, after.totals, changes, after.causes.listed(unless_in=before.causes))
+    rare_routes.sort(key=lambda pair: (-pair[0], pair[1].service, pair[1].name or ""))
+    new_causes = after.causes.listed(unless_in=before.causes)
+    return Comparison(before.totals, after.totals, changes, new_causes, [route for _, route in rare_routes])
 
 
 def _differ_by(factor: float, one: float, other: float) -> bool:

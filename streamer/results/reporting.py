@@ -18,7 +18,7 @@ from streamer.traces.objects import Trace
 
 if TYPE_CHECKING:
     from streamer.results.causes import Cause
-    from streamer.results.comparing import Change, Comparison
+    from streamer.results.comparing import Change, Comparison, RareRoute
     from streamer.results.figures import Figures
     from streamer.results.heads import TraceHead
     from streamer.results.summary import NameSummary, Summary
@@ -43,7 +43,7 @@ def match_line(trace: Trace, zone: tzinfo, paint: Paint = unpainted) -> str:
 def draw_comparison(
     comparison: Comparison, top: int, zone: tzinfo, paint: Paint = unpainted
 ) -> Iterator[str]:
-    """Yields the totals of both sides, the first `top` changes, and the causes that are new."""
+    """Yields the totals of both sides, the first `top` changes, the new causes, and what could not be compared."""
     for label, side in (("before", comparison.before), ("after", comparison.after)):
         yield f"{label}: {counted(side.traces, 'trace')}, {side.failed_traces:,} failed"
     if not comparison.changes:
@@ -53,6 +53,14 @@ def draw_comparison(
     if len(comparison.changes) > top:
         yield f"and {len(comparison.changes) - top:,} more; see --top"
     yield from _causes("new causes of failure", comparison.new_causes, top, zone, paint)
+    rare_rows = [[_route_label(route)] for route in comparison.rare_routes]
+    yield from _table("in too few traces for their times to be compared", [], rare_rows[:top], paint)
+    if len(rare_rows) > top:
+        yield f"and {len(rare_rows) - top:,} more; see --top"
+
+
+def _route_label(route: Change | RareRoute) -> str:
+    return f"{route.service} {'(other names)' if route.name is None else route.name}".strip()
 
 
 def _change_row(change: Change) -> list[str]:
@@ -67,8 +75,7 @@ def _change_row(change: Change) -> list[str]:
 
     pairs = [f"{old} → {new}" for old, new in zip(spelled(change.before), spelled(change.after), strict=True)]
     added = ("+" if change.added_us > 0 else "") + spelled_duration(change.added_us)
-    name = f"{change.service} {'(other names)' if change.name is None else change.name}".strip()
-    return [added, *pairs, f"{name}: {', '.join(change.what)}"]
+    return [added, *pairs, f"{_route_label(change)}: {', '.join(change.what)}"]
 
 
 def _chart(summary: Summary, zone: tzinfo, paint: Paint) -> Iterator[str]:

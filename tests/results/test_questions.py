@@ -302,6 +302,18 @@ def test_compare_reports_no_noise():
     assert sum(bool(compared(seed, None).changes) for seed in range(20)) <= 1
 
 
+def test_compare_names_the_routes_that_are_too_rare_to_judge():
+    requests = drawn_requests(random.Random(0), 400)
+    for request in requests[:4] + requests[-40:]:
+        request["path"] = "/refund"
+    Path("a.log").write_text(log_of(requests))
+    rare_routes = streamer.compare("a.log", at="14:00").rare_routes
+    assert [(route.service, route.name) for route in rare_routes] == [("web", "GET /refund")]
+    printed = cli("compare", "a.log", "--at", "14:00").stdout
+    assert printed.endswith(b"in too few traces for their times to be compared\nweb GET /refund\n")
+    assert compared(0, None).rare_routes == []
+
+
 def test_compare_takes_two_inputs_and_names_new_causes():
     rng = random.Random(0)
     before = [request | {"fails": False} for request in drawn_requests(rng, 300)]

@@ -53,12 +53,13 @@ function causeTable(causes) {
     causes.length > MOST_LISTED && soft(`and ${number(causes.length - MOST_LISTED)} more`));
 }
 
-function comparisonOf({ before, after, changes, new_causes }) {
+function comparisonOf({ before, after, changes, new_causes, rare_routes }) {
   const totals = ({ traces, failed_traces }) => `${counted(traces, "trace")}, ${number(failed_traces)} failed`;
+  const routeCell = ({ service, name }) => make("td", { className: "wrap" }, link({ service }, service), ` ${name ?? "(other names)"}`);
   const changeRow = (change) => {
     const both = (key, spell) => cell(`${spell(change.before[key])} → ${spell(change.after[key])}`, "number");
     return row(
-      make("td", { className: "wrap" }, link({ service: change.service }, change.service), ` ${change.name ?? "(other names)"}`),
+      routeCell(change),
       cell(change.what.join(", ")),
       cell(`${change.added_us > 0 ? "+" : ""}${duration(change.added_us)}`, "number"),
       both("calls", number), both("errors", number), both("p50_us", timeOrDash), both("p95_us", timeOrDash));
@@ -69,6 +70,9 @@ function comparisonOf({ before, after, changes, new_causes }) {
     section("What changed", changes.length ? table(headings, changes.slice(0, MOST_LISTED).map(changeRow)) : soft("Nothing changed by more than chance would. Few traces show only large changes.")),
     changes.length > MOST_LISTED && soft(`and ${number(changes.length - MOST_LISTED)} more`),
     new_causes.length > 0 && section("New causes of failure", causeTable(new_causes)),
+    rare_routes.length > 0 && section("In too few traces for their times to be compared",
+      table(["Service and name"], rare_routes.slice(0, MOST_LISTED).map((route) => row(routeCell(route))))),
+    rare_routes.length > MOST_LISTED && soft(`and ${number(rare_routes.length - MOST_LISTED)} more`),
   ];
 }
 
