@@ -132,7 +132,7 @@ class RunRegistry:
     def _restore(self, record: RunRecord) -> None:
         """Shows a run from before a restart, if its job is still configured or its output is under the root."""
         if record.state == "running":
-            record.state, record.message = "cancelled", "streamer was stopped while this ran."
+            record.state, record.message = "failed", "streamer crashed or was killed while this ran."
         job = self.jobs.get(record.job)
         # A record has a URL only without its password, so that form is compared, and the job supplies the whole URL.
         saved_output = record.path or record.output

@@ -193,6 +193,7 @@ def test_a_followed_run_keeps_its_counts_and_goes_on_after_a_crash(page):
     with dashboard("ui") as url:
         page.goto(url)
         expect(page.locator("#read")).to_have_text("1")
+        expect(page.locator("#state")).to_have_text("failed")
         page.get_by_role("button", name="Go on").click()
         ended(page, 2, "following")
         expect(page.locator("#trace-count")).not_to_have_text("0")
